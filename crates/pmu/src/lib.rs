@@ -1,0 +1,12 @@
+//! Which CPU this is, what it can count, and counting and sampling with Linux perf events.
+
+pub mod count;
+pub mod event;
+pub mod machine;
+mod measure;
+pub mod metric;
+pub mod plan;
+pub mod sample;
+mod sys;
+
+pub use measure::{Kind, Level, Measure, Reason, Unavailable};

@@ -1,0 +1,1 @@
+//! Memory samples in, sharing findings out.

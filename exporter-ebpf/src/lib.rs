@@ -1,0 +1,2 @@
+//! What the eBPF programs share with user space.
+#![no_std]

@@ -1,0 +1,10 @@
+//! `cpucache stat`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("`stat` is not implemented")
+}

@@ -1,0 +1,18 @@
+//! The `cpucache` command.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod commands;
+mod config;
+mod kubernetes;
+mod metrics;
+mod otlp;
+mod privileges;
+mod web;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::run()
+}

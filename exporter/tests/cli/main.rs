@@ -1,0 +1,19 @@
+//! Black-box tests of the real binary on the real kernel.
+
+mod budget;
+mod check;
+mod containers;
+mod counting;
+mod doctor;
+mod events;
+mod help;
+mod http;
+mod otlp;
+mod profile;
+mod reload;
+mod selectors;
+mod sharing;
+mod stat;
+mod stress;
+mod support;
+mod top;

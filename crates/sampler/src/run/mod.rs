@@ -1,0 +1,1 @@
+//! Sources, sinks and the runner that joins them.

@@ -1,0 +1,139 @@
+# shellcheck shell=bash
+# Helpers for the scripts and the system suites. Source it from bash:
+#
+#   . "$(dirname "$0")/lib.sh"
+#
+# They log to stderr, so that a caller's stdout stays its own.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+CPUCACHE_CACHE=${CPUCACHE_CACHE:-$HOME/.cache/cpucache}
+export ROOT CPUCACHE_CACHE
+
+log() { printf '%s\n' "$*" >&2; }
+
+die() {
+    log "error: $*"
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo --preserve-env "PATH=$PATH" "$@"; fi
+}
+
+# wait_for SECONDS COMMAND...: retry until COMMAND succeeds. On a timeout, show its last output and return 1.
+wait_for() {
+    local seconds=$1 deadline=$((SECONDS + $1)) output
+    shift
+    until output=$("$@" 2>&1); do
+        if ((SECONDS >= deadline)); then
+            log "gave up after $seconds s waiting for: $*"
+            log "$output"
+            return 1
+        fi
+        sleep 0.25
+    done
+}
+
+# locked NAME COMMAND...: run COMMAND in a subshell, one holder of NAME at a time.
+locked() (
+    mkdir -p "$CPUCACHE_CACHE/locks"
+    exec {lock}>"$CPUCACHE_CACHE/locks/${1//\//-}"
+    flock "$lock"
+    "${@:2}"
+)
+
+# cached NAME COMMAND...: make $CPUCACHE_CACHE/NAME once, by running COMMAND in that folder, emptied first.
+# Concurrent callers wait for the first. An attempt that fails or is interrupted is made again next time.
+# COMMAND runs under `set -e`, which bash ignores below an `if`, `&&` or `||`: call this as a plain statement.
+cached() {
+    [ ! -e "$CPUCACHE_CACHE/$1/.complete" ] || return 0
+    locked "$1" fill_cache "$@"
+    [ -e "$CPUCACHE_CACHE/$1/.complete" ] || die "could not prepare $CPUCACHE_CACHE/$1"
+}
+
+fill_cache() {
+    local folder=$CPUCACHE_CACHE/$1
+    set -e
+    [ ! -e "$folder/.complete" ] || return 0
+    log "preparing $folder"
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    cd "$folder"
+    "${@:2}" >&2
+    touch "$folder/.complete"
+}
+
+# apt_install PACKAGE...: install those that are missing.
+apt_install() {
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    ((${#missing[@]} == 0)) || locked apt apt_update_and_install "${missing[@]}" >&2
+}
+
+apt_update_and_install() {
+    log "installing $*"
+    # One unreachable third-party source fails the update; the install says if that mattered.
+    as_root apt-get -qq update || true
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -y -o DPkg::Lock::Timeout=600 install --no-install-recommends "$@" >/dev/null
+}
+
+# The Debian archive that this machine uses. On another distribution, set DEBIAN_MIRROR.
+debian_mirror() {
+    local mirror=${DEBIAN_MIRROR:-}
+    # shellcheck disable=SC2016 # apt expands it
+    [ -n "$mirror" ] || mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$' | sed -n 1p)
+    [ -n "$mirror" ] || die "apt knows no Debian archive here: set DEBIAN_MIRROR to the address of one"
+    echo "${mirror%/}"
+}
+
+# debian_apt SUITE ARCH COMMAND...: run apt-get or apt-cache against another suite or architecture.
+# The system's own apt state is untouched. `apt-get -d install` leaves packages in
+# $CPUCACHE_CACHE/apt/SUITE-ARCH/cache/archives.
+debian_apt() {
+    local name=apt/$1-$2
+    # Archives drop superseded packages, so a list from yesterday may name files that are gone.
+    find "$CPUCACHE_CACHE/$name/.complete" -mmin +1440 -delete 2>/dev/null || true
+    cached "$name" debian_fetch_lists "$1" "$2"
+    APT_CONFIG=$CPUCACHE_CACHE/$name/apt.conf "${@:3}"
+}
+
+debian_fetch_lists() {
+    local suite=$1 arch=$2 mirror
+    apt_install debian-archive-keyring
+    mirror=$(debian_mirror)
+    [[ $suite != *-security ]] || mirror+=-security
+    mkdir -p lists/partial cache/archives/partial empty
+    touch status
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >sources.list
+    cat >apt.conf <<CONF
+Dir::State::lists "$PWD/lists";
+Dir::State::status "$PWD/status";
+Dir::Cache "$PWD/cache";
+Dir::Etc::sourcelist "$PWD/sources.list";
+Dir::Etc::sourceparts "$PWD/empty";
+APT::Architecture "$arch";
+APT::Architectures { "$arch"; };
+APT::Sandbox::User "root";
+CONF
+    APT_CONFIG=$PWD/apt.conf apt-get -qq update --error-on=any
+}
+
+# debian_unpack SUITE ARCH PACKAGE...: unpack packages, without their dependencies, into the current folder.
+debian_unpack() {
+    local archive
+    debian_apt "$1" "$2" apt-get -qq download "${@:3}" >&2
+    for archive in ./*.deb; do
+        dpkg-deb --extract "$archive" .
+        rm "$archive"
+    done
+}
+
+# conda_unpack [OPTION...] PACKAGE...: install conda-forge packages into ./env.
+conda_unpack() {
+    command -v micromamba >/dev/null ||
+        die "micromamba is needed to fetch $* from conda-forge: install it and put it on PATH"
+    locked conda micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge "$@" >&2
+}

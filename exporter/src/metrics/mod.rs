@@ -1,1 +1,16 @@
-//! metrics.
+//! What the exporter tells: one table of metric families, read by `/metrics`, OTLP and the reference page.
+
+mod family;
+#[cfg(test)]
+pub mod fixture;
+#[cfg(test)]
+mod reference;
+mod report;
+mod scope;
+mod table;
+mod text;
+
+pub use family::{Family, Kind, Series, Unit, Value};
+pub use report::{PodWatch, Pushes, Reload, Report, Usage};
+pub use table::FAMILIES;
+pub use text::Format;

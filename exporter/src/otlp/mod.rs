@@ -1,1 +1,5 @@
-//! otlp.
+//! Pushes reports to an OpenTelemetry receiver.
+
+mod config;
+
+pub use config::Config;

@@ -1,1 +1,13 @@
-//! sys.
+//! The system calls and shared pages behind perf events. All of the crate's `unsafe` is here.
+
+mod event_fd;
+mod held;
+mod mapping;
+mod ring;
+mod user_read;
+
+pub use event_fd::{Attr, EventFd, RawCount, Subject};
+pub use held::Held;
+pub use perf_event_open_sys::bindings as abi;
+pub use ring::Ring;
+pub use user_read::UserPage;

@@ -1,0 +1,52 @@
+//! Pages shared with the kernel.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::ptr;
+
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::{EventFd, abi};
+
+/// A shared mapping of part of an event's descriptor.
+#[derive(Debug)]
+pub struct Mapping {
+    start: *mut u8,
+    length: usize,
+}
+
+// SAFETY: the pages belong to the process, not to a thread, and only this value unmaps them.
+unsafe impl Send for Mapping {}
+// SAFETY: a shared reference only yields addresses; whoever follows them answers for the access.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps for writing too, which tells the kernel not to overwrite records that are still unread.
+    pub fn new(event: &EventFd, offset: usize, length: usize) -> io::Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is replaced.
+        let start =
+            unsafe { mmap(ptr::null_mut(), length, protection, MapFlags::SHARED, event.as_fd(), offset as u64) }?;
+        Ok(Self { start: start.cast(), length })
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// The control page, if this mapping is at offset 0.
+    pub fn control(&self) -> *mut abi::perf_event_mmap_page {
+        self.start.cast()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `new` mapped, and nothing borrows from it any more.
+        let _ = unsafe { munmap(self.start.cast(), self.length) };
+    }
+}

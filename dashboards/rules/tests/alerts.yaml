@@ -1,0 +1,47 @@
+rule_files: [../alerts.yaml]
+evaluation_interval: 5m
+tests:
+  - name: only a busy workload that misses more and runs slower is reported
+    interval: 5m
+    input_series:
+      - {series: 'target:cpucache_misses_per_thousand_instructions:ratio_rate5m{target="slowed", level="llc"}', values: 2x299 6x12}
+      - {series: 'target:cpucache_instructions_per_cycle:ratio_rate5m{target="slowed"}', values: 2x299 1x12}
+      - {series: 'target:cpucache_cpu_seconds:rate5m{target="slowed"}', values: 2x312}
+      - {series: 'target:cpucache_misses_per_thousand_instructions:ratio_rate5m{target="unharmed", level="llc"}', values: 2x299 6x12}
+      - {series: 'target:cpucache_instructions_per_cycle:ratio_rate5m{target="unharmed"}', values: 2x312}
+      - {series: 'target:cpucache_cpu_seconds:rate5m{target="unharmed"}', values: 2x312}
+      - {series: 'target:cpucache_misses_per_thousand_instructions:ratio_rate5m{target="idle", level="llc"}', values: 2x299 6x12}
+      - {series: 'target:cpucache_instructions_per_cycle:ratio_rate5m{target="idle"}', values: 2x299 1x12}
+      - {series: 'target:cpucache_cpu_seconds:rate5m{target="idle"}', values: 0.01x312}
+    alert_rule_test:
+      - {alertname: CpucacheWorkloadSlowedByMisses, eval_time: 25h20m, exp_alerts: []}
+      - alertname: CpucacheWorkloadSlowedByMisses
+        eval_time: 26h
+        exp_alerts:
+          - exp_labels: {severity: warning, target: slowed}
+            exp_annotations:
+              summary: slowed misses the last-level cache 3.0 times as often as yesterday.
+              description: Its IPC is down by over a quarter. Look for a rollout, or a new neighbour in the fleet dashboard.
+
+  - name: lasting faults are reported, and a missing PMU or a brief fault is not
+    input_series:
+      - {series: 'up{job="cpucache", node="down"}', values: 0x60}
+      - {series: 'up{job="cpucache", node="brief"}', values: 1x50 0x9}
+      - {series: 'up{job="other", node="down"}', values: 0x60}
+      - {series: 'cpucache_counter_available{node="refused", counter="cycles", reason="no_permission"}', values: 0x60}
+      - {series: 'cpucache_counter_available{node="virtual", counter="cycles", reason="no_pmu"}', values: 0x60}
+      - {series: 'cpucache_counter_available{node="well", counter="cycles"}', values: 1x60}
+      - {series: 'cpucache_sampler_map_overflows_total{node="losing"}', values: 0x60}
+      - {series: 'cpucache_sampler_lost_events_total{node="losing"}', values: 0+5x60}
+      - {series: 'cpucache_sampler_map_overflows_total{node="brief"}', values: 0x50 9x9}
+      - {series: 'cpucache_sampler_lost_events_total{node="brief"}', values: 0x60}
+      - {series: 'cpucache_kubernetes_watch_up{node="cut-off"}', values: 0x60}
+      - {series: 'cpucache_kubernetes_watch_up{node="well"}', values: 1x60}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{alertname="CpucacheExporterDown", node="down"}', value: 1}
+          - {labels: '{alertname="CpucacheCountersFailing", node="refused"}', value: 1}
+          - {labels: '{alertname="CpucacheLosingCounts", node="losing"}', value: 1}
+          - {labels: '{alertname="CpucachePodWatchDown", node="cut-off"}', value: 1}

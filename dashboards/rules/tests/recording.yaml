@@ -1,0 +1,81 @@
+rule_files: [../recording.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a Job that is over before its first scrape shows its whole count, once
+    input_series:
+      - {series: 'cpucache_build_info{node="a", instance="1"}', values: 1x30}
+      - {series: 'cpucache_cpu_info{node="a", instance="1", family="zen4"}', values: 1x30}
+      - {series: 'cpucache_container_page_faults_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
+    promql_expr_test:
+      - expr: container:cpucache_page_faults:rate5m
+        eval_time: 10m
+        exp_samples: [{labels: 'container:cpucache_page_faults:rate5m{node="a", pod="job", family="zen4"}', value: 20}]
+      - expr: sum(sum_over_time(container:cpucache_page_faults:rate5m[30m])) * 60
+        eval_time: 30m
+        exp_samples: [{labels: "{}", value: 6000}]
+
+  - name: a Job just after the exporter's start shows too
+    input_series:
+      - {series: 'process_start_time_seconds{node="a", instance="1"}', values: _x10 590x9}
+      - {series: 'cpucache_cpu_info{node="a", instance="1", family="zen4"}', values: _x10 1x9}
+      - {series: 'cpucache_container_page_faults_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
+    promql_expr_test:
+      - expr: sum(container:cpucache_page_faults:rate5m)
+        eval_time: 13m
+        exp_samples: [{labels: "{}", value: 20}]
+
+  # Each target counts 10 a second throughout, on top of a large count from the past.
+  - name: restarts and gaps make no spike
+    input_series:
+      # A new pod, with a new address.
+      - {series: 'cpucache_target_cycles_total{node="moved", instance="1"}', values: 1e9+600x10 stale}
+      - {series: 'cpucache_build_info{node="moved", instance="1"}', values: 1x10 stale}
+      - {series: 'cpucache_cpu_info{node="moved", instance="1"}', values: 1x10 stale}
+      - {series: 'cpucache_target_cycles_total{node="moved", instance="2"}', values: _x11 300+600x19}
+      - {series: 'cpucache_build_info{node="moved", instance="2"}', values: _x11 1x19}
+      - {series: 'cpucache_cpu_info{node="moved", instance="2"}', values: _x11 1x19}
+      - {series: 'process_start_time_seconds{node="moved", instance="2"}', values: _x11 630x19}
+      # A failed scrape, and soon afterwards a restart at the same address.
+      - {series: 'cpucache_target_cycles_total{node="restarted"}', values: 1e9+600x7 stale 1000005400 1000006000 300+600x19}
+      - {series: 'cpucache_build_info{node="restarted"}', values: 1x7 stale 1x21}
+      - {series: 'cpucache_cpu_info{node="restarted"}', values: 1x7 stale 1x21}
+      - {series: 'process_start_time_seconds{node="restarted"}', values: -1e8+0x7 stale -1e8 -1e8 630x19}
+      # Prometheus finds an exporter that has run for years.
+      - {series: 'cpucache_target_cycles_total{node="found"}', values: _x10 1e9+600x20}
+      - {series: 'cpucache_build_info{node="found"}', values: _x10 1x20}
+      - {series: 'cpucache_cpu_info{node="found"}', values: _x10 1x20}
+      - {series: 'process_start_time_seconds{node="found"}', values: _x10 -1e8+0x20}
+    promql_expr_test:
+      - expr: round(max_over_time(target:cpucache_cycles:rate5m[30m]))
+        eval_time: 30m
+        exp_samples:
+          # Prometheus extrapolates the old pod's series by one scrape, which the new pod's overlaps.
+          - {labels: '{node="moved"}', value: 11}
+          - {labels: '{node="restarted"}', value: 10}
+          - {labels: '{node="found"}', value: 10}
+
+  - name: a ratio needs both halves, in the right order
+    input_series:
+      - {series: "cpucache_cpu_info", values: 1x10}
+      - {series: 'cpucache_target_reads_total{target="sound", level="llc", kind="access"}', values: 0+2400x10}
+      - {series: 'cpucache_target_reads_total{target="sound", level="llc", kind="miss"}', values: 0+600x10}
+      - {series: 'cpucache_target_instructions_total{target="sound"}', values: 0+120000x10}
+      - {series: 'cpucache_target_cycles_total{target="sound"}', values: 0+60000x10}
+      - {series: 'cpucache_target_reads_total{target="half", level="llc", kind="miss"}', values: 0+600x10}
+      - {series: 'cpucache_target_reads_total{target="inverted", level="llc", kind="access"}', values: 0+300x10}
+      - {series: 'cpucache_target_reads_total{target="inverted", level="llc", kind="miss"}', values: 0+600x10}
+      - {series: 'cpucache_target_instructions_total{target="idle"}', values: 5x10}
+      - {series: 'cpucache_target_cycles_total{target="idle"}', values: 5x10}
+    promql_expr_test:
+      - expr: target:cpucache_hits:rate5m * 1
+        eval_time: 10m
+        exp_samples: [{labels: '{target="sound", level="llc"}', value: 30}]
+      - expr: target:cpucache_misses_per_access:ratio_rate5m * 1
+        eval_time: 10m
+        exp_samples: [{labels: '{target="sound", level="llc"}', value: 0.25}]
+      - expr: target:cpucache_misses_per_thousand_instructions:ratio_rate5m * 1
+        eval_time: 10m
+        exp_samples: [{labels: '{target="sound", level="llc"}', value: 5}]
+      - expr: target:cpucache_instructions_per_cycle:ratio_rate5m * 1
+        eval_time: 10m
+        exp_samples: [{labels: '{target="sound"}', value: 2}]

@@ -1,0 +1,1 @@
+rule_files: [/etc/prometheus/rules/*.yaml]

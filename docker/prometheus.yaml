@@ -1,0 +1,9 @@
+global:
+  scrape_interval: 15s
+rule_files: [/etc/prometheus/rules/*.yaml]
+scrape_configs:
+  - job_name: cpucache
+    static_configs:
+      - targets: [cpucache:10164]
+        # The dashboards tell machines apart by this label.
+        labels: {node: localhost}

@@ -1,7 +1,7 @@
 //! One opened perf event: `perf_event_open`, its ioctls and its reads.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{fmt, io};
 
 use perf_event_open_sys::ioctls;
 
@@ -19,6 +19,27 @@ pub enum Subject<'a> {
     Cpu(u32),
     /// The cgroup whose directory is open, on one CPU.
     Cgroup { directory: BorrowedFd<'a>, cpu: u32 },
+}
+
+impl Subject<'_> {
+    /// The CPU that the counter is bound to.
+    pub fn cpu(&self) -> Option<u32> {
+        match *self {
+            Self::Thread { cpu, .. } => cpu,
+            Self::Cpu(cpu) | Self::Cgroup { cpu, .. } => Some(cpu),
+        }
+    }
+}
+
+impl fmt::Display for Subject<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Thread { tid: 0, .. } => f.write_str("on this thread"),
+            Self::Thread { tid, .. } => write!(f, "on thread {tid}"),
+            Self::Cpu(cpu) => write!(f, "on CPU {cpu}"),
+            Self::Cgroup { cpu, .. } => write!(f, "for the cgroup on CPU {cpu}"),
+        }
+    }
 }
 
 /// What a counter holds, before any scaling.
@@ -85,10 +106,14 @@ impl EventFd {
 
     /// Reads an event opened with [`EventFd::FORMAT`]. `None` is a pinned event that found no room.
     pub fn read(&self) -> io::Result<Option<RawCount>> {
-        let mut words = [[0; 8]; 3];
+        Ok(self.read_words()?.map(|[count, enabled, running]| RawCount { count, enabled, running }))
+    }
+
+    /// Reads the words of any `read_format`. Those that the kernel leaves out are zero.
+    pub fn read_words<const N: usize>(&self) -> io::Result<Option<[u64; N]>> {
+        let mut words = [[0; 8]; N];
         let length = rustix::io::read(&self.0, words.as_flattened_mut())?;
-        let [count, enabled, running] = words.map(u64::from_ne_bytes);
-        Ok((length > 0).then_some(RawCount { count, enabled, running }))
+        Ok((length > 0).then_some(words.map(u64::from_ne_bytes)))
     }
 
     /// Reads a leader opened with [`EventFd::GROUP_FORMAT`], and passes each member's place and count to `each`.

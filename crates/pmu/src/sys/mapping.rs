@@ -3,10 +3,21 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::ptr;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::{EventFd, abi};
+
+/// Loads a field of a mapping's control page.
+macro_rules! control_field {
+    ($mapping:expr, $($field:ident).+) => {{
+        let page = $mapping.control();
+        // SAFETY: every mapping is at least a page long, and any bits are a valid integer.
+        unsafe { (&raw const (*page).$($field).+).read_volatile() }
+    }};
+}
+pub(super) use control_field;
 
 /// A shared mapping of part of an event's descriptor.
 #[derive(Debug)]
@@ -41,6 +52,20 @@ impl Mapping {
     /// The control page, if this mapping is at offset 0.
     pub fn control(&self) -> *mut abi::perf_event_mmap_page {
         self.start.cast()
+    }
+
+    /// Runs `read` until the kernel has left the control page alone throughout.
+    #[inline]
+    pub fn consistently<T>(&self, read: impl Fn() -> T) -> T {
+        loop {
+            let version = control_field!(self, lock);
+            compiler_fence(Ordering::SeqCst);
+            let value = read();
+            compiler_fence(Ordering::SeqCst);
+            if control_field!(self, lock) == version {
+                return value;
+            }
+        }
     }
 }
 

@@ -6,8 +6,8 @@ use std::{io, slice};
 
 use rustix::param::page_size;
 
-use super::EventFd;
 use super::mapping::Mapping;
+use super::{Clock, EventFd};
 
 /// An event's data ring, and its AUX ring if it has one.
 #[derive(Debug)]
@@ -35,9 +35,14 @@ impl Ring {
         Ok(Self { aux, main, joined: Vec::new() })
     }
 
-    /// Passes each waiting record to `each`, with a function that lends it a range of the AUX stream.
-    /// Lending a range hands it, and all before it, back to the kernel once `each` returns.
-    pub fn drain(&mut self, mut each: impl FnMut(&[u8], &mut AuxReader<'_>)) {
+    /// How the CPU's ticks relate to the times in records, if the kernel says.
+    pub fn clock(&self) -> Option<Clock> {
+        Clock::read(&self.main)
+    }
+
+    /// Passes each waiting record's type, flags and body to `each`. A range of AUX data that it takes, and all before
+    /// that, goes back to the kernel when it returns.
+    pub fn drain(&mut self, mut each: impl FnMut(u32, u16, &[u8], &mut AuxReader<'_>)) {
         let control = self.main.control();
         // SAFETY: the words are aligned and outlive this call, and the kernel accesses them atomically.
         let [head, tail, aux_head, aux_tail] = unsafe {
@@ -56,6 +61,8 @@ impl Ring {
             // SAFETY: the kernel leaves the bytes from the tail to the head alone. Records are aligned to 8 bytes, so
             // a header never wraps.
             let [header, _] = unsafe { data.pieces(unread.start..unread.start + 8) };
+            let kind = u32::from_ne_bytes([header[0], header[1], header[2], header[3]]);
+            let misc = u16::from_ne_bytes([header[4], header[5]]);
             let end = unread.start + u64::from(u16::from_ne_bytes([header[6], header[7]]));
             assert!(end >= unread.start + 8 && end <= unread.end, "the kernel wrote a record of an impossible size");
             // SAFETY: as above.
@@ -70,7 +77,7 @@ impl Ring {
             };
             let aux_unread = aux_tail.load(Ordering::Relaxed)..aux_head.load(Ordering::Acquire);
             let mut aux = AuxReader { area: aux_area.as_ref(), unread: aux_unread, read_to: None };
-            each(record, &mut aux);
+            each(kind, misc, &record[8..], &mut aux);
             if let Some(position) = aux.read_to {
                 aux_tail.store(position, Ordering::Release);
             }

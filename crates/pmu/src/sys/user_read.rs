@@ -1,16 +1,13 @@
 //! Reading a hardware counter without a system call: `rdpmc` on x86-64, the PMU's registers on arm64.
 
 use std::io;
-use std::sync::atomic::{Ordering, compiler_fence};
 
 use rustix::param::page_size;
 
-use super::mapping::Mapping;
-use super::{EventFd, RawCount};
+use super::mapping::{Mapping, control_field};
+use super::{Clock, EventFd, RawCount};
 
 const CAN_READ_COUNTER: u64 = 1 << 2;
-const CAN_READ_TIME: u64 = 1 << 3;
-const CLOCK_IS_SHORT: u64 = 1 << 5;
 
 /// The control page of a counter on the calling thread.
 #[derive(Debug)]
@@ -32,41 +29,23 @@ impl UserPage {
         if this_thread() != self.owner {
             return None;
         }
-        let page = self.page.control();
-        macro_rules! load {
-            ($($field:ident).+) => {
-                // SAFETY: the page is mapped, and `lock` tells whether the kernel changed it meanwhile.
-                unsafe { (&raw const (*page).$($field).+).read_volatile() }
-            };
-        }
-        loop {
-            let version = load!(lock);
-            compiler_fence(Ordering::SeqCst);
-            let capabilities = load!(__bindgen_anon_1.capabilities);
-            let register = load!(index).checked_sub(1).filter(|_| capabilities & CAN_READ_COUNTER != 0)?;
-            let (enabled, running) = (load!(time_enabled), load!(time_running));
-            let mut since_update = 0;
-            if capabilities & CAN_READ_TIME != 0 {
-                let mut ticks = arch::ticks();
-                if capabilities & CLOCK_IS_SHORT != 0 {
-                    let base = load!(time_cycles);
-                    ticks = base.wrapping_add(ticks.wrapping_sub(base) & load!(time_mask));
-                }
-                let nanoseconds = (u128::from(ticks) * u128::from(load!(time_mult))) >> load!(time_shift);
-                since_update = load!(time_offset).wrapping_add(nanoseconds as u64);
-            } else if enabled != running {
+        let page = &self.page;
+        page.consistently(|| {
+            let capabilities = control_field!(page, __bindgen_anon_1.capabilities);
+            let register =
+                control_field!(page, index).checked_sub(1).filter(|_| capabilities & CAN_READ_COUNTER != 0)?;
+            let (enabled, running) = (control_field!(page, time_enabled), control_field!(page, time_running));
+            let since_update = match Clock::since_update(page) {
+                Some(clock) => clock.to_time(arch::ticks()),
+                None if enabled == running => 0,
                 // Stale times would scale a shared counter wrongly.
-                return None;
-            }
+                None => return None,
+            };
             // SAFETY: the kernel has granted access and named the register.
-            let value = unsafe { arch::counter(register) }?;
-            let count = load!(offset).wrapping_add(sign_extend(value, load!(pmc_width))) as u64;
-            compiler_fence(Ordering::SeqCst);
-            if load!(lock) == version {
-                let [enabled, running] = [enabled, running].map(|time| time.wrapping_add(since_update));
-                return Some(RawCount { count, enabled, running });
-            }
-        }
+            let value = sign_extend(unsafe { arch::counter(register) }?, control_field!(page, pmc_width));
+            let [enabled, running] = [enabled, running].map(|time| time.wrapping_add(since_update));
+            Some(RawCount { count: control_field!(page, offset).wrapping_add(value) as u64, enabled, running })
+        })
     }
 }
 

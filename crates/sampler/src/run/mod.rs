@@ -1,1 +1,5 @@
 //! Sources, sinks and the runner that joins them.
+
+mod printable;
+
+pub use printable::printable;

@@ -1,0 +1,141 @@
+//! One ring, and the events that write to it.
+
+use std::collections::HashMap;
+use std::io;
+
+use super::Options;
+use crate::sample::{Code, Fields, Layout, Rate, Trigger};
+use crate::sys::{Attr, EventFd, Ring, Subject, abi};
+use crate::{Error, Scope};
+
+/// A ring for one CPU or one thread, and the events that write to it.
+#[derive(Debug)]
+pub struct Lane {
+    pub cpu: Option<u32>,
+    pub ring: Ring,
+    pub writers: Vec<Writer>,
+    /// The writers before this one follow threads that have ended.
+    pub first_alive: usize,
+    pub trigger_by_id: HashMap<u64, usize>,
+}
+
+/// An opened trigger, or the event that carries only side-band records.
+#[derive(Debug)]
+pub struct Writer {
+    pub event: EventFd,
+    leader: Option<EventFd>,
+    trigger: Option<usize>,
+}
+
+impl Writer {
+    /// The event that starts and stops this one.
+    pub fn switch(&self) -> &EventFd {
+        self.leader.as_ref().unwrap_or(&self.event)
+    }
+
+    /// The event's id, and how many of its records found no room. Before Linux 6.0 the second is always 0.
+    pub fn id_and_lost(&self) -> io::Result<(u64, u64)> {
+        let [_count, id, lost] = self.event.read_words()?.unwrap_or_default();
+        Ok((id, lost))
+    }
+}
+
+/// Everything that lanes are opened from.
+pub struct Opener<'a> {
+    pub triggers: &'a [Trigger],
+    pub scope: &'a Scope,
+    pub options: &'a Options,
+    pub layout: &'a Layout,
+}
+
+impl Opener<'_> {
+    /// Opens a lane for subjects that may share a ring. `None` if there is nothing to record on them.
+    pub fn lane(&self, subjects: &[Subject<'_>]) -> Result<Option<Lane>, Error> {
+        let mut writers = Vec::new();
+        for &subject in subjects {
+            writers.extend(self.scope.unless_gone(self.writers(subject))?.into_iter().flatten());
+        }
+        let Some((owner, others)) = writers.split_first() else {
+            return Ok(None);
+        };
+        let (data_bytes, aux_bytes) = self.options.ring_sizes()?;
+        let aux_bytes = if owner.trigger.is_some() { aux_bytes } else { 0 };
+        let ring = Ring::map(&owner.event, data_bytes, aux_bytes).map_err(ring_error)?;
+        for writer in others {
+            writer.event.redirect_to(&owner.event).map_err(|e| Error::system("share a ring between events", e))?;
+        }
+        let mut trigger_by_id = HashMap::new();
+        for writer in &writers {
+            let (id, _) = writer.id_and_lost().map_err(|e| Error::system("read an event's id", e))?;
+            trigger_by_id.extend(writer.trigger.map(|trigger| (id, trigger)));
+        }
+        Ok(Some(Lane { cpu: subjects[0].cpu(), ring, writers, first_alive: 0, trigger_by_id }))
+    }
+
+    fn writers(&self, subject: Subject<'_>) -> Result<Vec<Writer>, Error> {
+        let mut writers = Vec::new();
+        let mut side_band_is_due = self.options.wants_side_band();
+        for (index, trigger) in self.triggers.iter().enumerate().filter(|(_, t)| t.exists_on(subject.cpu())) {
+            let mut attr = trigger.attr();
+            self.options.ask_for_samples(self.layout, &mut attr);
+            // A full AUX ring disables its event, which would silence the side band too.
+            if side_band_is_due && self.options.aux_bytes == 0 {
+                self.options.ask_for_side_band(&mut attr);
+                side_band_is_due = false;
+            }
+            let leader = trigger.leader.map(|code| {
+                let mut attr = code.attr(trigger.include_kernel);
+                attr.set_precise_ip(trigger.precise_ip.min(3).into());
+                self.open(trigger, attr, subject, None)
+            });
+            let leader = leader.transpose()?;
+            let event = self.open(trigger, attr, subject, leader.as_ref())?;
+            writers.push(Writer { event, leader, trigger: Some(index) });
+        }
+        if side_band_is_due {
+            let silent = Trigger { name: "dummy".into(), ..Trigger::new(Code::DUMMY, Rate::Period(1)) };
+            let mut attr = silent.attr();
+            let origin = Fields::THREAD | Fields::TIME | Fields::ID | Fields::STREAM_ID | Fields::CPU;
+            attr.sample_type = self.layout.fields.0 & (origin | Fields::IDENTIFIER).0;
+            attr.set_sample_id_all(1);
+            self.options.ask_for_side_band(&mut attr);
+            writers.push(Writer { event: self.open(&silent, attr, subject, None)?, leader: None, trigger: None });
+        }
+        Ok(writers)
+    }
+
+    fn open(
+        &self,
+        trigger: &Trigger,
+        mut attr: Attr,
+        subject: Subject<'_>,
+        leader: Option<&EventFd>,
+    ) -> Result<EventFd, Error> {
+        self.scope.configure(&mut attr, leader.is_none());
+        let mut open_with = |read_format: u32| {
+            attr.read_format = read_format.into();
+            EventFd::open(&attr, subject, leader)
+        };
+        match open_with(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST) {
+            Err(old_kernel) if old_kernel.kind() == io::ErrorKind::InvalidInput => open_with(abi::PERF_FORMAT_ID),
+            opened => opened,
+        }
+        .map_err(|cause| Error::Open {
+            event: trigger.name.clone(),
+            place: subject.to_string(),
+            advice: String::new(),
+            cause,
+        })
+    }
+}
+
+fn ring_error(cause: io::Error) -> Error {
+    let advice = match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "The rings exceed kernel.perf_event_mlock_kb and the locked-memory limit.\n\
+             Raise one of them, use smaller rings, or grant CAP_IPC_LOCK."
+        }
+        _ => "",
+    };
+    Error::System { action: "map a ring for samples".into(), cause, advice: advice.into() }
+}

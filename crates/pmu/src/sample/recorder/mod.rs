@@ -1,0 +1,149 @@
+//! Opens triggers and collects their records.
+
+mod lane;
+mod options;
+
+use std::io;
+use std::time::Duration;
+
+use lane::{Lane, Opener, Writer};
+pub use options::Options;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::{Body, Clock, Layout, Rate, Record, Trigger};
+use crate::sys::EventFd;
+use crate::{Error, Scope};
+
+/// A record, with what the recorder knows about it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    /// The record.
+    pub record: Record<'a>,
+    /// The index of the trigger that wrote it.
+    pub trigger: Option<usize>,
+    /// The CPU whose ring held it. A thread's own ring has none.
+    pub cpu: Option<u32>,
+    /// The data that a [`Body::Aux`] announces, before and after the ring's end.
+    pub aux: [&'a [u8]; 2],
+}
+
+/// Opened triggers, and the rings that hold their records until [`Recorder::drain`] takes them.
+///
+/// A list of threads has a ring for each thread, and any other scope a ring for each CPU.
+#[derive(Debug)]
+pub struct Recorder {
+    layout: Layout,
+    lanes: Vec<Lane>,
+    running: bool,
+    reported_lost: u64,
+    dropped_by_hardware: u64,
+}
+
+impl Recorder {
+    /// Opens the triggers, stopped.
+    pub fn open(triggers: &[Trigger], scope: &Scope, options: &Options) -> Result<Self, Error> {
+        if triggers.is_empty() && !options.wants_side_band() {
+            return Err(Error::Invalid("there is no trigger to record".into()));
+        }
+        if let Some(idle) = triggers.iter().find(|t| matches!(t.rate, Rate::Period(0) | Rate::Frequency(0))) {
+            return Err(Error::Invalid(format!("the trigger `{}` needs a period or frequency above 0", idle.name)));
+        }
+        let layout = options.layout()?;
+        let opener = Opener { triggers, scope, options, layout: &layout };
+        // The kernel maps no ring for an inherited event that may run on any CPU.
+        let lanes: Vec<_> = scope.attach(scope.inherits(), |subjects| {
+            let sharing_a_ring = subjects.chunk_by(|a, b| a.cpu().is_some() && a.cpu() == b.cpu());
+            sharing_a_ring.filter_map(|subjects| opener.lane(subjects).transpose()).collect()
+        })?;
+        if lanes.is_empty() {
+            return Err(scope.empty());
+        }
+        let running = matches!(scope, Scope::Command(_));
+        Ok(Self { layout, lanes, running, reported_lost: 0, dropped_by_hardware: 0 })
+    }
+
+    /// Starts recording, or goes on with it.
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.running = true;
+        self.writers().map(Writer::switch).try_for_each(EventFd::enable).map_err(|e| Error::system("start sampling", e))
+    }
+
+    /// Stops recording. Records that wait in the rings stay there.
+    pub fn stop(&mut self) -> Result<(), Error> {
+        self.running = false;
+        self.writers().map(Writer::switch).try_for_each(EventFd::disable).map_err(|e| Error::system("stop sampling", e))
+    }
+
+    /// Waits until a ring is half full, a signal comes or the time is up. Returns false once all the threads that are
+    /// followed have ended; their last records still wait to be drained.
+    pub fn wait(&mut self, timeout: Duration) -> io::Result<bool> {
+        // Any writer signals for its whole ring, but one whose thread has ended only reports that, again and again.
+        let mut polled: Vec<_> = self
+            .lanes
+            .iter()
+            .filter_map(|lane| lane.writers.get(lane.first_alive))
+            .map(|writer| PollFd::new(&writer.event, PollFlags::IN))
+            .collect();
+        if polled.is_empty() {
+            return Ok(false);
+        }
+        match poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let ended: Vec<_> = polled.iter().map(|fd| fd.revents().contains(PollFlags::HUP)).collect();
+        let is_alive = |lane: &Lane| lane.first_alive < lane.writers.len();
+        for (lane, ended) in self.lanes.iter_mut().filter(|lane| is_alive(lane)).zip(ended) {
+            lane.first_alive += usize::from(ended);
+        }
+        Ok(self.lanes.iter().any(is_alive))
+    }
+
+    /// Passes every waiting record to `each`, ring by ring, without allocating. Records are in order within a ring.
+    pub fn drain(&mut self, mut each: impl FnMut(Entry<'_>)) -> Result<(), Error> {
+        let mut malformed = None;
+        for lane in &mut self.lanes {
+            let mut aux_was_full = false;
+            lane.ring.drain(|kind, misc, body, aux_reader| {
+                let Ok(record) = self.layout.parse(kind, misc, body).map_err(|error| malformed = Some(error)) else {
+                    return;
+                };
+                let mut aux: [&[u8]; 2] = [&[], &[]];
+                match record.body {
+                    Body::Lost(count) => self.reported_lost += count,
+                    Body::LostSamples(count) => self.dropped_by_hardware += count,
+                    Body::Aux(piece) => {
+                        aux_was_full |= piece.truncated();
+                        aux = aux_reader.take(piece.offset..piece.offset + piece.size);
+                    }
+                    _ => {}
+                }
+                let trigger = record.origin.id.and_then(|id| lane.trigger_by_id.get(&id).copied());
+                each(Entry { record, trigger, cpu: lane.cpu, aux });
+            });
+            if aux_was_full && self.running {
+                let resumed = lane.writers.iter().try_for_each(|writer| writer.event.enable());
+                resumed.map_err(|e| Error::system("resume sampling", e))?;
+            }
+        }
+        malformed.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// How many records found no room in a ring, or were dropped by the hardware.
+    ///
+    /// Before Linux 6.0 a loss is known only once a later record has been drained from the same ring.
+    pub fn lost(&self) -> u64 {
+        let counted: u64 = self.writers().filter_map(|writer| writer.id_and_lost().ok()).map(|(_, lost)| lost).sum();
+        counted.max(self.reported_lost) + self.dropped_by_hardware
+    }
+
+    /// How the CPU's ticks relate to the times in records, if the kernel says.
+    pub fn clock(&self) -> Option<Clock> {
+        self.lanes.iter().find_map(|lane| lane.ring.clock())
+    }
+
+    fn writers(&self) -> impl Iterator<Item = &Writer> {
+        self.lanes.iter().flat_map(|lane| &lane.writers)
+    }
+}

@@ -1,0 +1,113 @@
+//! The events that cause samples.
+
+use crate::sys::{Attr, abi};
+
+/// An event as the kernel knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Code {
+    /// A `PERF_TYPE_*`, or a PMU's `type` in sysfs.
+    pub pmu_type: u32,
+    /// The event.
+    pub config: u64,
+    /// A further word, such as Intel's latency threshold.
+    pub config1: u64,
+    /// A further word, such as Arm's.
+    pub config2: u64,
+}
+
+impl Code {
+    /// A timer, whose period is in nanoseconds of CPU time.
+    pub const CPU_CLOCK: Self = Self::software(abi::PERF_COUNT_SW_CPU_CLOCK);
+    /// Page faults. Their samples have a data address.
+    pub const PAGE_FAULTS: Self = Self::software(abi::PERF_COUNT_SW_PAGE_FAULTS);
+    /// Never fires.
+    pub(super) const DUMMY: Self = Self::software(abi::PERF_COUNT_SW_DUMMY);
+
+    const fn software(config: u32) -> Self {
+        Self { pmu_type: abi::PERF_TYPE_SOFTWARE, config: config as u64, config1: 0, config2: 0 }
+    }
+
+    pub(super) fn attr(self, include_kernel: bool) -> Attr {
+        let mut attr = Attr { type_: self.pmu_type, config: self.config, ..Attr::default() };
+        attr.config1 = self.config1;
+        attr.config2 = self.config2;
+        attr.set_exclude_kernel((!include_kernel).into());
+        attr.set_exclude_hv((!include_kernel).into());
+        attr
+    }
+}
+
+/// How often a trigger fires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rate {
+    /// Once in this many events.
+    Period(u64),
+    /// About this many times in a second of CPU time; the kernel adjusts the period.
+    Frequency(u64),
+}
+
+/// What a breakpoint watches for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Writes.
+    Write,
+    /// Reads and writes.
+    ReadWrite,
+    /// Running the instruction there.
+    Execute,
+}
+
+/// An event that causes samples.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Trigger {
+    /// What errors call it.
+    pub name: String,
+    /// The event.
+    pub code: Code,
+    /// How often it fires.
+    pub rate: Rate,
+    /// How exact the instruction pointer must be, from 0 to 3. Intel gives data addresses only above 0.
+    pub precise_ip: u8,
+    /// Whether it also fires in the kernel. This sets no exclusion at all, which some PMUs insist on.
+    pub include_kernel: bool,
+    /// An event that must lead the trigger's group, such as Intel's `mem-loads-aux`.
+    pub leader: Option<Code>,
+    /// The only CPUs that have the event, on a machine with several kinds of core.
+    pub cpus: Option<Vec<u32>>,
+    /// What it watches for, if it is a breakpoint.
+    pub access: Option<Access>,
+}
+
+impl Trigger {
+    /// A trigger in user space.
+    pub fn new(code: Code, rate: Rate) -> Self {
+        let name = format!("type={},config={:#x}", code.pmu_type, code.config);
+        Self { name, code, rate, precise_ip: 0, include_kernel: false, leader: None, cpus: None, access: None }
+    }
+
+    /// A hardware breakpoint that fires at every access to the 1, 2, 4 or 8 aligned bytes at `address`. A CPU has about
+    /// four, and they work without a PMU.
+    pub fn breakpoint(address: u64, length: u64, access: Access) -> Self {
+        let code = Code { pmu_type: abi::PERF_TYPE_BREAKPOINT, config: 0, config1: address, config2: length };
+        Self { name: format!("breakpoint at {address:#x}"), access: Some(access), ..Self::new(code, Rate::Period(1)) }
+    }
+
+    pub(super) fn exists_on(&self, cpu: Option<u32>) -> bool {
+        cpu.zip(self.cpus.as_ref()).is_none_or(|(cpu, cpus)| cpus.contains(&cpu))
+    }
+
+    pub(super) fn attr(&self) -> Attr {
+        let mut attr = self.code.attr(self.include_kernel);
+        let (Rate::Period(rate) | Rate::Frequency(rate)) = self.rate;
+        attr.sample_period = rate;
+        attr.set_freq(matches!(self.rate, Rate::Frequency(_)).into());
+        attr.set_precise_ip(self.precise_ip.min(3).into());
+        attr.bp_type = match self.access {
+            None => abi::HW_BREAKPOINT_EMPTY,
+            Some(Access::Write) => abi::HW_BREAKPOINT_W,
+            Some(Access::ReadWrite) => abi::HW_BREAKPOINT_RW,
+            Some(Access::Execute) => abi::HW_BREAKPOINT_X,
+        };
+        attr
+    }
+}

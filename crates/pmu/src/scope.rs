@@ -1,0 +1,127 @@
+//! Whose events are counted or sampled.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use crate::Error;
+use crate::sys::{Attr, Subject};
+
+/// How often to attach again to a process that made threads meanwhile.
+const ATTEMPTS: usize = 5;
+
+/// Whose events are counted or sampled.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    /// The calling thread alone.
+    #[default]
+    ThisThread,
+    /// These threads, by the kernel's ids (`gettid`).
+    Threads(Vec<u32>),
+    /// Every thread of a process, and the threads and processes that they start from now on.
+    Process(u32),
+    /// A [`Held`](crate::Held) command and all that it starts. Events begin by themselves at its exec.
+    Command(u32),
+    /// Everything on these CPUs. Needs CAP_PERFMON.
+    Cpus(Vec<u32>),
+    /// A cgroup and those below it, by its directory. Needs CAP_PERFMON.
+    Cgroup(PathBuf),
+}
+
+impl Scope {
+    /// Every CPU that is online.
+    pub fn all_cpus() -> Result<Self, Error> {
+        online_cpus().map(Self::Cpus)
+    }
+
+    /// Sets what a group's leader needs in order to follow this scope.
+    pub(crate) fn configure(&self, attr: &mut Attr, leads: bool) {
+        attr.set_inherit(self.inherits().into());
+        attr.set_disabled(leads.into());
+        attr.set_enable_on_exec((leads && matches!(self, Self::Command(_))).into());
+    }
+
+    pub(crate) fn inherits(&self) -> bool {
+        matches!(self, Self::Process(_) | Self::Command(_))
+    }
+
+    /// Calls `open` with the places that need events of their own. With `per_cpu`, each thread is listed once for
+    /// every CPU.
+    pub(crate) fn attach<T>(
+        &self,
+        per_cpu: bool,
+        mut open: impl FnMut(&[Subject<'_>]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let cpus = if per_cpu { online_cpus()?.into_iter().map(Some).collect() } else { vec![None] };
+        let on_threads = |tids: &BTreeSet<u32>| -> Vec<_> {
+            cpus.iter().flat_map(|&cpu| tids.iter().map(move |&tid| Subject::Thread { tid, cpu })).collect()
+        };
+        match self {
+            Self::ThisThread => open(&on_threads(&[0].into())),
+            Self::Command(pid) => open(&on_threads(&[*pid].into())),
+            Self::Threads(tids) => open(&on_threads(&distinct(tids, "threads")?)),
+            Self::Cpus(cpus) => open(&distinct(cpus, "CPUs")?.into_iter().map(Subject::Cpu).collect::<Vec<_>>()),
+            Self::Cgroup(path) => {
+                let file = File::open(path).map_err(|e| Error::system(format!("open the cgroup {path:?}"), e))?;
+                let on_cpu = |cpu| Subject::Cgroup { directory: file.as_fd(), cpu };
+                open(&online_cpus()?.into_iter().map(on_cpu).collect::<Vec<_>>())
+            }
+            Self::Process(pid) => {
+                // A thread born meanwhile may or may not have inherited events, so it can neither be added nor left
+                // out. Starting again is exact.
+                for _ in 1..ATTEMPTS {
+                    let tids = threads_of(*pid)?;
+                    let opened = open(&on_threads(&tids))?;
+                    if threads_of(*pid).map_or(true, |now| now.is_subset(&tids)) {
+                        return Ok(opened);
+                    }
+                }
+                open(&on_threads(&threads_of(*pid)?))
+            }
+        }
+    }
+
+    /// Forgives a thread of a process for ending before its events were opened.
+    pub(crate) fn unless_gone<T>(&self, opened: Result<T, Error>) -> Result<Option<T>, Error> {
+        match opened {
+            Err(error) if matches!(self, Self::Process(_)) && error.is_thread_gone() => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// The error for a scope in which nothing could be opened.
+    pub(crate) fn empty(&self) -> Error {
+        match self {
+            Self::Process(pid) => Error::NoSuchProcess(*pid),
+            _ => Error::Invalid("none of the events exists on the chosen CPUs".into()),
+        }
+    }
+}
+
+/// A place that is named twice would count twice.
+fn distinct(ids: &[u32], what: &str) -> Result<BTreeSet<u32>, Error> {
+    if ids.is_empty() {
+        return Err(Error::Invalid(format!("the list of {what} is empty")));
+    }
+    Ok(ids.iter().copied().collect())
+}
+
+fn threads_of(pid: u32) -> Result<BTreeSet<u32>, Error> {
+    let tasks = fs::read_dir(format!("/proc/{pid}/task")).map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => Error::NoSuchProcess(pid),
+        _ => Error::system(format!("list the threads of process {pid}"), cause),
+    })?;
+    Ok(tasks.flatten().filter_map(|task| task.file_name().to_str()?.parse().ok()).collect())
+}
+
+fn online_cpus() -> Result<Vec<u32>, Error> {
+    let list =
+        fs::read_to_string("/sys/devices/system/cpu/online").map_err(|e| Error::system("list the online CPUs", e))?;
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+}

@@ -21,7 +21,7 @@ impl Panel {
         let legend = json!({"showLegend": true, "displayMode": "list", "placement": "bottom", "calcs": []});
         let options = json!({"legend": legend, "tooltip": {"mode": "multi", "sort": "desc"}});
         Self::new("timeseries", 9, title, unit, description, options)
-            .with("color", json!({"mode": "palette-classic-by-name"}))
+            .with("color", json!({"mode": "palette-classic"}))
             .with("custom", json!({"lineWidth": 2, "fillOpacity": 0, "showPoints": "never"}))
     }
 

@@ -30,8 +30,8 @@ fn sum(by: &str, expression: &str) -> String {
 fn state() -> Panel {
     let nodes_without = |gauge| sum("", &format!("(1 - cpucache_{gauge})"));
     Panel::numbers("Faults", "Each should be zero. The exporter's log on that node gives the cause.")
-        .query("nodes failed to reload their configuration", &nodes_without("config_last_reload_successful"))
-        .query("nodes cannot watch their pods", &nodes_without("kubernetes_watch_up"))
+        .query("Nodes whose last reload failed", &nodes_without("config_last_reload_successful"))
+        .query("Nodes that cannot watch their pods", &nodes_without("kubernetes_watch_up"))
         .counting_faults()
 }
 
@@ -40,16 +40,19 @@ fn counters() -> Vec<Panel> {
     let cpu = sum("node", &rate("cpucache_target_cpu_seconds_total"));
     let share = "The share of CPU time during which each counter really ran, on the node where that is least. The rest \
         is estimated. It falls when counters take turns on the PMU, or reads are skipped for overhead_budget.";
-    let missing = "Nodes on which a counter is absent, with the reason. `cpucache doctor` there gives the remedy.";
+    let missing = "Nodes with a PMU that lack a counter, and why. `cpucache doctor` there gives the remedy.";
     vec![
         Panel::bars("Counters running", "none", "Nodes on which each counter runs.")
             .query("{{counter}}", &format!("sort_desc({})", count_nodes("counter", "cpucache_counter_available == 1"))),
         Panel::bars("Counters absent", "none", missing)
             .query(
                 "{{counter}}: {{reason}}",
-                &format!("sort_desc({})", count_nodes("counter, reason", "cpucache_counter_available == 0")),
+                &format!(
+                    "sort_desc({})",
+                    count_nodes("counter, reason", r#"cpucache_counter_available{reason!="no_pmu"} == 0"#)
+                ),
             )
-            .when_empty("None"),
+            .when_empty("None, but for nodes with no PMU"),
         Panel::graph("Counted share", "percentunit", share)
             .query("{{counter}}", &format!("min by (counter) ({counted}\n/ on (node) group_left () ({cpu} > 0))")),
     ]

@@ -37,9 +37,9 @@ fn cache_counters() -> Panel {
     let description = "Nodes by the state of their last-level miss counter. Most virtual machines have no PMU: they \
         report no cache counts or IPC, but do report CPU time, context switches and page faults.";
     Panel::numbers("Cache counters", description)
-        .query("nodes count cache misses", &nodes(r#"reason="""#))
-        .query("nodes have no PMU, so no cache counts", &nodes(r#"reason="no_pmu""#))
-        .query("nodes lack them: {{reason}}", &nodes(r#"reason!~"|no_pmu""#))
+        .query("Nodes counting", &nodes(r#"reason="""#))
+        .query("No PMU, so no cache counts", &nodes(r#"reason="no_pmu""#))
+        .query("Not counting: {{reason}}", &nodes(r#"reason!~"|no_pmu""#))
         .when_empty("No exporter is reporting")
 }
 
@@ -62,7 +62,7 @@ fn leading_rates(panel: Panel, view: &View, count: &Count) -> Panel {
 
 /// What every node can count.
 fn without_a_pmu(view: &View) -> Vec<Panel> {
-    let cpu = Panel::graph("CPU time", "suffix: cores", "The ten busiest, in user space and in the kernel.");
+    let cpu = Panel::graph("CPU time", "suffix:cores", "The ten busiest, in user space and in the kernel.");
     let switches = "The ten whose threads left a CPU most often. A thread may come back to a cold cache.";
     let faults = "The ten with the most minor and major page faults in the time range.";
     vec![

@@ -137,3 +137,14 @@ conda_unpack() {
         die "micromamba is needed to fetch $* from conda-forge: install it and put it on PATH"
     locked conda micromamba create --yes --quiet --prefix "$PWD/env" --channel conda-forge "$@" >&2
 }
+
+# rust_source: give the toolchain the standard library's source, which `cargo -Zbuild-std` needs.
+rust_source() { locked rust-source install_rust_source "$(rustc --print sysroot)/lib/rustlib"; }
+
+install_rust_source() {
+    local version
+    if [ -d "$1/src/rust/library" ] || rustup component add rust-src >&2; then return; fi
+    version=$(rustc --version | cut -d' ' -f2)
+    cached "rust-src-$version" conda_unpack --no-deps "rust-src=$version"
+    cp -r "$CPUCACHE_CACHE/rust-src-$version/env/lib/rustlib/src" "$1"
+}

@@ -24,6 +24,7 @@ tests:
               description: Its IPC is down by over a quarter. Look for a rollout, or a new neighbour in the fleet dashboard.
 
   - name: lasting faults are reported, and a missing PMU or a brief fault is not
+    interval: 1m
     input_series:
       - {series: 'up{job="cpucache", node="down"}', values: 0x60}
       - {series: 'up{job="cpucache", node="brief"}', values: 1x50 0x9}

@@ -1,8 +1,41 @@
 //! Which counters to open for a request, and how to group them.
+//!
+//! ```
+//! use cpucache_pmu::machine::Machine;
+//! use cpucache_pmu::plan::{Plan, Request};
+//!
+//! let plan = Plan::new(&Machine::detect(), &Request::default())?;
+//! for planned in plan.measures() {
+//!     println!("{}: {:?}", planned.measure, planned.slot);
+//! }
+//! # Ok::<(), cpucache_pmu::plan::Error>(())
+//! ```
+
+mod budget;
+mod cpu_counters;
+mod groups;
+mod one_cpu;
+mod open_group;
+#[cfg(test)]
+mod tests;
+mod zeros;
 
 use std::collections::BTreeMap;
+use std::io;
 
-use crate::measure::{Kind, Level};
+use budget::Budget;
+pub use cpu_counters::CpuCounters;
+pub use groups::Group;
+pub use zeros::{Verdict, judge};
+
+use crate::event::{self, Class, Event, NameError, Rate};
+use crate::machine::Machine;
+use crate::{Kind, Level, Measure, Unavailable};
+
+/// The most distinct counters in a plan.
+pub const MAX_SLOTS: usize = 32;
+/// The most further events in a request, counting those that this machine lacks.
+const MAX_EVENTS: usize = 256;
 
 /// What to count besides the built-in measures.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,4 +46,201 @@ pub struct Request {
     pub cache_events: BTreeMap<(Level, Kind), String>,
     /// Whether hardware events also count while the kernel runs.
     pub include_kernel: bool,
+}
+
+impl Request {
+    /// The built-in measures, then the further events.
+    pub fn measures(&self) -> impl Iterator<Item = Measure> {
+        let reads = Level::ALL.into_iter().flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
+        let events = self.events.iter().cloned().map(Measure::Event);
+        reads.chain([Measure::Cycles, Measure::Instructions, Measure::PageFaults]).chain(events)
+    }
+
+    fn event_name(&self, measure: &Measure) -> String {
+        match measure {
+            Measure::Reads(level, kind) => self.cache_events.get(&(*level, *kind)).cloned(),
+            _ => None,
+        }
+        .unwrap_or_else(|| measure.to_string())
+    }
+}
+
+/// Why there is no plan, or its counters cannot be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// An event's name is bad.
+    #[error(transparent)]
+    Name(#[from] NameError),
+    /// There are too many events.
+    #[error("too many events: at most {MAX_SLOTS} distinct counters, built-in ones included, and {MAX_EVENTS} names")]
+    TooMany,
+    /// The kernel's list of CPUs is unreadable.
+    #[error(transparent)]
+    Cpus(#[from] io::Error),
+    /// No CPU is left to count on.
+    #[error("`exclude_cpus` lists every online CPU, which leaves nothing to count")]
+    NoCpus,
+    /// A counter that is needed did not open.
+    #[error("cannot open the counter `{event}` on CPU {cpu}: {cause}\n  {}", advice.replace('\n', "\n  "))]
+    Open {
+        /// The event's name.
+        event: String,
+        /// The CPU.
+        cpu: u32,
+        /// What the kernel answered.
+        cause: io::Error,
+        /// What to do about it.
+        advice: String,
+    },
+}
+
+/// A measure, and the counter behind it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Planned {
+    /// What is counted.
+    pub measure: Measure,
+    /// The name of the event; empty if this machine has none.
+    pub event: String,
+    /// The counter's index among the slots, or why there is none.
+    pub slot: Result<usize, Unavailable>,
+}
+
+/// One distinct counter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    /// The name of the event.
+    pub event: String,
+    /// Whether it takes one of the PMU's counters.
+    pub is_hardware: bool,
+    /// Whether it stands still in the idle task and in kernel threads.
+    pub stands_still_in_idle: bool,
+    /// Whether it advances while kernel code reads it.
+    pub counts_in_kernel_hook: bool,
+    resolved: Event,
+}
+
+impl Slot {
+    fn new(event: Event) -> Self {
+        let (class, user_only) = (event.class(), event.encodings[0].1.exclude_kernel);
+        let is_hardware = class == Class::Hardware;
+        Self {
+            event: event.name.clone(),
+            is_hardware,
+            stands_still_in_idle: is_hardware && user_only || class == Class::PageFault,
+            counts_in_kernel_hook: is_hardware && !user_only || class == Class::Clock,
+            resolved: event,
+        }
+    }
+}
+
+/// The counters for a request. Making one opens nothing and takes no privilege.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    measures: Vec<Planned>,
+    slots: Vec<Slot>,
+    /// Pairs of slots that get divided by one another.
+    ratios: Vec<(usize, usize)>,
+    groups: Vec<Group>,
+    multiplexes: bool,
+}
+
+impl Plan {
+    /// Plans all of [`Request::measures`].
+    pub fn new(machine: &Machine, request: &Request) -> Result<Self, Error> {
+        Self::of(machine, request, request.measures())
+    }
+
+    /// Plans only the given measures. A repeated one is planned once.
+    pub fn of(
+        machine: &Machine,
+        request: &Request,
+        measures: impl IntoIterator<Item = Measure>,
+    ) -> Result<Self, Error> {
+        Self::with_trial(machine, request, measures, |_, _| Ok(None))
+    }
+
+    /// Plans the measures whose events `trial` finds nothing against.
+    pub(crate) fn with_trial(
+        machine: &Machine,
+        request: &Request,
+        measures: impl IntoIterator<Item = Measure>,
+        trial: impl Fn(&Measure, &Event) -> Result<Option<Unavailable>, Error>,
+    ) -> Result<Self, Error> {
+        if request.events.len() > MAX_EVENTS {
+            return Err(Error::TooMany);
+        }
+        let mut resolved: Vec<(Measure, String, Result<Event, Unavailable>)> = Vec::new();
+        for measure in measures {
+            if resolved.iter().any(|(earlier, ..)| *earlier == measure) {
+                continue;
+            }
+            let (name, event) = match event::resolve(machine, &request.event_name(&measure), request.include_kernel)? {
+                Ok(event) => (event.name.clone(), trial(&measure, &event)?.map_or(Ok(event), Err)),
+                Err(unavailable) => (String::new(), Err(unavailable)),
+            };
+            resolved.push((measure, name, event));
+        }
+
+        let budgets = Budget::of_each_pmu(machine);
+        let reads = resolved.iter().filter(|(measure, ..)| level(measure).is_some());
+        let reads: Vec<_> = reads.filter_map(|(.., event)| event.as_ref().ok()).collect();
+        // Levels that share a counter must be in one group. Where that cannot run, each level gets its own pair.
+        let levels_share = budgets.iter().all(|budget| budget.fits(reads.iter().copied()));
+
+        let mut plan = Self::default();
+        for (measure, name, event) in resolved {
+            let slot = event.map(|event| plan.slot_for(&measure, event, levels_share));
+            plan.measures.push(Planned { measure, event: name, slot });
+        }
+        if plan.slots.len() > MAX_SLOTS {
+            return Err(Error::TooMany);
+        }
+        plan.form_groups(&budgets);
+        Ok(plan)
+    }
+
+    /// Each measure, in the order asked for.
+    pub fn measures(&self) -> &[Planned] {
+        &self.measures
+    }
+
+    /// The distinct counters.
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
+    /// The groups to open. On a hybrid CPU a hardware slot is in one group of each PMU.
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    /// Whether the groups must take turns, even with nobody else using the PMU.
+    pub fn multiplexes(&self) -> bool {
+        self.multiplexes
+    }
+
+    fn slot_for(&mut self, measure: &Measure, mut event: Event, levels_share: bool) -> usize {
+        if level(measure).is_some() {
+            event.rate = event.rate.max(Rate::Occasional);
+        }
+        let may_share = |other: &&Planned| match (level(measure), level(&other.measure)) {
+            (Some(own), Some(others)) => own == others || levels_share || event.class() != Class::Hardware,
+            _ => true,
+        };
+        let mut earlier = self.measures.iter().filter(may_share).filter_map(|other| other.slot.as_ref().ok().copied());
+        if let Some(index) = earlier.find(|&index| self.slots[index].resolved.encodings == event.encodings) {
+            let shared = &mut self.slots[index].resolved;
+            shared.rate = shared.rate.max(event.rate);
+            return index;
+        }
+        self.slots.push(Slot::new(event));
+        self.slots.len() - 1
+    }
+}
+
+fn level(measure: &Measure) -> Option<Level> {
+    match measure {
+        Measure::Reads(level, _) => Some(*level),
+        _ => None,
+    }
 }

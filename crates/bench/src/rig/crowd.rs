@@ -1,0 +1,65 @@
+//! Many sleeping processes.
+
+use std::io;
+use std::thread::sleep;
+use std::time::Duration;
+
+use cpucache_pmu::table::grouped;
+use rustix::process::Signal;
+
+use super::process::Running;
+use super::{FOLLOWED, Rig};
+
+pub struct Crowd {
+    pub size: usize,
+    group: Running,
+}
+
+impl Crowd {
+    pub fn gather(rig: &Rig, size: usize) -> anyhow::Result<Self> {
+        // The parent is one of them.
+        let children = size - 1;
+        let mut command = rig.workload(FOLLOWED, &format!("crowd {children} report sleep 3600000"));
+        let mut group = Running::start(&mut command, &rig.options.scratch)?;
+        group.wait_until("the crowd", |group| group.log().is_ok_and(|log| log.lines().count() == children))?;
+        Ok(Self { size, group })
+    }
+
+    /// As a table's row puts it.
+    pub fn name(&self) -> String {
+        format!("{} processes", grouped(self.size as u64))
+    }
+
+    /// The setting that leaves room for each to have its own series.
+    pub fn limit_setting(&self) -> String {
+        format!("max_processes: {}\n", self.size.max(2000))
+    }
+
+    /// Makes every process run, so that all their counts change, and outlasts the gap between two collections.
+    pub fn stir(&self) -> io::Result<()> {
+        self.group.signal(Signal::STOP)?;
+        self.group.signal(Signal::CONT)?;
+        sleep(self.stirring_time());
+        Ok(())
+    }
+
+    pub fn stirring_time(&self) -> Duration {
+        Duration::from_millis(120) + Duration::from_micros(30) * self.size as u32
+    }
+}
+
+impl Drop for Crowd {
+    /// Waits until the orphans are reaped, so that the next crowd is alone.
+    fn drop(&mut self) {
+        _ = self.group.signal(Signal::KILL);
+        let remains = |process: procfs::process::Process| process.stat().is_ok_and(|stat| stat.comm == FOLLOWED);
+        for _ in 0..100 {
+            if procfs::process::all_processes().map_or(0, |all| all.flatten().map(remains).filter(|it| *it).count())
+                <= 1
+            {
+                break;
+            }
+            sleep(Duration::from_millis(100));
+        }
+    }
+}

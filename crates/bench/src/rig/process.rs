@@ -1,0 +1,128 @@
+//! Starts processes and reads what they have used.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use procfs::process::{FDTarget, Process};
+use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Keeps this thread, and what it starts, on these CPUs.
+pub fn pin(cpus: impl IntoIterator<Item = usize>) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.into_iter().for_each(|cpu| set.set(cpu));
+    Ok(sched_setaffinity(None, &set)?)
+}
+
+/// The CPU time of all a process's threads, past ones too, from the scheduler's nanosecond count.
+pub fn cpu_seconds(pid: u32) -> io::Result<f64> {
+    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: each call writes only to the variable that it is given.
+    let failed = unsafe {
+        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0
+    };
+    if failed {
+        Err(io::Error::other("the process has ended"))
+    } else {
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+    }
+}
+
+/// Runs a command to its successful end.
+pub fn output(command: &mut Command) -> anyhow::Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// A process group, which is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Running {
+    /// Its output goes to a new file in `folder`.
+    pub fn start(command: &mut Command, folder: &Path) -> anyhow::Result<Self> {
+        let log = folder.join(format!("{}.log", fastrand::u64(..)));
+        let file = File::create(&log)?;
+        command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        Ok(Self { child: command.spawn().with_context(|| format!("cannot run {command:?}"))?, log })
+    }
+
+    pub fn log(&self) -> io::Result<String> {
+        fs::read_to_string(&self.log)
+    }
+
+    pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&Self) -> bool) -> anyhow::Result<()> {
+        let start = Instant::now();
+        while !holds(self) {
+            if self.child.try_wait()?.is_some() || start.elapsed() > PATIENCE {
+                bail!("gave up waiting for {what}:\n{}", self.log()?);
+            }
+            // Polling then adds a thirtieth at most to what is being timed.
+            sleep(Duration::from_millis(1).max(start.elapsed() / 30));
+        }
+        Ok(())
+    }
+
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        Ok(kill_process_group(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub fn cpu_seconds(&self) -> io::Result<f64> {
+        cpu_seconds(self.child.id())
+    }
+
+    /// The CPU seconds that it uses while `work` runs.
+    pub fn cpu_during(&self, work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {
+        let before = self.cpu_seconds()?;
+        work()?;
+        Ok(self.cpu_seconds()? - before)
+    }
+
+    pub fn procfs(&self) -> procfs::ProcResult<Process> {
+        Process::new(self.child.id() as i32)
+    }
+
+    pub fn resident_bytes(&self) -> anyhow::Result<f64> {
+        Ok((self.procfs()?.status()?.vmrss.context("no VmRSS")? * 1024) as f64)
+    }
+
+    /// How many perf events it holds open.
+    pub fn counters(&self) -> anyhow::Result<usize> {
+        Ok(self.descriptors("[perf_event]")?.len())
+    }
+
+    /// What the kernel says that its eBPF maps hold.
+    pub fn map_bytes(&self) -> anyhow::Result<f64> {
+        let mut maps = HashMap::new();
+        for descriptor in self.descriptors("bpf-map")? {
+            let info = fs::read_to_string(format!("/proc/{}/fdinfo/{descriptor}", self.child.id()))?;
+            let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+            maps.insert(field("map_id:").context("no map_id")?, field("memlock:").context("no memlock")?);
+        }
+        Ok(maps.values().sum::<u64>() as f64)
+    }
+
+    fn descriptors(&self, kind: &str) -> anyhow::Result<Vec<i32>> {
+        let all = self.procfs()?.fd()?.flatten();
+        Ok(all.filter(|it| matches!(&it.target, FDTarget::AnonInode(name) if name == kind)).map(|it| it.fd).collect())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.signal(Signal::KILL);
+        _ = self.child.wait();
+    }
+}

@@ -1,0 +1,56 @@
+//! What the fork, exec and exit of a process gain in time, and what they cost the exporter.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use crate::compare::{interleave, median};
+use crate::rig::exporter::Exporter;
+use crate::rig::process::output;
+use crate::rig::{FOLLOWED, Rig};
+use crate::table::{Row, Unit};
+
+use super::start::regex_targets;
+
+const ROUNDS: usize = 20;
+const BATCHES: usize = 16;
+const BATCH_PROCESSES: usize = 20;
+
+pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
+    let kinds = [
+        ("a followed process", FOLLOWED, rig.config("")),
+        ("an unfollowed process", "unfollowed", rig.config("")),
+        ("a process that 100 regular-expression targets turn down", "unfollowed", rig.config(&regex_targets(""))),
+    ];
+    let mut exporter_seconds = [const { Vec::new() }; 3];
+    let found = interleave(rig.rounds(ROUNDS), &[0, 1, 2], |kind| {
+        let Some(&kind) = kind else { return batches(rig, "unfollowed") };
+        let (_, name, config) = &kinds[kind];
+        let exporter = Exporter::cpucache(rig, config)?;
+        let before = exporter.process.cpu_seconds()?;
+        let times = batches(rig, name)?;
+        // The scrape makes it finish what it has put off, and is not shared with an earlier collection.
+        sleep(Duration::from_millis(20));
+        exporter.page()?;
+        exporter_seconds[kind].push((exporter.process.cpu_seconds()? - before) / (BATCHES * BATCH_PROCESSES) as f64);
+        Ok(times)
+    })?;
+    let mut rows = Vec::new();
+    for (((kind, ..), added), seconds) in kinds.iter().zip(found.added).zip(exporter_seconds) {
+        let work = format!("Added to the fork, exec and exit ({}) of {kind}", Unit::Seconds.show(found.baseline));
+        rows.push(
+            Row::new(work, Unit::Share, added / found.baseline).noise(found.noise / found.baseline).at_most(0.02),
+        );
+        rows.push(Row::new("The exporter's own CPU for each", Unit::Seconds, median(seconds)));
+    }
+    Ok(rows)
+}
+
+/// The CPU seconds of parent and child for each process, in each batch.
+fn batches(rig: &Rig, parent_name: &str) -> anyhow::Result<Vec<f64>> {
+    let steps = format!("repeat {} report fork {BATCH_PROCESSES} exec /bin/true", BATCHES);
+    let nanoseconds = |report: &str| -> f64 {
+        report.split(' ').filter_map(|field| field.split_once("cpu_ns=")?.1.parse::<f64>().ok()).sum()
+    };
+    let totals: Vec<_> = output(&mut rig.workload(parent_name, &steps))?.lines().map(nanoseconds).collect();
+    Ok(totals.windows(2).map(|pair| (pair[1] - pair[0]) / 1e9 / BATCH_PROCESSES as f64).collect())
+}

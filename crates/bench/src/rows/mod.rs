@@ -1,0 +1,48 @@
+//! The benchmarks, one file for each group of rows.
+
+mod fork;
+mod idle;
+mod otlp;
+mod redis;
+mod scrape;
+mod start;
+mod switch;
+
+use crate::rig::Rig;
+use crate::rig::crowd::Crowd;
+use crate::table::Row;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Group {
+    Switch,
+    Reads,
+    Fork,
+    Redis,
+    Scrape,
+    Idle,
+    Otlp,
+    Start,
+}
+
+impl Group {
+    pub fn measure(self, rig: &Rig) -> anyhow::Result<Vec<Row>> {
+        match self {
+            Self::Switch => switch::time(rig),
+            Self::Reads => switch::count_reads(rig),
+            Self::Fork => fork::measure(rig),
+            Self::Redis => redis::measure(rig),
+            Self::Scrape => at_each_size(rig, scrape::measure),
+            Self::Idle => idle::measure(rig),
+            Self::Otlp => at_each_size(rig, otlp::measure),
+            Self::Start => start::measure(rig),
+        }
+    }
+}
+
+fn at_each_size(rig: &Rig, measure: fn(&Rig, &Crowd) -> anyhow::Result<Vec<Row>>) -> anyhow::Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for size in [100, 1000, 10_000].into_iter().filter(|size| *size <= rig.most_processes()) {
+        rows.extend(measure(rig, &Crowd::gather(rig, size)?)?);
+    }
+    Ok(rows)
+}

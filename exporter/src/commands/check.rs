@@ -1,10 +1,85 @@
-//! `cpucache check`.
+//! `cpucache check`: validates a configuration, and shows what it would follow here.
 
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anstyle::Style;
+use cpucache_pmu::Measure;
+use cpucache_pmu::machine::Machine;
+use cpucache_pmu::plan::{Plan, Request};
+use cpucache_sampler::run::printable;
+use cpucache_sampler::{Rule, Survey, survey};
 
-pub fn run(_args: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`check` is not implemented")
+use crate::config;
+
+const BOLD: Style = Style::new().bold();
+
+/// Validate a configuration, and list the running processes that each target matches
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  cpucache check --config config.yaml
+  cpucache check --config config.yaml --quiet && systemctl reload cpucache")]
+pub struct Args {
+    /// The configuration file
+    #[arg(long, short, value_name = "FILE")]
+    config: PathBuf,
+    /// Only validate: print nothing if the file is good
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let settings = config::load(Some(&args.config))?.sampler;
+    if !args.quiet {
+        let mut out = BufWriter::new(anstream::stdout().lock());
+        writeln!(out, "{} is valid", args.config.display())?;
+        write_matches(&mut out, &settings.rules, survey(&settings.rules)?)?;
+        write_absent_events(&mut out, &settings.counters)?;
+        out.flush()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io::Result<()> {
+    survey.processes.retain(|process| process.pid != std::process::id());
+    survey.processes.sort_by_key(|process| (process.rule, process.target.clone()));
+    let mut targets = survey.processes.chunk_by(|a, b| (a.rule, &a.target) == (b.rule, &b.target)).peekable();
+    for (index, rule) in rules.iter().enumerate() {
+        if targets.peek().is_none_or(|processes| processes[0].rule != index) {
+            let why = if rule.kubernetes.is_some() { "pods are known only to `serve`" } else { "no running process" };
+            writeln!(out, "\n{BOLD}{}{BOLD:#}: {why}", printable(&rule.name.to_string()))?;
+        }
+        while let Some(processes) = targets.next_if(|processes| processes[0].rule == index) {
+            writeln!(out, "\n{BOLD}{}{BOLD:#}: {}", printable(&processes[0].target), counted(processes.len()))?;
+            for process in processes {
+                let note = if process.inherited { "  (descendant)" } else { "" };
+                writeln!(out, "  {:>7}  {}{note}", process.pid, printable(&process.comm))?;
+            }
+        }
+    }
+    if survey.hidden_executables > 0 {
+        let hidden = counted(survey.hidden_executables);
+        writeln!(out, "\nThis user may not see the executable of {hidden}. Run as root to try `exe` on those too.")?;
+    }
+    Ok(())
+}
+
+fn counted(processes: usize) -> String {
+    format!("{processes} process{}", if processes == 1 { "" } else { "es" })
+}
+
+/// A file may be meant for other machines, so an event that this one lacks is no error.
+fn write_absent_events(out: &mut impl Write, request: &Request) -> anyhow::Result<()> {
+    for planned in Plan::new(&Machine::detect(), request)?.measures() {
+        let configured = match planned.measure {
+            Measure::Reads(level, kind) => request.cache_events.contains_key(&(level, kind)),
+            ref other => matches!(other, Measure::Event(_)),
+        };
+        if let (true, Err(unavailable)) = (configured, &planned.slot) {
+            writeln!(out, "\n`{}` is not counted on this machine: {}", planned.measure, unavailable.advice)?;
+        }
+    }
+    Ok(())
 }

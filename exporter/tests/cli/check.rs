@@ -1,1 +1,111 @@
-//! check.
+//! `cpucache check`.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use crate::support::*;
+
+const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config.example.yaml");
+
+/// With 200 MiB of memory and 20 s of CPU time at most, which even a debug build must not need.
+fn check(config: &str, flags: &[&str]) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, config).unwrap();
+    let capped = ["-c", "ulimit -d 204800 && ulimit -t 20 && exec \"$@\"", "sh", &binary(), "check", "--config"];
+    Command::new("sh").args(capped).arg(file.path()).args(flags).output().unwrap()
+}
+
+#[test]
+fn it_lists_the_processes_of_each_target() {
+    let program = Program::new();
+    let plain = program.start();
+    let child = program.start_after("fork 1 rename %1b[2Jchild");
+    let tagged = program.start_after("tag app=cart");
+    let config = format!(
+        "targets:
+          - {{name: idle, comm: no-such-name}}
+          - {{name: 'app/{{{{app}}}}', exe: {program}, cmdline: 'app=(?P<app>[a-z]+)'}}
+          - {{name: rest, comm: {program}}}"
+    );
+    let output = stdout_of(check(&config, &[]));
+    let sections: Vec<_> = output.split("\n\n").collect();
+    assert!(sections[0].ends_with("is valid"));
+    assert_eq!(sections[1], "idle: no running process");
+    assert_eq!(sections[2], format!("app/cart: 1 process\n  {:>7}  {program}", tagged.pid()));
+    assert!(
+        sections[3].starts_with("rest: 3 processes") && sections[3].contains(&format!("{}  {program}", plain.pid()))
+    );
+    assert!(sections[3].lines().any(|it| it.contains(&child.pid().to_string()) && it.ends_with("child  (descendant)")));
+    assert!(!output.contains('\x1b'));
+    assert_eq!(stdout_of(check(&config, &["--quiet"])), "");
+}
+
+#[test]
+fn check_and_serve_refuse_a_bad_file_with_its_name_line_and_the_nearest_word() {
+    let bad = "targets:\n  - name: a\n    cmdlin: b\n";
+    let expected = "line 3: targets[0]: unknown key `cmdlin`; did you mean `cmdline`?";
+    assert!(refusal_of(check(bad, &[])).contains(expected));
+    let exporter = Launch::new(bad).spawn();
+    assert_eq!(exporter.wait().code(), Some(1));
+    assert!(exporter.log().contains(&format!("config.yaml: {expected}")), "{}", exporter.log());
+    let missing = refusal_of(cpucache().args(["check", "--config", "/no/such.yaml"]).output().unwrap());
+    assert!(missing.contains("cannot read /no/such.yaml"), "{missing}");
+}
+
+#[test]
+fn two_entries_with_one_name_get_a_message() {
+    let output = check("targets: [{name: a, comm: x}, {name: a, exe: y}]", &["--quiet"]);
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("count as one target"));
+}
+
+#[test]
+fn a_file_past_a_limit_is_refused_in_bounded_time_and_memory() {
+    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let heavy: String = (0..900).map(|n| format!("- {{name: t{n}, cmdline: '{n}a{{60000}}'}}\n")).collect();
+    for (config, cause) in [
+        ("# padding\n".repeat(1 << 20), "larger than 256 KiB"),
+        (format!("targets: {}", "[".repeat(10_000)), "nested more than"),
+        (format!("targets:\n{}x", "- ".repeat(100_000)), "nested more than"),
+        ("targets: &a [*a]".to_owned(), "nested more than"),
+        (format!("a0: &a0 x\n{laughs}"), "aliases expanded"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(40_000)), "aliases expanded"),
+        ("targets: {name: t, cmdline: '((a{1000}){1000}){1000}'}".to_owned(), "compiles to more than"),
+        (format!("targets: {{name: t, cmdline: '{}'}}", "(".repeat(4000)), "not a regular expression"),
+        (format!("targets: {{name: t, cmdline: {}}}", "a".repeat(5000)), "longer than"),
+        (format!("targets:\n{heavy}"), "in all"),
+        ("exclude_cpus: 0-4000000000".to_owned(), "line 1"),
+    ] {
+        let message = refusal_of(check(&config, &[]));
+        assert!(message.contains(cause) && message.len() < 600, "{cause}: {message}");
+    }
+    let endless = refusal_of(cpucache().args(["check", "--config", "/dev/zero"]).output().unwrap());
+    assert!(endless.contains("larger than"), "{endless}");
+}
+
+#[test]
+fn the_example_runs_as_it_is() {
+    assert!(stdout_of(cpucache().args(["check", "--config", EXAMPLE]).output().unwrap()).contains("init: 1 process"));
+    let Some(exporter) = Launch::new("").arg("--config").arg(EXAMPLE).start() else { return };
+    assert_eq!(exporter.scrape().target("processes", "init"), 1.0);
+}
+
+#[test]
+fn the_commented_parts_of_the_example_and_the_manuals_examples_are_valid() {
+    let uncomment = |line: &str| match line.split_once("# ") {
+        Some((indent, rest))
+            if indent.trim().is_empty()
+                && (rest.starts_with([' ', '-']) || rest.ends_with(':') && !rest.contains(' ')) =>
+        {
+            format!("{indent}{rest}\n")
+        }
+        _ => format!("{line}\n"),
+    };
+    let example = fs::read_to_string(EXAMPLE).unwrap();
+    let whole: String = example.lines().skip_while(|line| *line != "targets:").map(uncomment).collect();
+    assert!(whole.contains("\notlp:"));
+    let manual = fs::read_to_string(EXAMPLE.replace("config.example.yaml", "docs/configuration.md")).unwrap();
+    let blocks = manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    for config in blocks.chain([whole.as_str()]) {
+        stdout_of(check(config, &["--quiet"]));
+    }
+}

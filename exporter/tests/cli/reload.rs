@@ -1,1 +1,128 @@
-//! reload.
+//! SIGHUP, and the privileges that are left for it.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+
+use rustix::thread::CapabilitySet;
+
+use crate::support::*;
+
+const RELOADED: &str = "configuration reloaded";
+const SUCCESSFUL: &str = "cpucache_config_last_reload_successful";
+
+#[test]
+fn unchanged_targets_keep_their_totals_while_others_come_and_go() {
+    let programs = [(); 3].map(|()| Program::new());
+    let [kept, removed, added] = &programs;
+    let kept_entry = format!("{{name: kept, comm: {kept}}}");
+    let Some(exporter) = Exporter::exact(&format!("targets: [{kept_entry}, {{name: removed, comm: {removed}}}]"))
+    else {
+        return;
+    };
+    let mut workloads = programs.each_ref().map(|program| program.start_after("touch 1000"));
+    // No scrape comes between the work and the reload, and the new entry needs what the old ones did not.
+    let entries = format!("targets: [{{name: added, exe: {added}, cmdline: 'touch 1000'}}, {kept_entry}]");
+    assert!(exporter.reload(&exact(&entries)).contains(RELOADED));
+    workloads.iter_mut().for_each(|workload| _ = workload.run("touch 2000"));
+    let scrape = exporter.scrape();
+    scrape.assert_touched("kept", 3000);
+    scrape.assert_touched("added", 2000);
+    assert_eq!(scrape.process("page_faults_total", workloads[0].pid()), scrape.faults("kept"));
+    assert!(!scrape.targets().contains(&"removed"));
+    assert_eq!(scrape.process_series(&[("target", "removed")]), 0);
+}
+
+#[test]
+fn a_bad_or_missing_file_leaves_the_old_configuration_running() {
+    let program = Program::new();
+    let good = exact(&format!("targets: {{name: t, comm: {program}}}"));
+    let Some(exporter) = Exporter::start(&good) else { return };
+    let mut workload = program.start_after("touch 1000");
+    for (bad, cause) in [("targets:\n- name: t\n  comn: x", "line 3"), ("", "empty"), ("events: [no/such/", "line 1")] {
+        let line = exporter.reload(bad);
+        assert!(line.contains("cannot reload") && line.contains(cause), "{line}");
+    }
+    fs::remove_file(exporter.config_path()).unwrap();
+    exporter.signal(Signal::HUP);
+    exporter.wait_for_log("No such file");
+    workload.run("touch 1000");
+    let scrape = exporter.scrape();
+    scrape.assert_touched("t", 2000);
+    assert_eq!(scrape.value(SUCCESSFUL, &[]), 0.0);
+
+    assert!(exporter.reload(&good).contains(RELOADED));
+    assert_eq!(exporter.scrape().value(SUCCESSFUL, &[]), 1.0);
+}
+
+#[test]
+fn changed_events_leave_the_other_totals_alone() {
+    let program = Program::new();
+    let with = |events: &str| exact(&format!("targets: {{name: t, comm: {program}}}\nevents: [{events}]"));
+    let Some(exporter) = Exporter::start(&with("cpu-clock")) else { return };
+    let mut workload = program.start_after("touch 1000 spin 20");
+    let event = |scrape: &Scrape, name| scrape.get("cpucache_target_events_total", &[("event", name)]);
+
+    assert!(exporter.reload(&with("minor-faults, cpu-clock")).contains(RELOADED));
+    workload.run("touch 2000");
+    let scrape = exporter.scrape();
+    scrape.assert_touched("t", 3000);
+    assert_near(event(&scrape, "minor-faults").unwrap(), 2000.0, 0.01);
+    assert!(event(&scrape, "cpu-clock").unwrap() > 2e7);
+
+    assert!(exporter.reload(&with("minor-faults")).contains(RELOADED));
+    workload.run("touch 1000");
+    let scrape = exporter.scrape();
+    assert_near(event(&scrape, "minor-faults").unwrap(), 3000.0, 0.01);
+    assert_eq!(event(&scrape, "cpu-clock"), None);
+}
+
+#[test]
+fn reloads_during_work_lose_nothing_and_forget_no_ancestor() {
+    let [parent, child] = [(); 2].map(|()| Program::new());
+    let with = |extra: &str| exact(&format!("targets: [{extra} {{name: t, comm: {parent}}}]"));
+    let Some(exporter) = Exporter::start(&with("")) else { return };
+    // Nothing in /proc tells any more whose descendant it is.
+    let mut daemon = parent.start_after(&format!("orphan exec {}", child.path()));
+    let (start, before) = (daemon.usage(), exporter.scrape().faults("t"));
+    daemon.send("repeat 200 touch 100 sleep 1");
+    for round in 0..6 {
+        assert!(exporter.reload(&with(&format!("{{name: t{round}, cmdline: '^{child}'}},"))).contains(RELOADED));
+    }
+    daemon.wait();
+    let usage = daemon.run("touch 1000") - start;
+    assert_near(exporter.scrape().faults("t") - before, usage.faults, 0.001);
+}
+
+#[test]
+fn every_thread_keeps_only_the_needed_capabilities_and_another_users_file_still_reloads() {
+    let Some(exporter) = Exporter::start("max_targets: 1") else { return };
+    exporter.scrape();
+    let mut needed = CapabilitySet::BPF | CapabilitySet::PERFMON | CapabilitySet::DAC_READ_SEARCH;
+    needed.set(CapabilitySet::SYS_ADMIN, cpucache_pmu::machine::Machine::detect().paranoid() > Some(2));
+    for thread in exporter.process().tasks().unwrap().filter_map(|task| task.ok()?.status().ok()) {
+        assert_eq!([thread.capeff, thread.capprm, thread.capbnd.unwrap()], [needed.bits(); 3], "{}", thread.name);
+        assert_eq!((thread.capinh, thread.capamb, thread.nonewprivs), (0, Some(0), Some(1)));
+    }
+    chown(exporter.config_path(), Some(65534), Some(65534)).unwrap();
+    fs::set_permissions(exporter.config_path(), Permissions::from_mode(0o600)).unwrap();
+    assert!(exporter.reload("events: cpu-clock").contains(RELOADED));
+    assert_eq!(exporter.scrape().value("cpucache_counter_available", &[("counter", "cpu-clock")]), 1.0);
+}
+
+#[test]
+fn it_counts_and_reloads_with_the_two_capabilities_or_with_sys_admin_alone() {
+    if !installed("setpriv") {
+        return;
+    }
+    let paranoid = cpucache_pmu::machine::Machine::detect().paranoid() > Some(2);
+    for held in ["+sys_admin", "+bpf,+perfmon"].into_iter().take(if paranoid { 1 } else { 2 }) {
+        let program = Program::new();
+        let config = exact(&format!("targets: {{name: t, exe: {program}, cmdline: '54321'}}"));
+        let only = format!("--bounding-set=-all,{held}");
+        let Some(exporter) = Launch::under(&["setpriv", &only], "max_targets: 1").start() else { return };
+        let mut workload = program.start_after("user 54321");
+        assert!(exporter.reload(&format!("{config}events: minor-faults")).contains(RELOADED));
+        workload.run("touch 1000");
+        exporter.scrape().assert_touched("t", 1000);
+    }
+}

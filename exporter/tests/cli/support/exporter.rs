@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{PATIENCE, Scrape, binary, eventually, poll, privileged};
+use super::{PATIENCE, Scrape, binary, eventually, exact, isolated, poll, privileged};
 
 /// Scrapes less than 100 ms apart share a collection.
 const COLLECTION_GAP: Duration = Duration::from_millis(110);
@@ -26,7 +26,7 @@ pub fn http() -> ureq::Agent {
 pub struct Launch {
     command: Command,
     folder: TempDir,
-    address: String,
+    address: Option<String>,
 }
 
 impl Launch {
@@ -39,7 +39,7 @@ impl Launch {
     pub fn under(wrapper: &[&str], config: &str) -> Self {
         let binary = binary();
         let words = [wrapper, &[&binary, "serve"]].concat();
-        let mut command = Command::new(words[0]);
+        let mut command = isolated(words[0]);
         command.args(&words[1..]);
         let folder = tempfile::tempdir().unwrap();
         if !config.is_empty() {
@@ -47,7 +47,7 @@ impl Launch {
             fs::write(&path, config).unwrap();
             command.arg("--config").arg(path);
         }
-        Self { command, folder, address: "127.0.0.1:0".to_owned() }
+        Self { command, folder, address: Some("127.0.0.1:0".to_owned()) }
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
@@ -61,7 +61,12 @@ impl Launch {
     }
 
     pub fn address(self, address: impl ToString) -> Self {
-        Self { address: address.to_string(), ..self }
+        Self { address: Some(address.to_string()), ..self }
+    }
+
+    /// For `--web.disable`.
+    pub fn without_address(self) -> Self {
+        Self { address: None, ..self }
     }
 
     /// Starts it and waits until it is ready. Without privileges, it announces a skip.
@@ -75,7 +80,7 @@ impl Launch {
     /// Starts it and waits for nothing.
     pub fn spawn(mut self) -> Exporter {
         let log = File::create(self.folder.path().join("log")).unwrap();
-        self.command.args(["--web.listen-address", &self.address]).env("NO_COLOR", "1");
+        self.command.args(self.address.iter().flat_map(|address| ["--web.listen-address", address]));
         let child = self.command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         Exporter { pid: child.id(), child: child.into(), folder: self.folder, last_scrape: Instant::now().into() }
     }
@@ -93,6 +98,11 @@ impl Exporter {
     /// See [`Launch::start`].
     pub fn start(config: &str) -> Option<Self> {
         Launch::new(config).start()
+    }
+
+    /// Starts one that never skips a read, so that counts are exact however busy other tests keep the machine.
+    pub fn exact(config: &str) -> Option<Self> {
+        Self::start(&exact(config))
     }
 
     pub fn pid(&self) -> u32 {

@@ -11,6 +11,7 @@
 
 mod cgroup;
 mod exporter;
+mod namespace;
 mod scrape;
 mod workload;
 
@@ -22,9 +23,10 @@ use std::{env, thread};
 
 pub use cgroup::{Cgroup, Hierarchy};
 pub use exporter::{Exporter, Launch, http};
+pub use namespace::PidNamespace;
 pub use rustix::process::Signal;
 pub use scrape::{Sample, Scrape};
-pub use workload::{Program, Usage, Workload};
+pub use workload::{Program, UNSEEN_FAULTS_PER_EXEC, Usage, Workload};
 
 /// Long enough for a loaded machine. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,7 +37,18 @@ pub fn binary() -> String {
 }
 
 pub fn cpucache() -> Command {
-    Command::new(binary())
+    isolated(&binary())
+}
+
+/// A command that inherits none of the variables that configure cpucache.
+fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in env::vars_os() {
+        if ["OTEL_", "KUBE", "CPUCACHE_NODE"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
 }
 
 /// The standard output of a command that must have succeeded.
@@ -105,4 +118,15 @@ fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
 #[track_caller]
 pub fn assert_near(actual: f64, expected: f64, share: f64) {
     assert!((actual - expected).abs() <= expected * share, "{actual} is not within {}% of {expected}", share * 100.0);
+}
+
+/// The configuration with no overhead budget.
+pub fn exact(config: &str) -> String {
+    format!("{config}\noverhead_budget: off\n")
+}
+
+/// The highest CPU on which this test may run.
+pub fn last_cpu() -> usize {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap()
 }

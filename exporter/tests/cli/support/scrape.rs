@@ -99,6 +99,29 @@ impl Scrape {
         self.value(&format!("cpucache_process_{family}"), &[("pid", &pid.to_string())])
     }
 
+    /// A target's page faults; none if there is no such target.
+    pub fn faults(&self, target: &str) -> f64 {
+        self.sum("cpucache_target_page_faults_total", &[("target", target)])
+    }
+
+    /// How many processes have series of their own with these labels.
+    pub fn process_series(&self, labels: &[(&str, &str)]) -> usize {
+        self.select("cpucache_process_cpu_seconds_total", labels).len()
+    }
+
+    pub fn targets(&self) -> Vec<&str> {
+        self.select("cpucache_target_processes", &[]).into_iter().map(|sample| sample.label("target")).collect()
+    }
+
+    /// Asserts that a target was charged for these pages, and for little else than a process's start.
+    #[track_caller]
+    pub fn assert_touched(&self, target: &str, pages: u32) {
+        const START: f64 = 250.0;
+        let (faults, pages) = (self.faults(target), f64::from(pages));
+        let all = self.excerpt("cpucache_target_page_faults");
+        assert!((pages..pages + START).contains(&faults), "{target:?} has {faults} faults for {pages} pages:\n{all}");
+    }
+
     /// The first lines that start with `prefix`, for the message of a failure.
     pub fn excerpt(&self, prefix: &str) -> String {
         self.text.lines().filter(|line| line.starts_with(prefix)).take(100).collect::<Vec<_>>().join("\n")

@@ -148,6 +148,11 @@ impl Workload {
         self.report["pid"] as u32
     }
 
+    /// The pid of the command that was spawned.
+    pub fn launcher_pid(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Its usage at that report.
     pub fn usage(&self) -> Usage {
         self.reported("")
@@ -170,3 +175,6 @@ impl Drop for Workload {
         _ = self.child.wait();
     }
 }
+
+/// `getrusage` also counts the faults with which an exec builds the new stack. No perf event sees those.
+pub const UNSEEN_FAULTS_PER_EXEC: f64 = 2.0;

@@ -1,0 +1,101 @@
+//! A YAML file as editors save it, and errors that name its lines.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use cpucache_sampler::run::printable;
+use serde::de::{Deserialize, DeserializeOwned};
+
+use super::document::{self, Fault, Node};
+use super::value::unknown_key;
+
+const MAX_BYTES: usize = 256 << 10;
+
+/// Reads a file and interprets it. Any error names the file.
+pub fn read<T>(path: &Path, interpret: impl FnOnce(&YamlFile) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    YamlFile::new(&bytes).and_then(|file| interpret(&file)).with_context(|| path.display().to_string())
+}
+
+/// Well-formed YAML within the limits, with no key twice.
+pub struct YamlFile {
+    text: String,
+    root: Option<Node>,
+}
+
+impl YamlFile {
+    pub fn new(bytes: &[u8]) -> anyhow::Result<Self> {
+        ensure!(bytes.len() <= MAX_BYTES, "the file is larger than {} KiB", MAX_BYTES >> 10);
+        let text = str::from_utf8(bytes).map_err(|error| {
+            let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+            anyhow!("line {line}: this is not UTF-8; save the file in that encoding")
+        })?;
+        if let Some(index) = text.lines().position(|line| line.contains(|c: char| c.is_control() && !c.is_whitespace()))
+        {
+            anyhow::bail!("line {}: there is a control character here; save the file as plain UTF-8", index + 1);
+        }
+        let mut file = Self { text: without_editor_marks(text), root: None };
+        let mut documents = document::read(&file.text).map_err(|error| file.describe(&error))?.into_iter();
+        file.root = documents.next();
+        match documents.next() {
+            Some(second) => Err(file.explain(second.fault("a second document begins here; remove the `---`"))),
+            None => Ok(file),
+        }
+    }
+
+    /// `None` if the file is empty.
+    pub fn deserialize<T: DeserializeOwned>(&self) -> anyhow::Result<Option<T>> {
+        let mut documents = yaml_serde::Deserializer::from_str(&self.text).map(Option::<T>::deserialize);
+        documents.find_map(Result::transpose).transpose().map_err(|error| self.describe(&error))
+    }
+
+    pub(super) fn root(&self) -> Option<&Node> {
+        self.root.as_ref()
+    }
+
+    pub(super) fn explain(&self, fault: Fault) -> anyhow::Error {
+        self.describe(&fault.locate(&self.text))
+    }
+
+    /// Puts the line's number first. It never quotes the line, which may hold a secret.
+    fn describe(&self, error: &yaml_serde::Error) -> anyhow::Error {
+        let Some(at) = error.location() else { return anyhow!("{error}") };
+        let mut message = error.to_string().replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
+        let line = self.text.lines().nth(at.line() - 1).unwrap_or_default();
+        if let Some((path, words)) = message.split_once("unknown field `") {
+            let words: Vec<_> = words.split('`').step_by(2).collect();
+            message = format!("{path}{}", unknown_key(words[0], &words[1..]));
+        } else if line.trim_start_matches([' ', '-']).starts_with('\t') {
+            message += "; YAML is indented with spaces, and this line has a tab";
+        } else if message.contains("unknown escape character") {
+            message += "; put a pattern in single quotes";
+        }
+        anyhow!("line {}: {}", at.line(), printable(&abridged(message)))
+    }
+}
+
+/// The parser stumbles over a byte-order mark, and over a tab at the start of a comment or a blank line.
+fn without_editor_marks(text: &str) -> String {
+    let lines = text.trim_start_matches('\u{feff}').split_inclusive('\n');
+    let clean = lines.map(|line| match line.trim_ascii_start().bytes().next() {
+        None | Some(b'#') => Cow::Owned(line.replace('\t', " ")),
+        Some(_) => Cow::Borrowed(line),
+    });
+    clean.collect()
+}
+
+/// A message quotes what it refuses, which may be a whole file.
+fn abridged(mut message: String) -> String {
+    const KEPT: usize = 200;
+    if message.len() > 2 * KEPT {
+        let middle = message.floor_char_boundary(KEPT)..message.ceil_char_boundary(message.len() - KEPT);
+        message.replace_range(middle, "…");
+    }
+    message
+}

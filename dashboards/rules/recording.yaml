@@ -5,49 +5,56 @@ groups:
       - record: target:cpucache_reads:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_reads_total[5m]) unless cpucache_target_reads_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_reads_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_reads_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: target:cpucache_cycles:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_cycles_total[5m]) unless cpucache_target_cycles_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_cycles_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_cycles_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: target:cpucache_instructions:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_instructions_total[5m]) unless cpucache_target_instructions_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_instructions_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_instructions_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: target:cpucache_cpu_seconds:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_cpu_seconds_total[5m]) unless cpucache_target_cpu_seconds_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_cpu_seconds_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_cpu_seconds_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: target:cpucache_context_switches:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_context_switches_total[5m]) unless cpucache_target_context_switches_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_context_switches_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_context_switches_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: target:cpucache_page_faults:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_page_faults_total[5m]) unless cpucache_target_page_faults_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_page_faults_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_page_faults_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: target:cpucache_events:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_target_events_total[5m]) unless cpucache_target_events_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_target_events_total[5m]) unless ignoring (level, kind, event) cpucache_target_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_target_events_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
@@ -68,49 +75,56 @@ groups:
       - record: container:cpucache_reads:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_reads_total[5m]) unless cpucache_container_reads_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_reads_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_reads_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: container:cpucache_cycles:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_cycles_total[5m]) unless cpucache_container_cycles_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_cycles_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_cycles_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: container:cpucache_instructions:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_instructions_total[5m]) unless cpucache_container_instructions_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_instructions_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_instructions_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: container:cpucache_cpu_seconds:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_cpu_seconds_total[5m]) unless cpucache_container_cpu_seconds_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_cpu_seconds_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_cpu_seconds_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: container:cpucache_context_switches:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_context_switches_total[5m]) unless cpucache_container_context_switches_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_context_switches_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_context_switches_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: container:cpucache_page_faults:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_page_faults_total[5m]) unless cpucache_container_page_faults_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_page_faults_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_page_faults_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300
       - record: container:cpucache_events:rate5m
         expr: |
           sum without (instance) (
-            ((max_over_time(cpucache_container_events_total[5m]) unless cpucache_container_events_total offset 5m) and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
+            ((max_over_time(cpucache_container_events_total[5m]) unless ignoring (level, kind, event) cpucache_container_cpu_seconds_total offset 5m)
+            and on (job, instance, node) (cpucache_build_info offset 5m or min_over_time(process_start_time_seconds[5m]) > time() - 300)
             or increase(cpucache_container_events_total[5m]))
             * on (job, instance, node) group_left (family) topk by (job, instance, node) (1, last_over_time(cpucache_cpu_info[5m]))
           ) / 300

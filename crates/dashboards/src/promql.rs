@@ -20,11 +20,16 @@ pub const RANGE: Window = Window { duration: "$__range", seconds: "$__range_s" }
 /// `increase()` misses what a series counted before its first sample, which for a brief Job is everything. A series
 /// that was absent when the window began has gained its whole value, provided that it really is new: its exporter was
 /// being heard then, or has started since. Otherwise its value is a lifetime's count, and would be a spike.
-pub fn gain(series: &str, Window { duration, seconds }: Window) -> String {
-    let appeared = format!("max_over_time({series}[{duration}]) unless {series} offset {duration}");
+///
+/// A counter that was released comes back with its old total, so newness is judged by `cpu_time`, the same owners'
+/// CPU time, which is never absent.
+pub fn gain(series: &str, cpu_time: &str, Window { duration, seconds }: Window) -> String {
+    let appeared = format!(
+        "max_over_time({series}[{duration}]) unless ignoring (level, kind, event) {cpu_time} offset {duration}"
+    );
     let was_heard = format!("cpucache_build_info offset {duration}");
     let has_started = format!("min_over_time(process_start_time_seconds[{duration}]) > time() - {seconds}");
-    format!("(({appeared}) and on ({EXPORTER}) ({was_heard} or {has_started})\n  or increase({series}[{duration}]))")
+    format!("(({appeared})\n  and on ({EXPORTER}) ({was_heard} or {has_started})\n  or increase({series}[{duration}]))")
 }
 
 /// Keeps the exporters on the dashboard's nodes and CPU family.
@@ -114,7 +119,8 @@ impl View {
     }
 
     fn sum(&self, count: &Count, window: Window, condition: &str) -> String {
-        format!("sum by ({}) ({}{condition})", self.by, on_chosen_nodes(&gain(&self.series(count), window), window))
+        let gain = gain(&self.series(count), &self.series(&CPU_SECONDS), window);
+        format!("sum by ({}) ({}{condition})", self.by, on_chosen_nodes(&gain, window))
     }
 
     fn series(&self, Count { family, labels }: &Count) -> String {

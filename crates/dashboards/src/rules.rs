@@ -23,7 +23,8 @@ pub fn recording() -> String {
 
 /// Without `instance`, a series goes on when the exporter's pod is replaced.
 fn rate(scope: &str, family: &str) -> String {
-    let gain = gain(&format!("cpucache_{scope}_{family}_total"), WINDOW);
+    let series = |family| format!("cpucache_{scope}_{family}_total");
+    let gain = gain(&series(family), &series("cpu_seconds"), WINDOW);
     let cpu = format!("topk by ({EXPORTER}) (1, last_over_time(cpucache_cpu_info[{}]))", WINDOW.duration);
     format!("sum without (instance) (\n  {gain}\n  * on ({EXPORTER}) group_left (family) {cpu}\n) / {}", WINDOW.seconds)
 }

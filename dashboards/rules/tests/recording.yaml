@@ -5,12 +5,12 @@ tests:
     input_series:
       - {series: 'cpucache_build_info{node="a", instance="1"}', values: 1x30}
       - {series: 'cpucache_cpu_info{node="a", instance="1", family="zen4"}', values: 1x30}
-      - {series: 'cpucache_container_page_faults_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
+      - {series: 'cpucache_container_cpu_seconds_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
     promql_expr_test:
-      - expr: container:cpucache_page_faults:rate5m
+      - expr: container:cpucache_cpu_seconds:rate5m
         eval_time: 10m
-        exp_samples: [{labels: 'container:cpucache_page_faults:rate5m{node="a", pod="job", family="zen4"}', value: 20}]
-      - expr: sum(sum_over_time(container:cpucache_page_faults:rate5m[30m])) * 60
+        exp_samples: [{labels: 'container:cpucache_cpu_seconds:rate5m{node="a", pod="job", family="zen4"}', value: 20}]
+      - expr: sum(sum_over_time(container:cpucache_cpu_seconds:rate5m[30m])) * 60
         eval_time: 30m
         exp_samples: [{labels: "{}", value: 6000}]
 
@@ -18,9 +18,9 @@ tests:
     input_series:
       - {series: 'process_start_time_seconds{node="a", instance="1"}', values: _x10 590x9}
       - {series: 'cpucache_cpu_info{node="a", instance="1", family="zen4"}', values: _x10 1x9}
-      - {series: 'cpucache_container_page_faults_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
+      - {series: 'cpucache_container_cpu_seconds_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
     promql_expr_test:
-      - expr: sum(container:cpucache_page_faults:rate5m)
+      - expr: sum(container:cpucache_cpu_seconds:rate5m)
         eval_time: 13m
         exp_samples: [{labels: "{}", value: 20}]
 
@@ -28,31 +28,44 @@ tests:
   - name: restarts and gaps make no spike
     input_series:
       # A new pod, with a new address.
-      - {series: 'cpucache_target_cycles_total{node="moved", instance="1"}', values: 1e9+600x10 stale}
+      - {series: 'cpucache_target_cpu_seconds_total{node="moved", instance="1"}', values: 1e9+600x10 stale}
       - {series: 'cpucache_build_info{node="moved", instance="1"}', values: 1x10 stale}
       - {series: 'cpucache_cpu_info{node="moved", instance="1"}', values: 1x10 stale}
-      - {series: 'cpucache_target_cycles_total{node="moved", instance="2"}', values: _x11 300+600x19}
+      - {series: 'cpucache_target_cpu_seconds_total{node="moved", instance="2"}', values: _x11 300+600x19}
       - {series: 'cpucache_build_info{node="moved", instance="2"}', values: _x11 1x19}
       - {series: 'cpucache_cpu_info{node="moved", instance="2"}', values: _x11 1x19}
       - {series: 'process_start_time_seconds{node="moved", instance="2"}', values: _x11 630x19}
       # A failed scrape, and soon afterwards a restart at the same address.
-      - {series: 'cpucache_target_cycles_total{node="restarted"}', values: 1e9+600x7 stale 1000005400 1000006000 300+600x19}
+      - {series: 'cpucache_target_cpu_seconds_total{node="restarted"}', values: 1e9+600x7 stale 1000005400 1000006000 300+600x19}
       - {series: 'cpucache_build_info{node="restarted"}', values: 1x7 stale 1x21}
       - {series: 'cpucache_cpu_info{node="restarted"}', values: 1x7 stale 1x21}
       - {series: 'process_start_time_seconds{node="restarted"}', values: -1e8+0x7 stale -1e8 -1e8 630x19}
       # Prometheus finds an exporter that has run for years.
-      - {series: 'cpucache_target_cycles_total{node="found"}', values: _x10 1e9+600x20}
+      - {series: 'cpucache_target_cpu_seconds_total{node="found"}', values: _x10 1e9+600x20}
       - {series: 'cpucache_build_info{node="found"}', values: _x10 1x20}
       - {series: 'cpucache_cpu_info{node="found"}', values: _x10 1x20}
       - {series: 'process_start_time_seconds{node="found"}', values: _x10 -1e8+0x20}
     promql_expr_test:
-      - expr: round(max_over_time(target:cpucache_cycles:rate5m[30m]))
+      - expr: round(max_over_time(target:cpucache_cpu_seconds:rate5m[30m]))
         eval_time: 30m
         exp_samples:
           # Prometheus extrapolates the old pod's series by one scrape, which the new pod's overlaps.
           - {labels: '{node="moved"}', value: 11}
           - {labels: '{node="restarted"}', value: 10}
           - {labels: '{node="found"}', value: 10}
+
+  - name: a counter that comes back from a release makes no spike, and a new target's counts in full
+    input_series:
+      - {series: cpucache_build_info, values: 1x30}
+      - {series: cpucache_cpu_info, values: 1x30}
+      - {series: 'cpucache_target_cpu_seconds_total{target="old"}', values: 0+60x30}
+      - {series: 'cpucache_target_reads_total{target="old", level="l1", kind="miss"}', values: 1e9+600x5 stale _x9 1000003000+600x14}
+      - {series: 'cpucache_target_cpu_seconds_total{target="new"}', values: _x20 1x10}
+      - {series: 'cpucache_target_reads_total{target="new", level="l1", kind="miss"}', values: _x20 900x10}
+    promql_expr_test:
+      - expr: max by (target) (round(max_over_time(target:cpucache_reads:rate5m[30m])))
+        eval_time: 30m
+        exp_samples: [{labels: '{target="old"}', value: 10}, {labels: '{target="new"}', value: 3}]
 
   - name: a ratio needs both halves, in the right order
     input_series:

@@ -30,6 +30,10 @@ impl Crowd {
         format!("{} processes", grouped(self.size as u64))
     }
 
+    pub fn leader(&self) -> u32 {
+        self.group.pid()
+    }
+
     /// The setting that leaves room for each to have its own series.
     pub fn limit_setting(&self) -> String {
         format!("max_processes: {}\n", self.size.max(2000))

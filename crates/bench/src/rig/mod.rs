@@ -48,7 +48,7 @@ pub struct Rig {
     /// What cpucache and perf both count.
     pub events: Vec<String>,
     /// Those of `events` that cpucache does not count by default.
-    padding: Vec<String>,
+    pub padding: Vec<String>,
 }
 
 impl Rig {

@@ -59,6 +59,10 @@ impl Running {
         Ok(Self { child: command.spawn().with_context(|| format!("cannot run {command:?}"))?, log })
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn log(&self) -> io::Result<String> {
         fs::read_to_string(&self.log)
     }
@@ -80,7 +84,7 @@ impl Running {
     }
 
     pub fn cpu_seconds(&self) -> io::Result<f64> {
-        cpu_seconds(self.child.id())
+        cpu_seconds(self.pid())
     }
 
     /// The CPU seconds that it uses while `work` runs.
@@ -91,7 +95,7 @@ impl Running {
     }
 
     pub fn procfs(&self) -> procfs::ProcResult<Process> {
-        Process::new(self.child.id() as i32)
+        Process::new(self.pid() as i32)
     }
 
     pub fn resident_bytes(&self) -> anyhow::Result<f64> {
@@ -107,7 +111,7 @@ impl Running {
     pub fn map_bytes(&self) -> anyhow::Result<f64> {
         let mut maps = HashMap::new();
         for descriptor in self.descriptors("bpf-map")? {
-            let info = fs::read_to_string(format!("/proc/{}/fdinfo/{descriptor}", self.child.id()))?;
+            let info = fs::read_to_string(format!("/proc/{}/fdinfo/{descriptor}", self.pid()))?;
             let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
             maps.insert(field("map_id:").context("no map_id")?, field("memlock:").context("no memlock")?);
         }

@@ -7,6 +7,7 @@ mod redis;
 mod scrape;
 mod start;
 mod switch;
+mod watch;
 
 use crate::rig::Rig;
 use crate::rig::crowd::Crowd;
@@ -22,6 +23,7 @@ pub enum Group {
     Idle,
     Otlp,
     Start,
+    Watch,
 }
 
 impl Group {
@@ -35,6 +37,7 @@ impl Group {
             Self::Idle => idle::measure(rig),
             Self::Otlp => at_each_size(rig, otlp::measure),
             Self::Start => start::measure(rig),
+            Self::Watch => watch::measure(rig),
         }
     }
 }

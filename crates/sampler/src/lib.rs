@@ -1,14 +1,23 @@
 //! Follows processes with eBPF and yields snapshots of their cache counters.
 
+#![deny(unsafe_code)]
+
+mod books;
 mod container;
+mod counters;
+mod engine;
 mod error;
+mod follow;
+mod kernel;
 pub mod run;
+mod sampler;
 mod select;
 mod settings;
 mod snapshot;
 
 pub use container::{Pod, PodDirectory};
 pub use error::Error;
+pub use sampler::Sampler;
 pub use select::{PodSelector, Rule, RuleError, Survey, SurveyedProcess, Template, survey};
 pub use settings::Settings;
 pub use snapshot::{Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals};

@@ -62,6 +62,16 @@ impl Cgroups {
         Self { paths, placement: placement.unwrap_or_default() }
     }
 
+    /// With these hierarchies changed. Where the new path is not known, the old one is the best guess.
+    pub fn moved(&self, moves: Vec<(u32, Option<String>)>) -> Self {
+        let mut paths = self.paths.clone();
+        for (hierarchy, path) in moves.into_iter().filter_map(|(hierarchy, path)| Some((hierarchy, path?))) {
+            paths.retain(|(other, _)| *other != hierarchy);
+            paths.extend((!path.is_empty()).then_some((hierarchy, path)));
+        }
+        Self::new(paths)
+    }
+
     pub fn is_under(&self, ancestor: &str) -> bool {
         let ancestor = ancestor.trim_matches('/');
         let is_below = |path: &str| {

@@ -31,6 +31,7 @@ pub(crate) struct Match {
 }
 
 /// Rules made ready for matching.
+#[derive(Default)]
 pub(crate) struct Selection {
     rules: Vec<Rule>,
     /// For each rule, its `exe` entries and the files that they link to.
@@ -48,6 +49,12 @@ impl Selection {
 
     pub fn rules(&self) -> &[Rule] {
         &self.rules
+    }
+
+    /// For each rule, the index in `new` of the same rule, or else of one with the same name.
+    pub fn renumbered_in(&self, new: &Self) -> Vec<Option<usize>> {
+        let find = |is_it: &dyn Fn(&Rule) -> bool| new.rules.iter().position(is_it);
+        self.rules.iter().map(|old| find(&|new| new == old).or_else(|| find(&|new| new.name == old.name))).collect()
     }
 
     pub fn needs_exe(&self) -> bool {

@@ -1,0 +1,153 @@
+//! Sizes the maps, loads the programs and attaches the hooks.
+
+use std::fs;
+
+use aya::maps::{Map, MapData};
+use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader, Endianness};
+use cpucache_ebpf::{Charge, Cpu, LINES_PER_CPU, Layout, Offsets, Process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::btf::Types;
+use super::object;
+use crate::Error;
+
+const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// Each hook and its tracepoint. Those that end records come first, so that none is left behind.
+const HOOKS: [(&str, &str); 6] = [
+    ("on_free", "sched_process_free"),
+    ("on_exit", "sched_process_exit"),
+    ("on_move", "cgroup_attach_task"),
+    ("on_rename", "task_rename"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+];
+
+/// What the programs need to know of the counters, by slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CounterShape {
+    /// Whether each advances while it is being read.
+    pub clocks: Vec<bool>,
+    /// Whether all stand still in idle and in kernel threads.
+    pub still_in_idle: bool,
+}
+
+/// How many entries the maps have.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub cpus: u32,
+    processes: u32,
+    ledger: u32,
+    pub ring_bytes: u32,
+}
+
+impl Sizes {
+    pub fn for_cpus(cpus: u32) -> Self {
+        Self {
+            cpus,
+            processes: (32_768 + 128 * cpus.saturating_sub(16)).min(131_072),
+            ledger: 16_384 + LINES_PER_CPU * cpus.saturating_sub(16),
+            ring_bytes: (cpus * 32 * 1024).next_power_of_two().clamp(1 << 20, 8 << 20),
+        }
+    }
+
+    /// The kernel memory that the maps take, the kernel's bookkeeping for each hash entry included.
+    pub fn bytes(&self, counters: usize) -> u64 {
+        const ENTRY_AND_KEY: usize = 56;
+        const BUCKET: usize = 16;
+        const DRAFTS: usize = 2 * 4400;
+        let hash = |entries: u32, value| {
+            (entries + self.cpus) as usize * (ENTRY_AND_KEY + value) + entries.next_power_of_two() as usize * BUCKET
+        };
+        let per_cpu = size_of::<Cpu>() + DRAFTS + LINES_PER_CPU as usize * object::line_bytes(counters);
+        let shared = hash(self.processes, size_of::<Process>()) + 2 * hash(self.ledger, Charge::size(counters));
+        (shared + self.ring_bytes as usize + self.cpus as usize * per_cpu) as u64
+    }
+}
+
+/// Each counter takes a descriptor on each CPU, and Linux 5.10 counts maps as locked memory.
+pub fn raise_limits() {
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let maximum = getrlimit(resource).maximum;
+        // What is refused here shows in the error of whatever needed it.
+        let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+    }
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+}
+
+/// Loads everything, and returns the hooks that are to be attached.
+pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<(String, &'static str)>), Error> {
+    let data = fs::read(BTF_PATH).map_err(Error::NoBtf)?;
+    let types = Types::parse(&data).ok_or(Error::KernelLacks("well-formed BTF"))?;
+    let layout = Layout {
+        counters: shape.clocks.len() as u32,
+        clocks: shape.clocks.iter().rev().fold(0, |bits, &is_clock| bits << 1 | u32::from(is_clock)),
+        still_in_idle: shape.still_in_idle.into(),
+        // Half of what is left after a flush of every line, so that there is time to answer the doorbell.
+        ledger_quota: (sizes.ledger / sizes.cpus).saturating_sub(LINES_PER_CPU).max(2) / 2,
+        ring_bytes: sizes.ring_bytes,
+        offsets: Offsets::resolve(|path| types.bit_offset(path).ok_or(Error::KernelLacks(path)))?,
+    };
+    let fitted = object::fitted(&types, shape.clocks.len());
+    let is_preemptible = object::can_disable_preemption(&types);
+    drop(types);
+
+    let mut ebpf = EbpfLoader::new()
+        .btf(None)
+        .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
+        .map_max_entries("CPUS", sizes.cpus)
+        .map_max_entries("LINES", sizes.cpus * LINES_PER_CPU)
+        .map_max_entries("PROCESSES", sizes.processes)
+        .map_max_entries("LEDGER_0", sizes.ledger)
+        .map_max_entries("LEDGER_1", sizes.ledger)
+        .map_max_entries("REPORTS", sizes.ring_bytes)
+        .load(bytemuck::cast_slice(&fitted))
+        .map_err(Error::kernel("create the eBPF maps"))?;
+
+    let mut hooks: Vec<_> = HOOKS.map(|(name, tracepoint)| (name.to_owned(), tracepoint)).into();
+    let seconds = HOOKS.map(|(name, tracepoint)| (format!("{name}_2"), tracepoint));
+    hooks.extend(seconds.into_iter().filter(|(name, _)| is_preemptible && ebpf.program(name).is_some()));
+
+    let btf = Btf::parse(&data, Endianness::default()).map_err(Error::kernel("read the kernel's BTF"))?;
+    let mut load_programs = || {
+        for name in hooks.iter().map(|(name, _)| name.as_str()).chain(["flush", "redirect", "introduce"]) {
+            program::<RawTracePoint>(&mut ebpf, name).load()?;
+        }
+        program::<BtfTracePoint>(&mut ebpf, "on_switch").load("sched_switch", &btf)?;
+        program::<Iter>(&mut ebpf, "scan").load("task", &btf)
+    };
+    load_programs().map_err(Error::kernel("load the eBPF programs"))?;
+    Ok((ebpf, hooks))
+}
+
+pub fn attach(ebpf: &mut Ebpf, hooks: &[(String, &str)]) -> Result<(), ProgramError> {
+    for (name, tracepoint) in hooks {
+        program::<RawTracePoint>(ebpf, name).attach(tracepoint)?;
+    }
+    program::<BtfTracePoint>(ebpf, "on_switch").attach().map(drop)
+}
+
+pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut P
+where
+    &'a mut P: TryFrom<&'a mut Program>,
+{
+    ebpf.program_mut(name).and_then(|program| program.try_into().ok()).expect("the object has this program")
+}
+
+pub fn take_map(ebpf: &mut Ebpf, name: &str) -> MapData {
+    match ebpf.take_map(name) {
+        Some(Map::Array(data) | Map::HashMap(data) | Map::PerfEventArray(data) | Map::RingBuf(data)) => data,
+        _ => unreachable!("the object has the map {name}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_maps_of_256_cpus_fit_64_megabytes_with_twice_the_usual_counters() {
+        assert!(Sizes::for_cpus(256).bytes(18) < 64_000_000);
+    }
+}

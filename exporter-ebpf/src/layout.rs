@@ -1,0 +1,108 @@
+//! What user space tells the programs about the kernel and the job.
+
+use bytemuck::{Pod, Zeroable};
+
+/// A helper number that the loader turns into a call of `bpf_preempt_disable`, or into nothing.
+pub const PREEMPT_DISABLE: u32 = 0x7e57_0001;
+/// Likewise for `bpf_preempt_enable`.
+pub const PREEMPT_ENABLE: u32 = 0x7e57_0002;
+
+/// Fixed at load. The verifier treats these as constants and drops the code that they rule out.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Layout {
+    /// How many counters each CPU has.
+    pub counters: u32,
+    /// A bit for each counter that also advances while it is being read.
+    pub clocks: u32,
+    /// Not zero if every counter stands still in idle and in kernel threads.
+    pub still_in_idle: u32,
+    /// The ledger entries that one CPU may add before it asks for a collection.
+    pub ledger_quota: u32,
+    /// The size of the ring of reports.
+    pub ring_bytes: u32,
+    /// Where the kernel keeps things.
+    pub offsets: Offsets,
+}
+
+/// Changed while the programs run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Shared {
+    /// The address of the sampler's PID namespace.
+    pub pid_namespace: u64,
+    /// The depth of that namespace.
+    pub pid_level: u32,
+    /// The overhead budget, in units of [`SHARE_BITS`](crate::SHARE_BITS). Zero never skips a read.
+    pub budget: u32,
+    /// Not zero if reports should carry the executable.
+    pub wants_exe: u32,
+    /// Not zero if reports should carry the command line.
+    pub wants_cmdline: u32,
+}
+
+macro_rules! offsets {
+    ($($name:ident = $path:literal,)*) => {
+        /// Offsets of kernel fields in bits, from the running kernel's BTF.
+        #[repr(C)]
+        #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+        pub struct Offsets {
+            $(#[doc = concat!("`", $path, "`")] pub $name: u32,)*
+        }
+
+        impl Offsets {
+            /// Asks `find` for each `struct.field.field`. A `|` parts the names that a field has had.
+            pub fn resolve<E>(mut find: impl FnMut(&'static str) -> Result<u32, E>) -> Result<Self, E> {
+                Ok(Self { $($name: find($path)?,)* })
+            }
+        }
+    };
+}
+
+offsets! {
+    task_flags = "task_struct.flags",
+    task_signal = "task_struct.signal",
+    task_mm = "task_struct.mm",
+    task_leader = "task_struct.group_leader",
+    task_parent = "task_struct.real_parent",
+    task_pid = "task_struct.thread_pid",
+    task_tid = "task_struct.pid",
+    task_tgid = "task_struct.tgid",
+    task_start = "task_struct.start_time",
+    task_comm = "task_struct.comm",
+    task_cred = "task_struct.real_cred",
+    task_cgroups = "task_struct.cgroups",
+    task_nsproxy = "task_struct.nsproxy",
+    task_exec_id = "task_struct.self_exec_id",
+    task_in_execve = "task_struct.in_execve",
+    task_runtime = "task_struct.se.sum_exec_runtime",
+    task_earlier_runtime = "task_struct.se.prev_sum_exec_runtime",
+    signal_live = "signal_struct.live",
+    cred_euid = "cred.euid",
+    pid_level = "pid.level",
+    pid_numbers = "pid.numbers",
+    upid_number = "upid.nr",
+    upid_namespace = "upid.ns",
+    mm_arg_start = "mm_struct.arg_start",
+    mm_arg_end = "mm_struct.arg_end",
+    mm_exe_file = "mm_struct.exe_file",
+    file_mount = "file.f_path.mnt",
+    file_dentry = "file.f_path.dentry",
+    dentry_parent = "dentry.d_parent",
+    dentry_name = "dentry.d_name.name",
+    mount_vfsmount = "mount.mnt",
+    mount_root = "mount.mnt.mnt_root",
+    mount_parent = "mount.mnt_parent",
+    mount_point = "mount.mnt_mountpoint",
+    nsproxy_cgroup = "nsproxy.cgroup_ns",
+    cgroup_ns_root = "cgroup_namespace.root_cset",
+    css_set_unified = "css_set.dfl_cgrp",
+    css_set_links = "css_set.cgrp_links",
+    link_list = "cgrp_cset_link.cgrp_link",
+    link_cgroup = "cgrp_cset_link.cgrp",
+    cgroup_node = "cgroup.kn",
+    cgroup_root = "cgroup.root",
+    root_hierarchy = "cgroup_root.hierarchy_id",
+    node_parent = "kernfs_node.parent|__parent",
+    node_name = "kernfs_node.name",
+}

@@ -1,0 +1,60 @@
+//! Reads a CPU's counters.
+
+use core::mem::MaybeUninit;
+use core::ptr;
+
+use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
+use aya_ebpf::helpers::generated::bpf_perf_event_read_value;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::PerfEventArray;
+use cpucache_ebpf::{Baseline, Charge, Cpu};
+
+use crate::maps::layout;
+
+/// aya cuts a perf event array down to one entry for each CPU, so each counter has its own.
+macro_rules! counters {
+    ($($index:literal $name:ident)*) => {
+        $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
+
+        /// Moves the baselines up to now, and adds what the counters gained to `charge`.
+        #[inline(never)]
+        pub fn read(cpu: &mut Cpu, mut charge: Option<&mut Charge>) {
+            $(
+                if $index >= layout!(counters) {
+                    return;
+                }
+                read_one(cpu, charge.as_deref_mut(), &$name, $index);
+            )*
+        }
+    };
+}
+
+counters! {
+    0 COUNTER_0 1 COUNTER_1 2 COUNTER_2 3 COUNTER_3 4 COUNTER_4 5 COUNTER_5 6 COUNTER_6 7 COUNTER_7
+    8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13 14 COUNTER_14 15 COUNTER_15
+    16 COUNTER_16 17 COUNTER_17 18 COUNTER_18 19 COUNTER_19 20 COUNTER_20 21 COUNTER_21 22 COUNTER_22 23 COUNTER_23
+    24 COUNTER_24 25 COUNTER_25 26 COUNTER_26 27 COUNTER_27 28 COUNTER_28 29 COUNTER_29 30 COUNTER_30 31 COUNTER_31
+}
+
+#[inline(always)]
+fn read_one(cpu: &mut Cpu, charge: Option<&mut Charge>, counter: &PerfEventArray<u32>, index: usize) {
+    let mut now = MaybeUninit::<Baseline>::uninit();
+    // SAFETY: the helper fills the whole value, with zeros if it fails.
+    let now = unsafe {
+        let (counter, size) = (ptr::from_ref(counter).cast_mut().cast(), size_of::<Baseline>() as u32);
+        bpf_perf_event_read_value(counter, BPF_F_CURRENT_CPU as u64, now.as_mut_ptr().cast(), size);
+        now.assume_init()
+    };
+    let before = core::mem::replace(&mut cpu.baselines[index], now);
+    let Some(charge) = charge else { return };
+    let span = cpu.run.span_ns(layout!(clocks) >> index & 1 != 0);
+    let count = &mut charge.counts[index];
+    if before.enabled == 0 || now.enabled <= before.enabled {
+        cpu.statistics.dead_reads += u64::from(now.enabled == before.enabled && now.enabled != 0);
+        count.counted_ns += span * (cpu.foreign >> index & 1);
+        return;
+    }
+    let (enabled, running) = (now.enabled - before.enabled, now.running.wrapping_sub(before.running));
+    count.events += now.events.wrapping_sub(before.events);
+    count.counted_ns += if running >= enabled { span } else { (span * ((running << 16) / (enabled | 1))) >> 16 };
+}

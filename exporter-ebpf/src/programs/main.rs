@@ -1,0 +1,124 @@
+//! The eBPF programs. `scripts/build-ebpf` compiles them into `programs.o`.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod counters;
+mod kernel;
+mod ledger;
+mod lifecycle;
+mod maps;
+mod ring;
+mod schedule;
+mod texts;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
+use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
+use cpucache_ebpf::{Flush, Owner};
+
+use crate::kernel::{Address, Task, TypedTask, without_preemption};
+
+fn argument(context: &impl EbpfContext, index: usize) -> u64 {
+    // SAFETY: the verifier refuses an index past the program's arguments.
+    unsafe { context.as_ptr().cast::<u64>().add(index).read_volatile() }
+}
+
+fn task(context: &impl EbpfContext, index: usize) -> Task {
+    Task(Address(argument(context, index)))
+}
+
+#[btf_tracepoint(function = "sched_switch")]
+fn on_switch(context: BtfTracePointContext) -> u32 {
+    schedule::switch(TypedTask(argument(&context, 1)), TypedTask(argument(&context, 2)));
+    0
+}
+
+/// Since Linux 7.0 a task can be preempted inside a hook, and the kernel skips that program on that CPU until the
+/// task is back. So these hooks come in pairs, and the second does whatever the first has not.
+macro_rules! hook_pair {
+    ($first:ident, $second:ident, $tracepoint:literal, |$context:ident| $body:expr) => {
+        hook_pair!($first, $tracepoint, |$context| $body);
+        hook_pair!($second, $tracepoint, |$context| $body);
+    };
+    ($name:ident, $tracepoint:literal, |$context:ident| $body:expr) => {
+        #[raw_tracepoint(tracepoint = $tracepoint)]
+        fn $name($context: RawTracePointContext) -> u32 {
+            without_preemption(|| $body);
+            0
+        }
+    };
+}
+
+hook_pair!(on_fork, on_fork_2, "sched_process_fork", |it| lifecycle::fork(task(&it, 0), task(&it, 1)));
+hook_pair!(on_exec, on_exec_2, "sched_process_exec", |it| lifecycle::exec(task(&it, 0)));
+hook_pair!(on_exit, on_exit_2, "sched_process_exit", |it| lifecycle::exit(task(&it, 0)));
+hook_pair!(on_rename, on_rename_2, "task_rename", |it| lifecycle::rename(task(&it, 0), Address(argument(&it, 1))));
+
+/// This tracepoint fires with interrupts off.
+#[raw_tracepoint(tracepoint = "cgroup_attach_task")]
+fn on_move(context: RawTracePointContext) -> u32 {
+    lifecycle::change_cgroup(task(&context, 2), Address(argument(&context, 0)));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_free")]
+fn on_free(context: RawTracePointContext) -> u32 {
+    lifecycle::free(task(&context, 0));
+    0
+}
+
+/// Never attached: user space runs it on each CPU before it reads the ledger.
+#[raw_tracepoint]
+fn flush(context: RawTracePointContext) -> u32 {
+    let word = |index| argument(&context, index);
+    schedule::flush(Flush { cpu: word(0), side: word(1), lit: word(2), foreign: word(3) })
+}
+
+/// Never attached: user space runs it to have an account's counts go to a group, or to nobody.
+#[raw_tracepoint]
+fn redirect(context: RawTracePointContext) -> u32 {
+    if let Some(process) = maps::process(argument(&context, 0)) {
+        process.redirect(Owner(argument(&context, 1)), Owner(argument(&context, 2)));
+    }
+    0
+}
+
+/// Never attached: user space runs it once, so that pids can be given as it sees them.
+#[raw_tracepoint]
+fn introduce(_context: RawTracePointContext) -> u32 {
+    if let Some(shared) = maps::shared() {
+        (shared.pid_level, shared.pid_namespace) = Task::current().pid_namespace();
+    }
+    0
+}
+
+/// The kernel's `bpf_iter__task`.
+#[repr(C)]
+struct IteratorContext {
+    meta: *const *mut aya_ebpf::bindings::seq_file,
+    task: u64,
+}
+
+/// Reports every process. It writes a byte for each, so user space sets the pace by how much it reads.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+fn scan(context: &IteratorContext) -> u32 {
+    if context.task != 0 && lifecycle::find(Task::from(TypedTask(context.task))).is_some() {
+        // SAFETY: `seq` is the first field of `bpf_iter_meta`, and the byte is readable.
+        unsafe { aya_ebpf::helpers::bpf_seq_write(*context.meta, core::ptr::from_ref(&mut 1u8).cast(), 1) };
+    }
+    0
+}
+
+/// The helper that reads counters is only open to programs under a licence that the GPL is compatible with.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses any program that can get here.
+    loop {}
+}

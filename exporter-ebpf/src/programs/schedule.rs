@@ -1,0 +1,195 @@
+//! Follows who is on each CPU, and settles the counters when the owner changes.
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use cpucache_ebpf::{Admission, Cpu, Flush, Owner, Run};
+
+use crate::kernel::{self, Scheduled, Task, TypedTask};
+use crate::maps::{self, layout};
+use crate::{counters, ledger, ring};
+
+/// A process is young for this many turns on a CPU.
+const YOUNG_RUNS: u32 = 64;
+
+#[inline(always)]
+pub fn switch(outgoing: TypedTask, incoming: TypedTask) -> Option<()> {
+    let cpu = maps::this_cpu().filter(|cpu| cpu.excluded == 0)?;
+    catch_up(cpu, outgoing);
+    cpu.switches += 1;
+    let key = incoming.key();
+    if key != cpu.process {
+        cpu.process = key;
+        let (owner, young) = owner_of(incoming);
+        if owner != cpu.owner {
+            hand_over(cpu, owner, young);
+        }
+    }
+    Some(())
+}
+
+/// Gives the rest of the current task's turn to the account that it has just opened.
+#[inline(always)]
+pub fn reconsider(cpu: &mut Cpu) {
+    if cpu.excluded != 0 {
+        return;
+    }
+    cpu.busy = 1;
+    compiler_fence(Ordering::SeqCst);
+    let task = Task::current();
+    catch_up(cpu, task);
+    let (owner, young) = owner_of(task);
+    if owner != cpu.owner {
+        hand_over(cpu, owner, young);
+    }
+    compiler_fence(Ordering::SeqCst);
+    cpu.busy = 0;
+}
+
+#[inline(always)]
+pub fn flush(order: Flush) -> u32 {
+    let (Some(cpu), Some(here)) = (maps::cpu(order.cpu as u32), maps::this_cpu()) else { return 0 };
+    if cpu.busy != 0 {
+        return Flush::BUSY;
+    }
+    let (mut owner, mut young) = (Owner::NOBODY, false);
+    if cpu.number == here.number {
+        let task = Task::current();
+        catch_up(cpu, task);
+        (owner, young) = owner_of(task);
+    } else {
+        // It is offline, and its counters are gone.
+        (cpu.run.counted, cpu.process) = (0, 0);
+    }
+    let now = kernel::now();
+    pass_time(cpu, owner, now);
+    (cpu.lit, cpu.foreign) = (order.lit as u32, order.foreign);
+    plan(cpu, now);
+    next_run(cpu, now, young);
+    ledger::write_all_back(cpu);
+    (cpu.side, cpu.ledger_entries) = (order.side as u32, 0);
+    0
+}
+
+/// Returns whom to charge for a task, and whether its process is young.
+#[inline(always)]
+fn owner_of(task: impl Scheduled) -> (Owner, bool) {
+    if task.is_kernel_thread() {
+        // One that borrows a process's memory can take page faults.
+        let still = layout!(still_in_idle) != 0 && !task.has_user_memory();
+        return (if still { Owner::IDLE } else { Owner::NOBODY }, false);
+    }
+    match maps::process(task.key()) {
+        Some(process) if process.runs < YOUNG_RUNS => {
+            process.runs += 1;
+            (process.owner(), true)
+        }
+        Some(process) => (process.owner(), false),
+        // From a nested PID namespace, most such tasks are simply out of sight.
+        None if task.has_user_memory() && maps::shared().is_some_and(|it| it.pid_level == 0) => (Owner::UNKNOWN, false),
+        None => (Owner::NOBODY, false),
+    }
+}
+
+#[inline(always)]
+fn hand_over(cpu: &mut Cpu, owner: Owner, young: bool) {
+    if !owner.is_charged() && !cpu.run.owner.is_charged() {
+        cpu.owner = owner;
+        return;
+    }
+    let now = kernel::now();
+    pass_time(cpu, owner, now);
+    if owner != Owner::IDLE && owner != cpu.run.owner {
+        if cpu.budget.is_due(now) {
+            plan(cpu, now);
+        }
+        next_run(cpu, now, young);
+    }
+}
+
+/// Adds the time and switches of the owner that is leaving to its run.
+#[inline(always)]
+fn pass_time(cpu: &mut Cpu, owner: Owner, now: u64) {
+    if cpu.owner.is_charged() {
+        cpu.run.cpu_ns += now.saturating_sub(cpu.since);
+        cpu.run.switches += cpu.switches;
+    }
+    (cpu.owner, cpu.since, cpu.switches) = (owner, now, 0);
+}
+
+#[inline(never)]
+fn plan(cpu: &mut Cpu, now: u64) {
+    let was_skipping = cpu.budget.is_skipping();
+    cpu.budget.plan(now, maps::shared().map_or(0, |shared| shared.budget));
+    // An uncounted run can last for ever once the storm is over. User space ends it by flushing.
+    if cpu.budget.is_skipping() && !was_skipping {
+        ring::ask_for_collection();
+    }
+}
+
+/// Charges the run that has ended, and starts one for `cpu.owner`.
+#[inline(never)]
+fn next_run(cpu: &mut Cpu, now: u64, young: bool) {
+    let Admission { weight, counted } =
+        if cpu.owner.is_charged() { cpu.budget.admit(now, young) } else { Admission { weight: 1, counted: false } };
+    let counted = counted && cpu.lit != 0;
+    let charge = charge_time(cpu);
+    let mut reading_ns = 0;
+    if counted || cpu.run.counted != 0 {
+        let start = kernel::now();
+        counters::read(cpu, charge.filter(|_| cpu.run.counted != 0));
+        reading_ns = kernel::now().wrapping_sub(start);
+        cpu.budget.spend(reading_ns);
+        cpu.statistics.reads += 1;
+        cpu.statistics.reading_ns += reading_ns;
+    } else if weight | cpu.run.weight > 1 {
+        cpu.statistics.skipped_reads += 1;
+    }
+    cpu.run = Run { owner: cpu.owner, cpu_ns: 0, switches: 0, reading_ns, weight, counted: counted.into() };
+}
+
+#[inline(always)]
+fn charge_time(cpu: &mut Cpu) -> Option<&'static mut cpucache_ebpf::Charge> {
+    if !cpu.run.owner.is_charged() {
+        return None;
+    }
+    let charge = ledger::charge_for_run(cpu)?;
+    cpu.run.reading_ns = cpu.run.reading_ns.min(cpu.run.cpu_ns);
+    charge.cpu_ns += cpu.run.cpu_ns;
+    charge.reading_ns += cpu.run.reading_ns;
+    charge.switches += cpu.run.switches;
+    Some(charge)
+}
+
+/// The kernel does not report every switch, so the running task may not be the one that was last seen to come on.
+#[inline(always)]
+fn catch_up(cpu: &mut Cpu, running: impl Scheduled) {
+    let key = running.key();
+    if key != cpu.process {
+        cpu.statistics.missed_switches += u64::from(cpu.process != 0);
+        cpu.process = key;
+        adopt(cpu, owner_of(running).0, running.slice_ns());
+    }
+}
+
+/// Makes up for a switch to `owner` that took place `slice_ns` ago.
+#[inline(never)]
+fn adopt(cpu: &mut Cpu, owner: Owner, slice_ns: u64) {
+    let now = kernel::now();
+    let arrival = now.saturating_sub(slice_ns).max(cpu.since);
+    cpu.switches += 1;
+    pass_time(cpu, owner, arrival);
+    if owner == Owner::IDLE || owner == cpu.run.owner {
+        return;
+    }
+    // The counters hold the events of both, and they all go to the one that ran longer.
+    if cpu.run.counted == 0 || cpu.run.cpu_ns >= now.wrapping_sub(arrival) {
+        next_run(cpu, now, false);
+    } else {
+        if let Some(charge) = charge_time(cpu) {
+            for (index, count) in ledger::counts(charge).enumerate() {
+                count.counted_ns += cpu.run.span_ns(layout!(clocks) >> index & 1 != 0);
+            }
+        }
+        cpu.run = Run { owner, cpu_ns: 0, switches: 0, reading_ns: 0, ..cpu.run };
+    }
+}

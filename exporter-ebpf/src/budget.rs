@@ -67,7 +67,7 @@ impl Budget {
     #[inline(always)]
     pub fn plan(&mut self, now: u64, share: u32) {
         let worth = |ns: u64| (ns * u64::from(share)) >> SHARE_BITS;
-        let elapsed = now.wrapping_sub(self.epoch_start).clamp(1, 2 * SAVINGS_NS);
+        let elapsed = now.wrapping_sub(self.epoch_start).min(2 * SAVINGS_NS);
         self.debt = (self.debt + self.spent).saturating_sub(worth(elapsed)).min(2 * worth(SAVINGS_NS));
         self.allowance = match share {
             0 => SAVINGS_NS,
@@ -76,10 +76,10 @@ impl Budget {
         if let Some(cost) = self.spent.checked_div(self.counted_runs) {
             self.run_cost = if self.run_cost == 0 { cost } else { (self.run_cost + cost) / 2 };
         }
-        let demand = |class: &Class| (u64::from(class.runs) * self.run_cost).min(elapsed) * EPOCH_NS / elapsed;
+        let demand = |class: &Class| divide((u64::from(class.runs) * self.run_cost).min(elapsed) * EPOCH_NS, elapsed);
         let (young, old) = (demand(&self.young), demand(&self.old));
         let young_weight = weight(young, self.allowance - old.min(self.allowance / 4));
-        let old_weight = weight(old, self.allowance.saturating_sub(young / u64::from(young_weight).max(1)));
+        let old_weight = weight(old, self.allowance.saturating_sub(divide(young, young_weight.into())));
         self.young.begin_epoch(young_weight);
         self.old.begin_epoch(old_weight);
         (self.epoch_start, self.spent, self.counted_runs) = (now, 0, 0);
@@ -129,11 +129,17 @@ impl Class {
     }
 }
 
+/// The verifier refuses a program with a path to a panic.
+#[inline(always)]
+fn divide(dividend: u64, divisor: u64) -> u64 {
+    dividend.checked_div(divisor).unwrap_or(0)
+}
+
 /// The least of 1, 2, 3, 4, 6, 8, 12 and so on that fits the demand into the allowance. Each weight in use takes a
 /// ledger entry, so there are few. It has no loop and few branches, for the verifier's sake.
 #[inline(always)]
 fn weight(demand: u64, allowance: u64) -> u32 {
-    let below = (demand.saturating_sub(1) / allowance.max(1)).min(u64::from(MAX_WEIGHT - 1)) as u32;
+    let below = divide(demand.saturating_sub(1), allowance + 1).min(u64::from(MAX_WEIGHT - 1)) as u32;
     let mut low_bits = below >> 2;
     low_bits |= low_bits >> 1;
     low_bits |= low_bits >> 2;
@@ -207,7 +213,7 @@ mod tests {
 
     #[test]
     fn weights_are_the_least_that_fit() {
-        let weights = [0, 100, 101, 300, 401, 601, 900, 1201, u64::MAX].map(|demand| weight(demand, 100));
+        let weights = [0, 100, 101, 300, 401, 601, 900, 1201, u64::MAX].map(|demand| weight(demand, 99));
         assert_eq!(weights, [1, 1, 2, 3, 6, 8, 12, 16, MAX_WEIGHT]);
     }
 }

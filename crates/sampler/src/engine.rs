@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use cpucache_ebpf::Owner;
 use cpucache_pmu::machine::Machine;
 
 use crate::books::{Columns, Limits, Moment};
@@ -10,7 +11,7 @@ use crate::counters::Counters;
 use crate::follow::Follower;
 use crate::kernel::{self, CpuStatus, Kernel, Wishes};
 use crate::select::Selection;
-use crate::{Error, Health, Settings, Snapshot, Totals};
+use crate::{Error, Health, Settings, Snapshot};
 
 /// How soon to look at the ring again while processes come and go, and while none do.
 const BUSY_TICK: Duration = Duration::from_millis(50);
@@ -36,8 +37,8 @@ pub struct Engine {
     is_skipping: bool,
     scanned: Instant,
     next_scan_allowed: Instant,
-    /// The losses that the last scan made up for.
-    losses_mended: u64,
+    /// The lost reports and the overflows that the last scan made up for.
+    mended: (u64, u64),
     /// What earlier kernel sides reported, and this one as of the last collection.
     past_health: Health,
     health: Health,
@@ -72,7 +73,7 @@ impl Engine {
             is_skipping: false,
             scanned: now.instant,
             next_scan_allowed: now.instant,
-            losses_mended: 0,
+            mended: (0, 0),
             past_health: Health::default(),
             health: Health::default(),
             rescans: 0,
@@ -141,22 +142,18 @@ impl Engine {
         let now = Moment::now();
         let columns = self.collect()?;
         let mut snapshot = Snapshot {
-            started: self.started.wall,
             taken: now.wall,
             elapsed: now.instant - self.started.instant,
             columns: self.counters.columns(),
             cpu_vendor: self.machine.vendor().to_owned(),
             cpu_family: self.machine.family().to_owned(),
-            targets: Vec::new(),
-            containers: Vec::new(),
-            processes: Vec::new(),
-            unattributed: Totals::default(),
             health: Health {
                 rescans: self.rescans,
                 processes_awaiting_pod: self.follower.processes_awaiting_pod(),
                 map_bytes: self.kernel.map_bytes(),
                 ..self.health
             },
+            ..Snapshot::empty(self.started.wall)
         };
         self.follower.books.publish(&mut snapshot, &columns, Moment::now());
         snapshot.health.collection_time = now.instant.elapsed();
@@ -178,7 +175,8 @@ impl Engine {
         let columns = self.counters.examine(&ledger);
         let mut is_all_known = true;
         ledger.for_each(|owner, weight, charge| {
-            is_all_known &= self.follower.books.post(owner, weight, charge, &columns, now);
+            // A scan can name an account whose report was lost, but not a task that the kernel side has no record of.
+            is_all_known &= self.follower.books.post(owner, weight, charge, &columns, now) || owner == Owner::UNKNOWN;
         });
         self.follower.is_behind |= !is_all_known;
         self.follower.books.settle(&columns, Moment::now());
@@ -207,7 +205,7 @@ impl Engine {
     }
 
     fn is_behind(&self) -> bool {
-        self.follower.is_behind || self.health.lost_events != self.losses_mended
+        self.follower.is_behind || (self.health.lost_events, self.health.map_overflows) != self.mended
     }
 
     fn is_scan_due(&self, now: Instant) -> bool {
@@ -218,11 +216,11 @@ impl Engine {
         let now = Moment::now();
         self.kernel.drain(&mut |notice| self.follower.receive(notice, now));
         self.note(&self.kernel.status()?);
-        self.losses_mended = self.health.lost_events;
+        self.mended = (self.health.lost_events, self.health.map_overflows);
         self.follower.begin_scan();
         self.kernel.scan(&mut |notice| self.follower.receive(notice, now))?;
         self.note(&self.kernel.status()?);
-        self.follower.end_scan(self.health.lost_events == self.losses_mended, now);
+        self.follower.end_scan(self.health.lost_events == self.mended.0, now);
         self.scanned = Instant::now();
         self.next_scan_allowed = self.scanned + (self.scanned - now.instant) * SCAN_DUTY;
         kernel::trim_heap();

@@ -33,6 +33,23 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// A snapshot of nothing, taken at its start.
+    pub fn empty(started: SystemTime) -> Self {
+        Self {
+            started,
+            taken: started,
+            elapsed: Duration::ZERO,
+            columns: Vec::new(),
+            cpu_vendor: String::new(),
+            cpu_family: String::new(),
+            targets: Vec::new(),
+            containers: Vec::new(),
+            processes: Vec::new(),
+            unattributed: Totals::default(),
+            health: Health::default(),
+        }
+    }
+
     /// The index of a measure in [`Snapshot::columns`] and [`Totals::counts`].
     pub fn column(&self, measure: &Measure) -> Option<usize> {
         self.columns.iter().position(|column| column.measure == *measure)

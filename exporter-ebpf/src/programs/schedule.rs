@@ -135,9 +135,8 @@ fn next_run(cpu: &mut Cpu, now: u64, young: bool) {
     let charge = charge_time(cpu);
     let mut reading_ns = 0;
     if counted || cpu.run.counted != 0 {
-        let start = kernel::now();
         counters::read(cpu, charge.filter(|_| cpu.run.counted != 0));
-        reading_ns = kernel::now().wrapping_sub(start);
+        reading_ns = kernel::now().wrapping_sub(now);
         cpu.budget.spend(reading_ns);
         cpu.statistics.reads += 1;
         cpu.statistics.reading_ns += reading_ns;

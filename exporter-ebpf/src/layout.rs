@@ -19,6 +19,8 @@ pub struct Layout {
     pub still_in_idle: u32,
     /// The ledger entries that one CPU may add before it asks for a collection.
     pub ledger_quota: u32,
+    /// The records that one user other than root may have.
+    pub user_quota: u32,
     /// The size of the ring of reports.
     pub ring_bytes: u32,
     /// Where the kernel keeps things.

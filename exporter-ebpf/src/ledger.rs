@@ -70,7 +70,9 @@ pub struct Process {
     /// The main thread's name, as last reported.
     pub comm: [u64; 2],
     /// The second, roughly, in which `renames` were made.
-    pub rename_second: u32,
+    pub rename_second: u16,
+    /// Whose quota of records it counts against.
+    pub quota: u16,
     /// Renames in that second.
     pub renames: u16,
     /// Not zero once the exit has been reported.

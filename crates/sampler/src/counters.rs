@@ -12,7 +12,7 @@ use crate::kernel::{CounterShape, CpuStatus, Kernel, Ledger};
 use crate::{Column, Error, Settings};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
-/// A counter that never ran in this much CPU time is starved, not just unlucky.
+/// A counter that never ran in this much CPU time, with no read skipped, is starved, not just unlucky.
 const STARVED_NS: u64 = 100_000_000;
 
 pub struct Counters {
@@ -101,8 +101,8 @@ impl Counters {
     /// Judges the counters by one collection's ledger, and says how to read it.
     pub fn examine(&mut self, ledger: &Ledger) -> Columns {
         let (mut cpu_ns, mut counted_ns) = (0, vec![0; self.seen.len()]);
-        ledger.for_each(|_, _, charge| {
-            cpu_ns += charge.cpu_ns;
+        ledger.for_each(|_, weight, charge| {
+            cpu_ns += if weight == 1 { charge.cpu_ns } else { 0 };
             for ((seen, counted_ns), count) in self.seen.iter_mut().zip(&mut counted_ns).zip(&charge.counts) {
                 *seen = seen.saturating_add(count.events);
                 *counted_ns += count.counted_ns;

@@ -3,7 +3,6 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use cpucache_ebpf::Owner;
 use cpucache_pmu::machine::Machine;
 
 use crate::books::{Columns, Limits, Moment};
@@ -168,17 +167,13 @@ impl Engine {
         self.catch_up(now)?;
         let status = self.kernel.status()?;
         self.note(&status);
+        ledger.for_each(|owner, _, _| self.follower.is_behind |= self.follower.books.is_unreported(owner));
         if self.is_scan_due(now.instant) {
             self.rescans += u64::from(self.is_behind());
             self.scan()?;
         }
         let columns = self.counters.examine(&ledger);
-        let mut is_all_known = true;
-        ledger.for_each(|owner, weight, charge| {
-            // A scan can name an account whose report was lost, but not a task that the kernel side has no record of.
-            is_all_known &= self.follower.books.post(owner, weight, charge, &columns, now) || owner == Owner::UNKNOWN;
-        });
-        self.follower.is_behind |= !is_all_known;
+        ledger.for_each(|owner, weight, charge| self.follower.books.post(owner, weight, charge, &columns, now));
         self.follower.books.settle(&columns, Moment::now());
         self.counters.revive(&status, &mut self.kernel)?;
         self.counters.explain();

@@ -1,11 +1,11 @@
 //! Keeps a record of each process, opens an account whenever its names change, and tells user space.
 
-use aya_ebpf::bindings::{BPF_ANY, BPF_NOEXIST};
+use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use cpucache_ebpf::{Change, Cpu, Owner, Process, Report, Shared, TextKind};
 
 use crate::kernel::{self, Address, Scheduled, Task, atomic_add, offset};
-use crate::maps::{self, DRAFTS, PROCESSES};
+use crate::maps::{self, DRAFTS, PROCESSES, QUOTA_SLOTS, QUOTAS, layout};
 use crate::texts::Draft;
 use crate::{ring, schedule};
 
@@ -69,7 +69,7 @@ pub fn rename(task: Task, name: Address) -> Option<()> {
         return None;
     }
     process.comm = comm;
-    let second = (kernel::now() >> 30) as u32;
+    let second = (kernel::now() >> 30) as u16;
     let earlier = if second == process.rename_second { process.renames } else { 0 };
     (process.rename_second, process.renames) = (second, earlier.saturating_add(1));
     if earlier == MAX_RENAMES_A_SECOND {
@@ -104,8 +104,14 @@ pub fn exit(task: Task) -> Option<()> {
 #[inline(always)]
 pub fn free(task: Task) {
     if task.is_main_thread() {
-        let _ = PROCESSES.remove(task.key());
+        remove(task.key());
     }
+}
+
+#[inline(always)]
+fn remove(key: u64) -> Option<()> {
+    let held = maps::value(QUOTAS.get_ptr_mut(maps::process(key)?.quota.into()))?;
+    PROCESSES.remove(key).ok().map(|()| atomic_add(held, u64::MAX))
 }
 
 /// Reports a process that a scan came by.
@@ -153,8 +159,10 @@ fn living_record(task: Task) -> Option<&'static mut Process> {
 
 #[inline(always)]
 fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'static mut Process> {
+    let (pid, uid) = (task.pid(shared)?, task.uid());
+    let quota = if uid == 0 { 0 } else { uid % (QUOTA_SLOTS - 1) + 1 };
     let mut process = Process {
-        pid: task.pid(shared)?,
+        pid,
         account: new_account(cpu, source),
         redirection: 0,
         runs: 0,
@@ -162,13 +170,20 @@ fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'st
         exec_id: u64::MAX,
         comm: name_at(Address(task.0.0 + offset!(task_comm))),
         rename_second: 0,
+        quota: quota as u16,
         renames: 0,
         exited: 0,
     };
     process.redirect(process.account, process.account);
     let key = task.key();
-    let flags = if source == SCAN && maps::process(key).is_none() { BPF_NOEXIST } else { BPF_ANY };
-    let _ = PROCESSES.insert(&key, &process, flags.into());
+    if maps::process(key).is_some_and(|left_behind| left_behind.start != process.start) {
+        remove(key);
+    }
+    // No user may take all the room, whether with living processes or with zombies.
+    let held = maps::value(QUOTAS.get_ptr_mut(quota))?;
+    if (uid == 0 || *held < layout!(user_quota).into()) && PROCESSES.insert(&key, &process, BPF_NOEXIST.into()).is_ok() {
+        atomic_add(held, 1);
+    }
     let entered = maps::process(key);
     if entered.is_none() {
         atomic_add(&mut cpu.statistics.overflows, 1);

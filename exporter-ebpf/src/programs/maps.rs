@@ -33,6 +33,11 @@ pub static LINES: Array<Line> = Array::with_max_entries(1, 0);
 #[map]
 pub static PROCESSES: HashMap<u64, Process> = HashMap::with_max_entries(1, 0);
 
+/// The records in use, by a hash of the user id.
+#[map]
+pub static QUOTAS: Array<u64> = Array::with_max_entries(QUOTA_SLOTS, 0);
+pub const QUOTA_SLOTS: u32 = 1022;
+
 /// The CPUs write to one ledger while user space empties the other.
 #[map]
 pub static LEDGER_0: HashMap<u64, Charge> = HashMap::with_max_entries(1, 0);

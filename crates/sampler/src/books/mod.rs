@@ -153,14 +153,23 @@ impl Books {
         self.closed.len()
     }
 
-    /// Returns whether it is known whose the charge is.
-    pub fn post(&mut self, owner: Owner, weight: u32, charge: &Charge, columns: &Columns, now: Moment) -> bool {
-        let as_group = || GroupId::try_from(owner.0).ok().filter(|&id| self.groups.get(id).is_some());
-        let known = self.accounts.get(&owner).copied();
-        let Some(destination) = known.or_else(|| Some(Destination { stint: None, group: Some(as_group()?) })) else {
+    /// Whether `owner` is an account whose report never came.
+    pub fn is_unreported(&self, owner: Owner) -> bool {
+        owner != Owner::UNKNOWN && self.destination(owner).is_none()
+    }
+
+    fn destination(&self, owner: Owner) -> Option<Destination> {
+        match GroupId::try_from(owner.0) {
+            Ok(group) => (group >= Owner::FIRST_GROUP).then_some(Destination { stint: None, group: Some(group) }),
+            Err(_) => self.accounts.get(&owner).copied(),
+        }
+    }
+
+    pub fn post(&mut self, owner: Owner, weight: u32, charge: &Charge, columns: &Columns, now: Moment) {
+        let Some(destination) = self.destination(owner) else {
             self.unattributed.add_charge(charge, columns);
             self.unattributed_estimator.absorb(weight, charge, &columns.slots);
-            return false;
+            return;
         };
         if let Some(stint) = destination.stint.and_then(|id| self.stints.all.get_mut(&id)) {
             stint.tally.add_charge(charge, columns);
@@ -172,7 +181,6 @@ impl Books {
         if let Some(group) = destination.group {
             self.groups.update(group, now, |life| life.tally.add_charge(charge, columns));
         }
-        true
     }
 
     /// Ends a collection: prices uncounted time, and forgets what is over.

@@ -102,7 +102,9 @@ impl Follower {
             _ => None,
         };
         if let Some(cmdline) = cmdline {
-            identity.program = Arc::new(selection.program(&texts.exe, &cmdline));
+            // A main thread that has exited no longer knows the executable.
+            let exe = if texts.exe.is_empty() { &*identity.program.exe } else { &texts.exe };
+            identity.program = Arc::new(selection.program(exe, &cmdline));
         }
         if !texts.cgroups.is_empty() {
             let cgroups = identity.cgroups.moved(texts.cgroups);

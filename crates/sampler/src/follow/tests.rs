@@ -80,7 +80,7 @@ impl World {
     fn charge(&mut self, pid: u32, events: u64) {
         let mut charge = Charge { cpu_ns: 1000, ..Charge::zeroed() };
         charge.counts[0] = Count { events, counted_ns: 1000 };
-        assert!(self.follower.books.post(self.reports[&pid].account, 1, &charge, &columns(), self.now));
+        self.follower.books.post(self.reports[&pid].account, 1, &charge, &columns(), self.now);
     }
 
     fn list_pod(&self, containers: &[(char, &str)]) {

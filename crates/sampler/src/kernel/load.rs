@@ -86,6 +86,7 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<(String, &'
         still_in_idle: shape.still_in_idle.into(),
         // Half of what is left after a flush of every line, so that there is time to answer the doorbell.
         ledger_quota: (sizes.ledger / sizes.cpus).saturating_sub(LINES_PER_CPU).max(2) / 2,
+        user_quota: sizes.processes / 4 * 3,
         ring_bytes: sizes.ring_bytes,
         offsets: Offsets::resolve(|path| types.bit_offset(path).ok_or(Error::KernelLacks(path)))?,
     };

@@ -37,8 +37,18 @@ impl Identity {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Program {
     pub exe: Box<[u8]>,
-    /// The rules whose `exe` and `cmdline` hold, in order, with the captures that their names use.
-    pub(super) fits: Box<[(usize, Vec<(String, String)>)]>,
+    /// The rules that have an `exe` or `cmdline` and that it fits, in order.
+    pub(super) fits: Box<[(usize, Captures)]>,
+}
+
+/// The names and values of the captures that a rule's template uses.
+pub(super) type Captures = Vec<(String, String)>;
+
+impl Program {
+    /// `None` if it does not fit the rule.
+    pub(super) fn captures(&self, rule: usize) -> Option<&[(String, String)]> {
+        Some(&self.fits[self.fits.binary_search_by_key(&rule, |(rule, _)| *rule).ok()?].1)
+    }
 }
 
 /// Turns the kernel's zero-separated arguments into the text that patterns see.

@@ -19,6 +19,7 @@ pub use survey::{Survey, SurveyedProcess, survey};
 pub use template::Template;
 
 use crate::Pod;
+use identity::Captures;
 
 /// The kernel keeps this much of a thread's name.
 const COMM_BYTES: usize = 15;
@@ -73,7 +74,8 @@ impl Selection {
     pub fn program(&self, exe: &[u8], cmdline: &str) -> Program {
         let base_name = base_name(exe);
         let fits = self.rules.iter().zip(&self.executables).enumerate().filter(|(_, (rule, executables))| {
-            (executables.is_empty() || executables.iter().any(|wanted| wanted == exe || wanted == base_name))
+            rule.looks_at_program()
+                && (executables.is_empty() || executables.iter().any(|wanted| wanted == exe || wanted == base_name))
                 && rule.cmdline.iter().all(|pattern| pattern.is_match(cmdline))
         });
         Program { exe: exe.into(), fits: fits.map(|(index, (rule, _))| (index, captures(rule, cmdline))).collect() }
@@ -81,14 +83,15 @@ impl Selection {
 
     /// The first rule that holds for a process.
     pub fn first_match(&self, process: &Identity, pod: Option<&Pod>) -> Option<Match> {
-        let (index, captures) = process.program.fits.iter().find(|(index, _)| {
-            let rule = &self.rules[*index];
-            (rule.pids.is_empty() || process.listed_pid.is_some_and(|pid| rule.pids.contains(&pid)))
+        let (index, rule) = self.rules.iter().enumerate().find(|(index, rule)| {
+            (!rule.looks_at_program() || process.program.captures(*index).is_some())
+                && (rule.pids.is_empty() || process.listed_pid.is_some_and(|pid| rule.pids.contains(&pid)))
                 && (rule.comm.is_empty() || rule.comm.iter().any(|name| is_comm(name, process.comm())))
                 && (rule.cgroup.is_empty() || rule.cgroup.iter().any(|path| process.cgroups.is_under(path)))
                 && rule.kubernetes.as_ref().is_none_or(|selector| pod.is_some_and(|pod| selector.selects(pod)))
         })?;
-        let target = self.rules[*index].name.expand(|variable, name| {
+        let captures = process.program.captures(index).unwrap_or_default();
+        let target = rule.name.expand(|variable, name| {
             match (captures.iter().find(|(captured, _)| captured == variable), variable) {
                 (Some((_, value)), _) => name.push_str(value),
                 (None, "comm") => name.push_str(&process.name()),
@@ -103,7 +106,7 @@ impl Selection {
                 (None, _) => {}
             }
         });
-        Some(Match { rule: *index, target: target.into() })
+        Some(Match { rule: index, target: target.into() })
     }
 
     /// What a process hands down to descendants that no rule matches.
@@ -126,7 +129,7 @@ fn spellings(exe: &str) -> impl Iterator<Item = Vec<u8>> {
     real.map(|path| path.into_os_string().into_vec()).into_iter().chain([exe.as_bytes().to_vec()])
 }
 
-fn captures(rule: &Rule, cmdline: &str) -> Vec<(String, String)> {
+fn captures(rule: &Rule, cmdline: &str) -> Captures {
     let value = |variable: &str| {
         let mut patterns = rule.cmdline.iter().filter(|pattern| pattern.capture_names().any(|n| n == Some(variable)));
         let found = patterns.find_map(|pattern| pattern.captures(cmdline)?.name(variable))?;

@@ -110,7 +110,8 @@ impl Shared {
             });
             events.clear();
             // A signal only makes the next tick early.
-            let _ = epoll::wait(&self.wakeups, rustix::buffer::spare_capacity(&mut events), pause.try_into().ok().as_ref());
+            let _ =
+                epoll::wait(&self.wakeups, rustix::buffer::spare_capacity(&mut events), pause.try_into().ok().as_ref());
             if events.iter().any(|event| { event.data }.u64() == STOP) {
                 return;
             }

@@ -181,7 +181,8 @@ fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'st
     }
     // No user may take all the room, whether with living processes or with zombies.
     let held = maps::value(QUOTAS.get_ptr_mut(quota))?;
-    if (uid == 0 || *held < layout!(user_quota).into()) && PROCESSES.insert(&key, &process, BPF_NOEXIST.into()).is_ok() {
+    if (uid == 0 || *held < layout!(user_quota).into()) && PROCESSES.insert(&key, &process, BPF_NOEXIST.into()).is_ok()
+    {
         atomic_add(held, 1);
     }
     let entered = maps::process(key);

@@ -91,7 +91,8 @@ impl Groups {
             self.target(&rule.name.to_string().into(), now).origin = Origin::Fixed;
         }
         self.made = (0..rules.len()).filter(|&rule| !rules[rule].name.is_fixed()).map(|rule| (rule, 0)).collect();
-        if let Some(other) = self.targets.get_mut(OTHER).filter(|it| it.origin == Origin::Gone && !self.made.is_empty()) {
+        if let Some(other) = self.targets.get_mut(OTHER).filter(|it| it.origin == Origin::Gone && !self.made.is_empty())
+        {
             other.origin = Origin::Overflow;
         }
         for target in self.targets.values() {

@@ -92,7 +92,13 @@ impl Books {
     }
 
     /// Continues the stint `current` if it is the same subject in the same group, and otherwise ends it for a new one.
-    pub fn carry_on(&mut self, current: Option<StintId>, subject: Subject, place: Option<Place>, now: Moment) -> StintId {
+    pub fn carry_on(
+        &mut self,
+        current: Option<StintId>,
+        subject: Subject,
+        place: Option<Place>,
+        now: Moment,
+    ) -> StintId {
         if let Some((id, stint)) = current.and_then(|id| Some((id, self.stints.all.get_mut(&id)?)))
             && let (Some(old), Some(new)) = (stint.place, place)
             && (old.group, &stint.subject) == (new.group, &subject)
@@ -216,7 +222,8 @@ impl Books {
     pub fn publish(&mut self, snapshot: &mut Snapshot, columns: &Columns, now: Moment) {
         self.groups.settle(Patience::None, columns);
         let unattributed = &mut self.unattributed;
-        self.unattributed_estimator.settle(Patience::None, |slot, events| unattributed.add_estimate(slot, events, columns));
+        self.unattributed_estimator
+            .settle(Patience::None, |slot, events| unattributed.add_estimate(slot, events, columns));
         snapshot.health.processes_over_limit = self.stints.publish(self.limits.max_processes);
         snapshot.health.processes_in_other = self.groups.processes_in_other();
         snapshot.unattributed = self.unattributed.totals(columns);

@@ -68,7 +68,8 @@ impl Stints {
         }
         self.last_id += 1;
         let (tally, estimator) = Default::default();
-        self.all.insert(self.last_id, Stint { subject, place, tally, estimator, began: now, ended: None, is_shown: false });
+        self.all
+            .insert(self.last_id, Stint { subject, place, tally, estimator, began: now, ended: None, is_shown: false });
         self.last_id
     }
 

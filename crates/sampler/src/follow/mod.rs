@@ -105,7 +105,8 @@ impl Follower {
         let is_due = now.instant - self.waiting_retried > RETRY_WAITING || self.waiting.len() > MAX_WAITING;
         let has_released = (has_news || is_due) && self.release_waiting(now);
         if has_news || has_released {
-            let in_pod = |(&pid, it): (&u32, &Process)| it.lineage.identity.cgroups.placement.pod_uid.as_ref().map(|_| pid);
+            let in_pod =
+                |(&pid, it): (&u32, &Process)| it.lineage.identity.cgroups.placement.pod_uid.as_ref().map(|_| pid);
             let pids: Vec<_> = self.processes.iter().filter_map(in_pod).collect();
             pids.into_iter().for_each(|pid| self.assign(pid, now));
         }

@@ -286,7 +286,11 @@ fn totals_survive_any_history() {
             }
         }
         let snapshot = world.after(601);
-        assert_eq!(snapshot.targets.iter().map(|row| row.totals.counts[0].unwrap()).sum::<u64>(), events, "seed {seed}");
+        assert_eq!(
+            snapshot.targets.iter().map(|row| row.totals.counts[0].unwrap()).sum::<u64>(),
+            events,
+            "seed {seed}"
+        );
         assert_eq!(snapshot.targets.iter().map(|row| row.processes).sum::<u64>(), alive.len() as u64, "seed {seed}");
     }
 }

@@ -24,6 +24,9 @@ const HOOKS: [(&str, &str); 6] = [
     ("on_fork", "sched_process_fork"),
 ];
 
+/// A program's name and its tracepoint.
+type Hook = (String, &'static str);
+
 /// What the programs need to know of the counters, by slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CounterShape {
@@ -77,7 +80,7 @@ pub fn raise_limits() {
 }
 
 /// Loads everything, and returns the hooks that are to be attached.
-pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<(String, &'static str)>), Error> {
+pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<Hook>), Error> {
     let data = fs::read(BTF_PATH).map_err(Error::NoBtf)?;
     let types = Types::parse(&data).ok_or(Error::KernelLacks("well-formed BTF"))?;
     let layout = Layout {
@@ -122,7 +125,7 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<(String, &'
     Ok((ebpf, hooks))
 }
 
-pub fn attach(ebpf: &mut Ebpf, hooks: &[(String, &str)]) -> Result<(), ProgramError> {
+pub fn attach(ebpf: &mut Ebpf, hooks: &[Hook]) -> Result<(), ProgramError> {
     for (name, tracepoint) in hooks {
         program::<RawTracePoint>(ebpf, name).attach(tracepoint)?;
     }

@@ -84,7 +84,10 @@ impl Kernel {
         };
         for number in 0..sizes.cpus {
             let state = Cpu { number, excluded: excluded_cpus.contains(&number).into(), ..Cpu::zeroed() };
-            kernel.cpu_states.set(number, bytemuck::bytes_of(&state)).map_err(Error::kernel("prepare a CPU's state"))?;
+            kernel
+                .cpu_states
+                .set(number, bytemuck::bytes_of(&state))
+                .map_err(Error::kernel("prepare a CPU's state"))?;
         }
         kernel.run("introduce", None, &[]).map_err(Error::kernel("run an eBPF program"))?;
         kernel.configure(wishes)?;
@@ -104,7 +107,12 @@ impl Kernel {
     }
 
     /// Has a CPU read these counters, by slot, from now on. Where `applies` is false, the true count is zero.
-    pub fn set_counters(&mut self, cpu: u32, descriptors: &[(usize, BorrowedFd)], applies: impl Fn(usize) -> bool) -> Result<(), Error> {
+    pub fn set_counters(
+        &mut self,
+        cpu: u32,
+        descriptors: &[(usize, BorrowedFd)],
+        applies: impl Fn(usize) -> bool,
+    ) -> Result<(), Error> {
         self.foreign[cpu as usize] = (0..self.counters.len()).map(|slot| u64::from(!applies(slot)) << slot).sum();
         // In the dark meanwhile, so that no difference is taken between two counters.
         self.flush(cpu, self.side, false)?;

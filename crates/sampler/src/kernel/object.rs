@@ -27,7 +27,8 @@ pub fn fitted(types: &Types, counters: usize) -> Vec<u64> {
     let mut words = vec![0u64; OBJECT.len().div_ceil(8)];
     bytemuck::cast_slice_mut(&mut words)[..OBJECT.len()].copy_from_slice(OBJECT);
     let charge = Charge::size(counters);
-    for (map, size) in [("LINES", line_bytes(counters)), ("LEDGER_0", charge), ("LEDGER_1", charge), ("OVERFLOW", charge)]
+    for (map, size) in
+        [("LINES", line_bytes(counters)), ("LEDGER_0", charge), ("LEDGER_1", charge), ("OVERFLOW", charge)]
     {
         let at = file_offset(bytemuck::cast_slice(&words), map).expect("the object defines this map");
         let definition = &mut bytemuck::cast_slice_mut(&mut words)[at + VALUE_SIZE_OFFSET..];
@@ -38,7 +39,10 @@ pub fn fitted(types: &Types, counters: usize) -> Vec<u64> {
             Some(id) => instruction(CALL, KERNEL_FUNCTION, id),
             None => instruction(MOVE_IMMEDIATE, 0, 0),
         };
-        words.iter_mut().filter(|word| **word == instruction(CALL, 0, placeholder)).for_each(|word| *word = replacement);
+        words
+            .iter_mut()
+            .filter(|word| **word == instruction(CALL, 0, placeholder))
+            .for_each(|word| *word = replacement);
     }
     words
 }

@@ -42,7 +42,7 @@ fn read_one(cpu: &mut Cpu, charge: Option<&mut Charge>, counter: &PerfEventArray
     // SAFETY: the helper fills the whole value, with zeros if it fails.
     let now = unsafe {
         let (counter, size) = (ptr::from_ref(counter).cast_mut().cast(), size_of::<Baseline>() as u32);
-        bpf_perf_event_read_value(counter, BPF_F_CURRENT_CPU as u64, now.as_mut_ptr().cast(), size);
+        bpf_perf_event_read_value(counter, BPF_F_CURRENT_CPU, now.as_mut_ptr().cast(), size);
         now.assume_init()
     };
     let before = core::mem::replace(&mut cpu.baselines[index], now);

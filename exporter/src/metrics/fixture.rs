@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use cpucache_pmu::{Kind, Level, Measure, Reason, Unavailable};
 use cpucache_sampler::{Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals};
 
-use super::{PodWatch, Pushes, Reload, Report, Usage};
+use super::{Pushes, Reload, Report, Usage};
 
 /// Processes with even pids are in a container. Each began to count `pid` seconds after the sampler.
 pub fn report(processes: u32) -> Report {
@@ -64,6 +64,6 @@ pub fn report(processes: u32) -> Report {
         reload: Reload { succeeded: true, last_success: started },
         dropped_connections: 0,
         pushes: Some(Pushes { last_success: Some(started), ..Pushes::default() }),
-        pod_watch: Some(PodWatch::default()),
+        pod_watch: Some(crate::kubernetes::Health::default()),
     }
 }

@@ -6,11 +6,13 @@ pub mod fixture;
 #[cfg(test)]
 mod reference;
 mod report;
+mod reporter;
 mod scope;
 mod table;
 mod text;
 
 pub use family::{Family, Kind, Series, Unit, Value};
-pub use report::{PodWatch, Pushes, Reload, Report, Usage};
+pub use report::{Pushes, Reload, Report, Usage};
+pub use reporter::Reporter;
 pub use table::FAMILIES;
-pub use text::Format;
+pub use text::{Encoding, Format, gzip};

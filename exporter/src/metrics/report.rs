@@ -6,6 +6,8 @@ use cpucache_sampler::Snapshot;
 use procfs::process::Process;
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::kubernetes;
+
 /// A snapshot, and the exporter's own state at that moment.
 #[derive(Debug)]
 pub struct Report {
@@ -17,7 +19,7 @@ pub struct Report {
     /// `None` if OTLP is off.
     pub pushes: Option<Pushes>,
     /// `None` outside Kubernetes.
-    pub pod_watch: Option<PodWatch>,
+    pub pod_watch: Option<kubernetes::Health>,
 }
 
 /// What the exporter's own process uses.
@@ -59,11 +61,4 @@ pub struct Pushes {
     pub rejected_points: u64,
     pub sent_bytes: u64,
     pub last_success: Option<SystemTime>,
-}
-
-/// How the watch on this node's pods is going.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct PodWatch {
-    pub up: bool,
-    pub errors: u64,
 }

@@ -1,10 +1,11 @@
 //! The definition of every metric family.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use cpucache_pmu::Measure;
-use cpucache_sampler::Health;
+use cpucache_sampler::{Health, Snapshot};
 
 use super::Report;
 use super::family::Kind::{Counter, Gauge};
@@ -88,10 +89,10 @@ pub(super) fn owners() -> Vec<Family> {
             Seconds,
             "CPU time during which a counter really ran. Its count for the rest of the CPU time is an estimate.",
             |report, visit| {
-                let counters: Vec<_> = report.snapshot.columns.iter().map(|c| c.measure.to_string()).collect();
+                let counters = counters(&report.snapshot);
                 for row in &report.snapshot.targets {
-                    for (counter, counted) in counters.iter().zip(&row.counted) {
-                        let Some(counted) = *counted else { continue };
+                    for (counter, at) in &counters {
+                        let Some(&Some(counted)) = row.counted.get(*at) else { continue };
                         let (owner, detail) = (&[("target", &*row.name)], &[("counter", counter.as_str())]);
                         visit(Series { owner, detail, since: row.since, value: counted.into() })?;
                     }
@@ -110,8 +111,8 @@ pub(super) fn machine() -> Vec<Family> {
             Unit::None,
             "1 if a counter is running, or 0 with the reason why not.",
             |report, visit| {
-                report.snapshot.columns.iter().try_for_each(|column| {
-                    let counter = column.measure.to_string();
+                counters(&report.snapshot).iter().try_for_each(|(counter, at)| {
+                    let column = &report.snapshot.columns[*at];
                     let reason = column.unavailable.as_ref().map_or("", |why| why.reason.as_str());
                     let labels = [("counter", counter.as_str()), ("event", &column.event), ("reason", reason)];
                     visit(Series::global(report, &labels, column.unavailable.is_none()))
@@ -228,7 +229,7 @@ pub(super) fn exporter() -> Vec<Family> {
             Gauge,
             Unit::None,
             "1 while the list of this node's pods is current. Absent outside Kubernetes.",
-            |r| Some(r.pod_watch?.up.into()),
+            |r| Some(r.pod_watch?.connected.into()),
         ),
         single(
             "cpucache.kubernetes.watch_errors",
@@ -293,6 +294,11 @@ pub(super) fn otlp() -> Vec<Family> {
             |r| Some(r.pushes?.last_success?.into()),
         ),
     ]
+}
+
+/// The column of each `counter` label. With `events: [cycles]` two columns have one name, and the first stands for both.
+fn counters(snapshot: &Snapshot) -> BTreeMap<String, usize> {
+    snapshot.columns.iter().enumerate().rev().map(|(at, column)| (column.measure.to_string(), at)).collect()
 }
 
 /// A family of at most one series, without labels.

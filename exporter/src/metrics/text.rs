@@ -1,8 +1,9 @@
 //! A report in Prometheus's two text formats.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
+use flate2::write::GzEncoder;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, NoLabelSet, prometheus_text, text,
@@ -25,14 +26,46 @@ impl Format {
             Self::Text => prometheus_text::CONTENT_TYPE,
         }
     }
+}
 
-    pub fn write(self, report: &Arc<Report>, out: &mut impl fmt::Write) -> fmt::Result {
+/// The form of a scrape's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding {
+    pub format: Format,
+    pub gzip: bool,
+}
+
+impl Encoding {
+    pub(super) fn encode(self, report: &Arc<Report>) -> anyhow::Result<Vec<u8>> {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(Arc::clone(report)));
-        match self {
-            Self::OpenMetrics => text::encode(out, &registry),
-            Self::Text => prometheus_text::encode(out, &registry),
+        let write = |out: &mut dyn io::Write| match self.format {
+            Format::OpenMetrics => text::encode(&mut Text(out), &registry),
+            Format::Text => prometheus_text::encode(&mut Text(out), &registry),
+        };
+        let mut body = Vec::new();
+        if self.gzip {
+            // Compressed as it is written, so the whole text is never in memory.
+            let mut compressor = io::BufWriter::with_capacity(32 << 10, gzip(&mut body));
+            write(&mut compressor)?;
+            compressor.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
+        } else {
+            write(&mut body)?;
         }
+        Ok(body)
+    }
+}
+
+/// The compressor for scrapes and pushes.
+pub fn gzip<W: io::Write>(out: W) -> GzEncoder<W> {
+    GzEncoder::new(out, flate2::Compression::fast())
+}
+
+struct Text<W>(W);
+
+impl<W: io::Write> fmt::Write for Text<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.write_all(text.as_bytes()).map_err(|_| fmt::Error)
     }
 }
 
@@ -76,9 +109,7 @@ mod tests {
     use crate::metrics::fixture;
 
     fn render(format: Format, report: Report) -> String {
-        let mut text = String::new();
-        format.write(&Arc::new(report), &mut text).unwrap();
-        text
+        String::from_utf8(Encoding { format, gzip: false }.encode(&Arc::new(report)).unwrap()).unwrap()
     }
 
     #[test]
@@ -113,6 +144,14 @@ mod tests {
         for absent in [r#"level="llc""#, "cpucache_process_", "cpucache_otlp_", "cpucache_kubernetes_"] {
             assert!(!text.contains(absent), "{absent} is in\n{text}");
         }
+    }
+
+    #[test]
+    fn an_event_named_like_a_built_in_counter_repeats_no_series() {
+        let mut report = fixture::report(1);
+        report.snapshot.columns[4].measure = cpucache_pmu::Measure::Event("cycles".into());
+        let (text, mut seen) = (render(Format::Text, report), std::collections::HashSet::new());
+        assert!(text.lines().all(|line| seen.insert(line)), "{text}");
     }
 
     #[test]

@@ -1,0 +1,146 @@
+//! Who may connect and how: `--web.config.file`, kept current while the server runs.
+
+mod file;
+mod passwords;
+mod rate_limit;
+mod tls;
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use axum::response::{IntoResponse, Response};
+use hyper::header::{AUTHORIZATION, HeaderName, WWW_AUTHENTICATE};
+use hyper::{HeaderMap, StatusCode};
+
+use self::file::{HttpServer, Sources};
+use self::passwords::Passwords;
+use self::rate_limit::RateLimit;
+use self::tls::Tls;
+use super::Throttle;
+
+/// The files are read again when a client comes and this much time has passed.
+const RECHECK: Duration = Duration::from_secs(1);
+
+const ALLOWED_HEADERS: [&str; 5] = [
+    "content-security-policy",
+    "strict-transport-security",
+    "x-content-type-options",
+    "x-frame-options",
+    "x-xss-protection",
+];
+
+/// The default lets everyone in, without TLS.
+#[derive(Default)]
+pub struct Policy {
+    pub tls: Option<Tls>,
+    /// Added to every response.
+    pub headers: HeaderMap,
+    passwords: Option<Passwords>,
+    rate_limit: Option<RateLimit>,
+}
+
+impl Policy {
+    fn new(Sources { file, pems, .. }: &Sources) -> anyhow::Result<Self> {
+        Ok(Self {
+            tls: Tls::new(&file.tls_server_config, pems).context("tls_server_config")?,
+            headers: headers(&file.http_server_config).context("http_server_config")?,
+            passwords: Passwords::new(&file.basic_auth_users).context("basic_auth_users")?,
+            rate_limit: RateLimit::new(&file.rate_limit).context("rate_limit")?,
+        })
+    }
+
+    /// The response that turns a request away, if it may not go on.
+    pub async fn refusal(&self, request: &HeaderMap, peer: IpAddr) -> Option<Response> {
+        if let Some(passwords) = &self.passwords
+            && !passwords.accept(request.get(AUTHORIZATION), peer).await
+        {
+            let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="cpucache", charset="UTF-8""#)];
+            return Some((StatusCode::UNAUTHORIZED, challenge, "unauthorized\n").into_response());
+        }
+        // After the password, so that strangers cannot use up a scraper's allowance.
+        let exceeded = self.rate_limit.as_ref().is_some_and(|limit| !limit.allow(Instant::now()));
+        exceeded.then(|| (StatusCode::TOO_MANY_REQUESTS, "too many requests\n").into_response())
+    }
+
+    fn protections(&self) -> [(&'static str, bool); 4] {
+        [
+            ("TLS", self.tls.is_some()),
+            ("client certificates", self.tls.as_ref().is_some_and(|tls| tls.requires_certificate)),
+            ("client_allowed_sans", self.tls.as_ref().is_some_and(|tls| !tls.allowed_names.is_empty())),
+            ("passwords", self.passwords.is_some()),
+        ]
+    }
+}
+
+fn headers(config: &HttpServer) -> anyhow::Result<HeaderMap> {
+    ensure!(!config.http2, "`http2: true` is not supported: the server speaks HTTP/1.1, as every scraper does");
+    let mut headers = HeaderMap::new();
+    for (name, value) in &config.headers {
+        let Some(known) = ALLOWED_HEADERS.into_iter().find(|known| known.eq_ignore_ascii_case(name)) else {
+            bail!("the header {name:?} cannot be set; these can: {}", ALLOWED_HEADERS.join(", "));
+        };
+        if !value.trim().is_empty() {
+            headers.insert(HeaderName::from_static(known), value.trim().parse().context(known)?);
+        }
+    }
+    Ok(headers)
+}
+
+/// A policy that follows its files.
+#[derive(Default)]
+pub struct LivePolicy(Mutex<(Arc<Policy>, Option<Origin>)>);
+
+struct Origin {
+    path: PathBuf,
+    sources: Sources,
+    checked: Instant,
+    failures: Throttle,
+}
+
+impl LivePolicy {
+    pub fn load(path: &Path) -> anyhow::Result<Self> {
+        let load = || {
+            let sources = Sources::read(path)?;
+            let policy = Arc::new(Policy::new(&sources)?);
+            let origin = Origin { path: path.into(), sources, checked: Instant::now(), failures: Throttle::default() };
+            anyhow::Ok(Self(Mutex::new((policy, Some(origin)))))
+        };
+        load().context("cannot use --web.config.file")
+    }
+
+    pub fn files(&self) -> Vec<PathBuf> {
+        let (_, origin) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        origin.iter().flat_map(|origin| origin.sources.paths.clone()).collect()
+    }
+
+    pub fn current(&self) -> Arc<Policy> {
+        let (policy, origin) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(origin) = origin.as_mut().filter(|origin| origin.checked.elapsed() >= RECHECK) {
+            origin.checked = Instant::now();
+            if let Err(error) = origin.refresh(policy) {
+                origin.failures.warn(format_args!("cannot apply the change to --web.config.file: {error:#}"));
+            }
+        }
+        Arc::clone(policy)
+    }
+}
+
+impl Origin {
+    fn refresh(&mut self, policy: &mut Arc<Policy>) -> anyhow::Result<()> {
+        let sources = Sources::read(&self.path)?;
+        if sources == self.sources {
+            return Ok(());
+        }
+        let new = Policy::new(&sources)?;
+        // A file that is caught half written, or empty, is valid and would open the endpoint to everyone.
+        for ((protection, was_on), (_, is_on)) in policy.protections().into_iter().zip(new.protections()) {
+            ensure!(is_on || !was_on, "turning off {protection} takes a restart");
+        }
+        (*policy, self.sources) = (Arc::new(new), sources);
+        tracing::info!("reloaded the web configuration");
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! Accepts connections, and carries each from its handshake to its close.
+
+use std::convert::Infallible;
+use std::net::{self, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::Response;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tracing::info;
+
+use super::clients::Client;
+use super::policy::{LivePolicy, Policy};
+use super::routes::Site;
+use super::{Args, Throttle};
+use crate::metrics::Reporter;
+
+const MAX_HEADER_BYTES: usize = 32 << 10;
+/// How long responses under way may take to finish when the server stops.
+const DRAIN: Duration = Duration::from_secs(2);
+
+/// Sockets that are bound, but answer nothing yet.
+pub struct Listeners {
+    metrics: Vec<net::TcpListener>,
+    probes: Option<net::TcpListener>,
+    policy: LivePolicy,
+    metrics_path: String,
+}
+
+/// Answers requests until it is stopped.
+pub struct Server {
+    accepting: JoinSet<()>,
+    connections: Arc<GracefulShutdown>,
+}
+
+/// What the connections to one address share.
+struct Endpoint {
+    site: Arc<Site>,
+    router: TowerToHyperService<Router>,
+    policy: LivePolicy,
+    failures: Throttle,
+}
+
+impl Listeners {
+    pub fn bind(args: &Args) -> anyhow::Result<Self> {
+        let addresses = if args.disable { &[] } else { args.listen_addresses.as_slice() };
+        Ok(Self {
+            policy: args.config_file.as_deref().map(LivePolicy::load).transpose()?.unwrap_or_default(),
+            metrics: addresses
+                .iter()
+                .map(|address| address.listen("--web.listen-address"))
+                .collect::<Result<_, _>>()?,
+            probes: args.probe_address.as_ref().map(|address| address.listen("--web.probe-address")).transpose()?,
+            metrics_path: args.telemetry_path.clone(),
+        })
+    }
+
+    /// The files that are read again while the server runs.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.policy.files()
+    }
+
+    /// The first port that serves the metrics.
+    pub fn port(&self) -> Option<u16> {
+        Some(self.metrics.first()?.local_addr().ok()?.port())
+    }
+
+    pub fn serve(self, reporter: Arc<Reporter>) -> anyhow::Result<Server> {
+        let site = Site::new(reporter, self.metrics_path);
+        let endpoint = |router, policy| {
+            let (site, router) = (Arc::clone(&site), TowerToHyperService::new(router));
+            Arc::new(Endpoint { site, router, policy, failures: Throttle::default() })
+        };
+        let mut server = Server { accepting: JoinSet::new(), connections: Arc::default() };
+        if let Some(listener) = self.probes {
+            let address = server.accept(listener, endpoint(site.probes(), LivePolicy::default()))?;
+            info!("answering probes on {address}");
+        }
+        let metrics = endpoint(site.everything(), self.policy);
+        for listener in self.metrics {
+            info!("listening on {}", server.accept(listener, Arc::clone(&metrics))?);
+        }
+        Ok(server)
+    }
+}
+
+impl Server {
+    fn accept(&mut self, listener: net::TcpListener, endpoint: Arc<Endpoint>) -> anyhow::Result<SocketAddr> {
+        let (listener, connections) = (TcpListener::from_std(listener)?, Arc::clone(&self.connections));
+        let address = listener.local_addr()?;
+        self.accepting.spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, peer)) => {
+                        let (client, policy) = (endpoint.site.clients.admit(), endpoint.policy.current());
+                        let connection = Connection { endpoint: Arc::clone(&endpoint), client, policy, peer };
+                        tokio::spawn(connection.run(stream, connections.watcher()));
+                        // In a flood, each connection gets its turn before later ones push it out.
+                        tokio::task::yield_now().await;
+                    }
+                    Err(error) => {
+                        endpoint.failures.warn(format_args!("cannot accept a connection on {address}: {error}"));
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        });
+        Ok(address)
+    }
+
+    pub async fn stop(mut self) {
+        self.accepting.shutdown().await;
+        if let Some(connections) = Arc::into_inner(self.connections) {
+            let _ = tokio::time::timeout(DRAIN, connections.shutdown()).await;
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Connection {
+    endpoint: Arc<Endpoint>,
+    client: Arc<Client>,
+    /// The policy under which it was accepted.
+    policy: Arc<Policy>,
+    peer: SocketAddr,
+}
+
+impl Connection {
+    async fn run(self, stream: TcpStream, shutdown: Watcher) {
+        let serve = async {
+            let Some(tls) = &self.policy.tls else { return self.http(stream, shutdown).await };
+            // Boxed, so that plain connections do not carry room for TLS.
+            Box::pin(async {
+                match tls.accept(stream).await {
+                    Ok(stream) => self.http(stream, shutdown).await,
+                    // A TCP health check.
+                    Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
+                    Err(error) => {
+                        self.endpoint.failures.warn(format_args!("TLS with {} failed: {error}", self.peer));
+                    }
+                }
+            })
+            .await;
+        };
+        tokio::select! {
+            biased;
+            () = serve => {}
+            () = self.client.expired() => {}
+        }
+    }
+
+    async fn http(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, shutdown: Watcher) {
+        let this = self.clone();
+        let service = service_fn(move |request| this.clone().respond(request));
+        let mut http = http1::Builder::new();
+        // Without `writev`, each connection would get its own copy of the body.
+        http.writev(true).half_close(true).max_buf_size(MAX_HEADER_BYTES).header_read_timeout(None);
+        // What fails here is the client's doing, and hyper has told it so.
+        let _ = shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+    }
+
+    async fn respond(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+        self.client.note_request();
+        let policy = self.endpoint.policy.current();
+        let mut response = match policy.refusal(request.headers(), self.peer.ip()).await {
+            Some(refusal) => refusal,
+            None => {
+                request.extensions_mut().insert(self.client);
+                self.endpoint.router.call(request).await?
+            }
+        };
+        response.headers_mut().extend(policy.headers.clone());
+        if !Arc::ptr_eq(&policy, &self.policy) {
+            // The client must shake hands again, with the new certificates.
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    }
+}

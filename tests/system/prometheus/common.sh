@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# What the Prometheus and OTLP suites share. They run in scripts/sandbox, which ends all that they start.
+
+# shellcheck source=scripts/lib.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../../../scripts/lib.sh"
+
+FAULTS=100000
+
+# run_sandboxed: run this suite again, with the argument `--sandboxed`.
+run_sandboxed() {
+    CPUCACHE_BIN=$(realpath "${CPUCACHE_BIN:?set it to the path of cpucache}")
+    apt_install curl jq openssl
+    if [ -z "${CPUCACHE_WORKLOAD:-}" ]; then
+        export CPUCACHE_WORKLOAD=$ROOT/target/system/workload
+        mkdir -p "$ROOT/target/system"
+        rustc --edition 2024 -O -C target-feature=+crt-static -o "$CPUCACHE_WORKLOAD" "$ROOT/exporter/tests/workload/main.rs"
+    fi
+    "$ROOT/scripts/sandbox" --pid-namespace "$(realpath "$0")" --sandboxed
+}
+
+# Makes the scratch folder current, with the workload as ./known and a configuration that fills the cache families.
+enter_scratch() {
+    cd "$SCRATCH" || exit
+    trap '[ $? = 0 ] || tail -n 15 ./*.log >&2' EXIT
+    cp "$CPUCACHE_WORKLOAD" known
+    cat >config.yaml <<'YAML'
+targets: [{name: "{{comm}}", exe: known}]
+events: [minor-faults]
+cache_events:
+  l1: {access: page-faults, miss: major-faults}
+YAML
+}
+
+# start_exporter PORT [ARGUMENT...]: leaves its pid in $!.
+start_exporter() {
+    "$CPUCACHE_BIN" serve --config config.yaml --web.listen-address "127.0.0.1:$1" "${@:2}" 2>"cpucache-$1.log" &
+    wait_for 60 grep -q 'listening on' "cpucache-$1.log"
+}
+
+# Starts one process that takes $FAULTS page faults, and one whose name needs escaping. Both then sleep.
+start_known_processes() {
+    ./known touch "$FAULTS" report sleep 3600000 >known.report &
+    ./known rename 'a"b\c%0A%FF' report sleep 3600000 >odd.report &
+    wait_for 60 test -s known.report -a -s odd.report
+}
+
+# query URL PROMQL: print the result's series.
+query() {
+    curl -fsS "$1/api/v1/query" -d nocache=1 --data-urlencode "query=$2" | jq .data.result
+}
+
+# returns URL PROMQL FILTER: whether the jq FILTER holds for the values.
+returns() {
+    query "$1" "$2" | tee /dev/stderr | jq -e "map(.value[1] | tonumber) | $3"
+}

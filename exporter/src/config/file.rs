@@ -67,16 +67,29 @@ impl YamlFile {
     fn describe(&self, error: &yaml_serde::Error) -> anyhow::Error {
         let Some(at) = error.location() else { return anyhow!("{error}") };
         let mut message = error.to_string().replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
-        let line = self.text.lines().nth(at.line() - 1).unwrap_or_default();
         if let Some((path, words)) = message.split_once("unknown field `") {
             let words: Vec<_> = words.split('`').step_by(2).collect();
             message = format!("{path}{}", unknown_key(words[0], &words[1..]));
-        } else if line.trim_start_matches([' ', '-']).starts_with('\t') {
-            message += "; YAML is indented with spaces, and this line has a tab";
-        } else if message.contains("unknown escape character") {
-            message += "; put a pattern in single quotes";
         }
+        message.extend(self.likely_cause(at.line(), &message).map(|cause| format!("; {cause}")));
         anyhow!("line {}: {}", at.line(), printable(&abridged(message)))
+    }
+
+    /// The parser's messages do not name the slips that typing and pasting make.
+    fn likely_cause(&self, line_number: usize, message: &str) -> Option<String> {
+        let line = |number: usize| self.text.lines().nth(number.checked_sub(1)?);
+        let start = line(line_number)?.trim_start_matches([' ', '-']);
+        if start.starts_with('\t') {
+            Some("YAML is indented with spaces, and this line has a tab".to_owned())
+        } else if start.starts_with("```") {
+            Some("remove the Markdown fence".to_owned())
+        } else if message.contains("unknown escape character") {
+            Some("put a pattern in single quotes".to_owned())
+        } else {
+            let has_no_break_space = |number: &usize| line(*number).is_some_and(|line| line.contains('\u{a0}'));
+            let number = [line_number, line_number - 1].into_iter().find(has_no_break_space)?;
+            Some(format!("line {number} has a no-break space, which YAML does not take for a space"))
+        }
     }
 }
 

@@ -115,6 +115,8 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("kubernetes: {labels: {}}", "selector is empty"),
         ("children: maybe", "neither `true` nor `false`"),
         ("\tcomm: a", "has a tab"),
+        ("comm:\u{a0}a: b", "no-break space"),
+        ("```", "Markdown"),
     ] {
         let message = refusal(format!("targets:\n  - name: 'a'\n    {line}\n"));
         assert!(message.starts_with("line 3: ") && message.contains(cause), "{line}: {message}");
@@ -156,6 +158,7 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         assert!(message.starts_with("line 2: ") && message.contains(cause), "{line}: {message}");
         assert!(!message.contains(char::is_control), "{message:?}");
     }
+    assert!(refusal("max_targets:\u{a0}1\nkeep_exited: 1s").contains("line 1 has a no-break space"));
     assert!(refusal("# nothing\n").contains("empty"));
     assert!(refusal(b"# a\n# caf\xe9\n").starts_with("line 2: this is not UTF-8"));
     assert!(refusal("targets:\n- name: a\n  comm:\n  - b\n  - b\n").starts_with("line 5: "));

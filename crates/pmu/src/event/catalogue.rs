@@ -135,3 +135,70 @@ fn lists(ranges: &str, number: u32) -> bool {
     };
     ranges == "*" || ranges.split(',').any(holds)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn cores(id: &str) -> Vec<Core> {
+        Core::all_of(Some(&id.parse().unwrap()))
+    }
+
+    #[test]
+    fn the_tables_agree_with_each_other() {
+        let names: HashSet<_> = Core::all().map(|core| core.name).collect();
+        for core in rows::<4>(EVENTS).flat_map(|[.., cores]| cores.split(',')) {
+            assert!(names.contains(core), "no CPU has the core {core}");
+        }
+        for core in Core::all() {
+            let mut seen = HashSet::new();
+            assert!(core.choices().all(|choice| seen.insert(choice.name)), "{core:?} has two events for one name");
+            assert!(seen.contains("l1_access") && seen.contains("l1_miss"), "{core:?}");
+            assert!(core.counters(true) <= core.counters(false) && core.load_counters() <= core.counters(false));
+        }
+        assert!(Choice::all().all(|choice| crate::event::describe(choice.name).is_some()));
+    }
+
+    #[test]
+    fn no_model_is_in_two_families() {
+        for line in ["GenuineIntel-6", "AuthenticAMD-23", "AuthenticAMD-25", "AuthenticAMD-26"] {
+            for model in 0..=0xff {
+                let id = format!("{line}-{model:X}-7").parse().unwrap();
+                let families = Core::matching(Some(&id)).map(|core| core.family).filter(|family| *family != "unknown");
+                assert!(families.collect::<HashSet<_>>().len() <= 1, "{id}");
+            }
+        }
+    }
+
+    #[test]
+    fn neighbouring_models_are_told_apart() {
+        for (id, family) in [
+            ("GenuineIntel-6-55-4", "skylakex"),
+            ("GenuineIntel-6-55-5", "cascadelakex"),
+            ("genuineintel-6-8f", "sapphirerapids"),
+            ("AuthenticAMD-23-18-1", "zen1"),
+            ("AuthenticAMD-23-31-0", "zen2"),
+            ("AuthenticAMD-25-1-1", "zen3"),
+            ("AuthenticAMD-25-11-1", "zen4"),
+            ("0x413fd0c1", "neoverse-n1"),
+            ("0x480fd010", "tsv110"),
+            ("0x510fd0c0", "generic-pmuv3"),
+        ] {
+            assert_eq!(cores(id)[0].family, family, "{id}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_model_gets_no_raw_code() {
+        for (id, levels) in
+            [("GenuineIntel-6-FE", 2), ("GenuineIntel-19-8F", 2), ("AuthenticAMD-26-50", 1), ("HygonGenuine-24-1", 1)]
+        {
+            let [core] = cores(id)[..] else { panic!("{id}") };
+            assert_eq!(core.choices().map(|choice| choice.code).collect::<Vec<_>>(), vec![None; 2 * levels], "{id}");
+        }
+        let apple = Core::of(Some(&CpuId::Arm(0x611f_0221)), "apple_icestorm_pmu");
+        assert!(apple.choices().all(|choice| choice.code.is_none()));
+    }
+}

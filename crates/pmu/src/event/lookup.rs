@@ -13,7 +13,10 @@ use crate::machine::{Machine, Pmu, list, read};
 use crate::sys::abi;
 use crate::{Reason, Unavailable};
 
-const SYSFS_WORDS: &str = include_str!("../../data/sysfs-words.txt");
+const ALIASES: &str = include_str!("../../data/aliases.txt");
+/// Terms that some CPUs have. On a machine that lacks one, the event is unavailable, not misspelt.
+const TERMS: &str = "config config1 config2 acr_mask any cmask edge eq event frontend in_tx in_tx_cp inv ldlat long \
+                     offcore_rsp pc rdpmc snoop_rsp threshold threshold_compare threshold_count umask";
 /// Arm's core PMUs are too many to list, and are known by how they begin.
 const CORE_PMUS: [&str; 4] = ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"];
 /// Arm's PMUs list in sysfs which of the codes below this they count. They open any code.
@@ -118,7 +121,7 @@ fn alias_or_vendor_name(machine: &Machine, name: &str) -> Found {
         return with_terms(machine, name, pmu.name(), name);
     }
     let mut known: Vec<_> = descriptions().iter().flat_map(Description::spellings).map(String::from).collect();
-    known.extend(Choice::all().map(|choice| choice.label()).chain(sysfs_words().map(String::from)));
+    known.extend(Choice::all().map(|choice| choice.label()).chain(known_aliases().map(String::from)));
     known.extend(machine.core_pmus().iter().chain(&others).flat_map(Pmu::aliases));
     if !known.iter().any(|word| same_word(word, name)) {
         let hint = hint(name, known.iter().map(String::as_str));
@@ -145,7 +148,7 @@ fn with_terms(machine: &Machine, name: &str, pmu_name: &str, terms: &str) -> Fou
         return Err(Miss::Bad(why.into()));
     }
     let mut known: Vec<_> = pmu.iter().flat_map(|pmu| [pmu.aliases(), pmu.terms()]).flatten().collect();
-    known.extend(sysfs_words().chain(["config", "config1", "config2"]).map(String::from));
+    known.extend(known_aliases().chain(TERMS.split(' ')).map(String::from));
     known.extend(descriptions().iter().flat_map(Description::spellings).map(String::from));
     for term in terms.split(',') {
         let (word, _) = terms::parse(term).map_err(bad_term)?;
@@ -209,8 +212,8 @@ fn tracepoint(machine: &Machine, subsystem: &str, point: &str) -> Found {
     })
 }
 
-fn sysfs_words() -> impl Iterator<Item = &'static str> {
-    SYSFS_WORDS.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
+fn known_aliases() -> impl Iterator<Item = &'static str> {
+    ALIASES.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
 }
 
 fn absent(advice: String) -> Miss {

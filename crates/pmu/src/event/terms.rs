@@ -84,3 +84,46 @@ fn deposit(mut word: u64, bits: &[u32], mut value: u64) -> Option<u64> {
     }
     (value == 0).then_some(word)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::fixture::{Fixture, test_data};
+
+    #[test]
+    fn a_later_term_replaces_the_aliases_own() {
+        let fixture = Fixture::x86("GenuineIntel-6-55-7");
+        let encoding = encode(&fixture.machine().pmu("cpu").unwrap(), "mem_loads, ldlat=28,inv").unwrap();
+        assert_eq!((encoding.kind, encoding.config, encoding.config1), (4, 0x80_01cd, 28));
+    }
+
+    #[test]
+    fn amds_event_field_is_in_two_pieces() {
+        let fixture = Fixture::empty().pmu("cpu", 4, &[("format/event", "config:0-7,32-35")]);
+        let pmu = fixture.machine().pmu("cpu").unwrap();
+        assert_eq!(encode(&pmu, "event=0x1c0").unwrap().config, 0x1_0000_00c0);
+        assert_eq!(encode(&pmu, "event=0x1000"), Err(TermError::TooWide("event=0x1000".into())));
+    }
+
+    #[test]
+    fn a_deposit_changes_only_its_own_bits() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..500 {
+            let (word, mask) = (random.u64(..), random.u64(1..));
+            let bits: Vec<u32> = (0..64).filter(|bit| mask >> bit & 1 == 1).collect();
+            let value = random.u64(..) >> (64 - bits.len());
+            let result = deposit(word, &bits, value).unwrap();
+            assert_eq!(result & !mask, word & !mask);
+            assert_eq!(bits.iter().rev().fold(0, |read, bit| read << 1 | result >> bit & 1), value);
+        }
+    }
+
+    #[test]
+    fn a_real_intel_pmu_encodes() {
+        let Some(folder) = test_data("sysfs/intel-go-perfevent") else { return };
+        let fixture = Fixture::empty().file("sys/bus/event_source/uevent", "");
+        std::os::unix::fs::symlink(folder, fixture.machine().path("sys/bus/event_source/devices")).unwrap();
+        let pmu = fixture.machine().pmu("cpu").unwrap();
+        assert_eq!(encode(&pmu, "mem-stores,cmask=2,edge").unwrap().config, 0x0204_82d0);
+    }
+}

@@ -66,10 +66,10 @@ pub(super) fn advice(scope: Scope, paranoid: i32, held: Capabilities, kernel: &s
     };
     let level = format!("kernel.perf_event_paranoid is {paranoid}");
     // Levels above 2 are a patch that some distributions carry.
-    let (maker, locked_from) = match kernel {
-        _ if kernel.contains("Ubuntu") => ("Ubuntu's kernel asks", 4),
-        _ if kernel.contains("Debian") => ("Debian's kernel asks", 3),
-        _ => ("some distributions' kernels ask", 3),
+    let maker = match kernel {
+        _ if kernel.contains("Ubuntu") => "Ubuntu's kernel asks",
+        _ if kernel.contains("Debian") => "Debian's kernel asks",
+        _ => "some distributions' kernels ask",
     };
     let privileged = held.perfmon || held.sys_admin;
     if held.namespaced && privileged && paranoid > free_up_to {
@@ -77,7 +77,7 @@ pub(super) fn advice(scope: Scope, paranoid: i32, held: Capabilities, kernel: &s
             "{level}, and capabilities held inside a user namespace do not count for perf events.\n\
              Run outside the namespace (not in a rootless container), or set it to {free_up_to}."
         )
-    } else if paranoid >= locked_from && !held.sys_admin {
+    } else if paranoid > 2 && !held.sys_admin {
         let remedy = match (privileged, free_up_to) {
             (true, _) | (_, 2) => "Set it to 2, or grant that capability.".into(),
             _ => format!("Set it to 2 and grant CAP_PERFMON, or set it to {free_up_to}, or grant CAP_SYS_ADMIN."),

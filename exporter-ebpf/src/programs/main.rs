@@ -107,8 +107,9 @@ struct IteratorContext {
 #[unsafe(link_section = "iter/task")]
 fn scan(context: &IteratorContext) -> u32 {
     if context.task != 0 && lifecycle::find(Task::from(TypedTask(context.task))).is_some() {
+        let mut byte = 1u8;
         // SAFETY: `seq` is the first field of `bpf_iter_meta`, and the byte is readable.
-        unsafe { aya_ebpf::helpers::bpf_seq_write(*context.meta, core::ptr::from_ref(&mut 1u8).cast(), 1) };
+        unsafe { aya_ebpf::helpers::bpf_seq_write(*context.meta, (&raw mut byte).cast(), 1) };
     }
     0
 }

@@ -1,1 +1,33 @@
-//! Memory samples in, sharing findings out.
+//! Finds false and true sharing of cache lines, down to the source line.
+//!
+//! Samples come from a live [`Session`] or from a `perf.data` file through [`read_recording`]. Either gives a
+//! [`Report`].
+//!
+//! ```no_run
+//! use std::time::Duration;
+//!
+//! use cpucache_pmu::{Scope, machine::Machine};
+//! use cpucache_sharing::Session;
+//!
+//! let session = Session::open(&Machine::detect(), &Scope::Process(4242))?;
+//! let report = session.record(Duration::from_secs(10), || false)?;
+//! for finding in &report.findings {
+//!     println!("{}", finding.to_line());
+//! }
+//! # Ok::<(), cpucache_pmu::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod analysis;
+mod code;
+mod conflict;
+mod event;
+mod process;
+pub mod report;
+mod sample;
+mod source;
+
+pub use report::{Report, Verdict};
+pub use sample::{Direction, Place, Served};
+pub use source::{Choice, RecordingError, Session, Source, best_source, read_recording};

@@ -1,0 +1,116 @@
+//! Takes events in order of time, and keeps what the report needs.
+
+use foldhash::{HashMap, HashMapExt};
+
+use crate::code::{Callers, Code, Miss, Modules, SpotId, State};
+use crate::conflict::{Conflicts, Side, Site};
+use crate::event::Event;
+use crate::process::Processes;
+use crate::report::Samples;
+use crate::sample::{Access, Sample, Served, Thread};
+
+/// The size of the lines of nearly every CPU, for a machine or a recording that does not say.
+const USUAL_LINE_SIZE: u16 = 64;
+
+pub(crate) struct Analysis {
+    pub line_size: u16,
+    pub code: Code,
+    pub processes: Processes,
+    pub conflicts: Conflicts,
+    pub loads: HashMap<(Served, SpotId), u64>,
+    pub samples: Samples,
+    /// The times of the first and the last sample.
+    pub span: Option<(u64, u64)>,
+    pub saw_stores: bool,
+    running: HashMap<u32, Thread>,
+}
+
+impl Analysis {
+    pub fn new(modules: Modules) -> Self {
+        Self {
+            line_size: USUAL_LINE_SIZE,
+            processes: Processes::new(modules.are_live()),
+            code: Code::new(modules),
+            conflicts: Conflicts::new(),
+            loads: HashMap::new(),
+            samples: Samples::default(),
+            span: None,
+            saw_stores: false,
+            running: HashMap::new(),
+        }
+    }
+
+    /// Ignores a size that no CPU has.
+    pub fn set_line_size(&mut self, size: u64) {
+        if size.is_power_of_two() && (16..=256).contains(&size) {
+            self.line_size = size as u16;
+        }
+    }
+
+    pub fn observe(&mut self, events: impl IntoIterator<Item = (u64, Event)>) {
+        for (time, event) in events {
+            if matches!(event, Event::Sample(_) | Event::Unattributed { .. } | Event::Interrupt { .. } | Event::Blank) {
+                self.samples.taken += 1;
+                self.span = Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+                self.conflicts.advance(time, &self.processes, &mut self.code);
+            }
+            let modules = &mut self.code.modules;
+            match event {
+                Event::Sample(sample) => self.add(sample, Callers::default()),
+                Event::Unattributed { cpu, tid, access } => self.attribute(cpu, tid, access),
+                Event::Interrupt { thread, cpu, state } => self.recover(thread, cpu, &state),
+                Event::Blank => {}
+                Event::SwitchIn { thread, cpu } => _ = self.running.insert(cpu, thread),
+                Event::Map { pid, mapping } => self.processes.map(pid, &mapping, modules),
+                Event::Name { thread, name, exec } => self.processes.name(thread, &name, exec, modules),
+                Event::Fork { parent, child } => self.processes.fork(parent, child, modules),
+                Event::Exit(thread) => self.processes.exit(thread),
+            }
+        }
+    }
+
+    /// Switches come first: the thread id that the hardware records is the host's, whatever our PID namespace.
+    fn attribute(&mut self, cpu: Option<u32>, tid: Option<u32>, access: Access) {
+        let running = cpu.and_then(|cpu| self.running.get(&cpu).copied());
+        if let Some(thread) = running.or_else(|| self.processes.thread(tid?)) {
+            self.add(Sample { thread, cpu, access }, Callers::default());
+        }
+    }
+
+    fn recover(&mut self, thread: Thread, cpu: Option<u32>, state: &State) {
+        let process = self.processes.get(thread.pid, &mut self.code.modules);
+        match self.code.recover(process, state) {
+            Ok(access) => {
+                let callers = self.code.callers(process, state);
+                self.add(Sample { thread, cpu, access }, callers);
+            }
+            Err(Miss::Unreadable) => self.samples.unreadable += 1,
+            Err(Miss::NoAccess) => {}
+        }
+    }
+
+    fn add(&mut self, Sample { thread, cpu, mut access }: Sample, callers: Callers) {
+        self.samples.with_address += 1;
+        let process = self.processes.get(thread.pid, &mut self.code.modules);
+        let spot = self.code.spot(process, access.pc);
+        if access.width.is_none() {
+            self.code.complete(spot, &mut access);
+        }
+        if let Some(served) = access.served {
+            *self.loads.entry((served, spot)).or_default() += 1;
+        }
+        let Access { address, direction, width, served, .. } = access;
+        self.saw_stores |= direction.stores();
+        let (is_system, snoops) = (self.code.is_system(spot), served.is_some_and(Served::is_snoop).into());
+        // An access that straddles lines touches each.
+        let mut start = (address % u64::from(self.line_size)) as u16;
+        let (mut line_address, mut left) = (address - u64::from(start), width.unwrap_or(1));
+        while left > 0 {
+            let bytes = left.min(self.line_size - start);
+            let side = Side { start, end: start + bytes, width, direction, spot };
+            let site = Site { side, thread, cpu, line_address, callers, is_system, samples: 1, snoops };
+            self.conflicts.add(process.memory(line_address), site);
+            (line_address, start, left) = (line_address.wrapping_add(self.line_size.into()), 0, left - bytes);
+        }
+    }
+}

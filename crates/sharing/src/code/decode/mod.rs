@@ -1,0 +1,133 @@
+//! What an instruction does to memory and to registers, in terms common to x86-64 and arm64.
+//!
+//! Registers go by the kernel's numbers (`asm/perf_regs.h`), and code by its offset in its file.
+
+mod arm64;
+mod x86;
+
+use super::State;
+use crate::sample::Direction;
+
+pub(super) const MAX_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Arch {
+    X86_64,
+    Arm64,
+}
+
+pub(crate) struct Registers {
+    pub pc: u8,
+    pub stack: u8,
+    pub frame: u8,
+    /// Holds the return address in a function that has not saved it.
+    pub link: Option<u8>,
+}
+
+impl Arch {
+    pub fn registers(self) -> Registers {
+        match self {
+            Self::X86_64 => Registers { pc: 8, stack: 7, frame: 6, link: None },
+            Self::Arm64 => Registers { pc: 32, stack: 31, frame: 29, link: Some(30) },
+        }
+    }
+
+    /// Decodes the instruction with which `code` starts, at offset `at`.
+    pub(super) fn decode(self, code: &[u8], at: u64) -> Option<Instruction> {
+        match self {
+            Self::X86_64 => x86::decode(code, at),
+            Self::Arm64 => arm64::decode(code),
+        }
+    }
+
+    /// Calls `visit` with the offset of each instruction, and its target if it is a direct jump or call.
+    /// `code` may start inside an instruction: an x86 decoder falls into step within a few.
+    pub(super) fn sweep(self, code: &[u8], at: u64, visit: impl FnMut(u64, Option<u64>)) {
+        match self {
+            Self::X86_64 => x86::sweep(code, at, visit),
+            Self::Arm64 => arm64::sweep(code, at, visit),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Instruction {
+    pub length: u8,
+    /// Whether the next instruction always follows it.
+    pub falls_through: bool,
+    /// The registers that it gives a new value, as a mask. Its operand's `write_back` is not among them.
+    pub writes: u64,
+    pub operand: Option<Operand>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Operand {
+    pub direction: Direction,
+    pub width: u16,
+    /// Absent if the sampled registers cannot give it, as for thread-local storage and gathers.
+    pub address: Option<Address>,
+    /// What the instruction adds to the base register.
+    pub write_back: i64,
+}
+
+/// The address of an operand, from the registers as they are before its instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Address {
+    pub base: Base,
+    pub index: Option<Index>,
+    pub displacement: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Base {
+    Zero,
+    Register(u8),
+    /// The address at which the code's file starts.
+    File,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Index {
+    pub register: u8,
+    pub extend: Extend,
+    pub shift: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Extend {
+    Whole,
+    Unsigned32,
+    Signed32,
+}
+
+impl Address {
+    pub fn base_mask(&self) -> u64 {
+        if let Base::Register(register) = self.base { 1 << register } else { 0 }
+    }
+
+    /// The registers that it is made of, as a mask.
+    pub fn reads(&self) -> u64 {
+        self.base_mask() | self.index.map_or(0, |index| 1 << index.register)
+    }
+
+    pub fn evaluate(&self, state: &State, file_start: u64) -> Option<u64> {
+        let base = match self.base {
+            Base::Zero => 0,
+            Base::Register(register) => state.register(register)?,
+            Base::File => file_start,
+        };
+        let index = match self.index {
+            None => 0,
+            Some(Index { register, extend, shift }) => {
+                let value = state.register(register)?;
+                let extended = match extend {
+                    Extend::Whole => value,
+                    Extend::Unsigned32 => u64::from(value as u32),
+                    Extend::Signed32 => i64::from(value as i32).cast_unsigned(),
+                };
+                extended << shift
+            }
+        };
+        Some(base.wrapping_add(index).wrapping_add_signed(self.displacement))
+    }
+}

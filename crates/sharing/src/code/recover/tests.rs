@@ -1,0 +1,133 @@
+//! Each case is some assembly, its bytes from LLVM's assembler, and the access. `|` is where the interrupt lands.
+
+use super::*;
+use crate::sample::Direction::{Load, Store, Update};
+
+const FILE: u64 = 0x5500_0000_0000;
+
+/// The value of a register: far from all others, and negative in its low half.
+fn r(number: u8) -> u64 {
+    u64::from(number + 1) << 32 | 0xffff_ff00
+}
+
+fn recover(arch: Arch, code: &[u8], pc: u64) -> Option<Access> {
+    Recipe::new(arch, code, 0, pc).access(arch, &State::new(FILE + pc, |number| Some(r(number)), &[]), FILE)
+}
+
+type Case = (&'static str, &'static str, Option<(Direction, u16, u64)>);
+
+fn check(arch: Arch, cases: &[Case]) {
+    for (assembly, hex, expected) in cases {
+        let digits = hex.replace('|', "");
+        let code: Vec<_> =
+            (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect();
+        let access = recover(arch, &code, hex.find('|').unwrap() as u64 / 2);
+        assert_eq!(access.map(|it| (it.direction, it.width.unwrap(), it.address)), *expected, "{assembly}");
+    }
+}
+
+#[test]
+#[rustfmt::skip]
+fn x86_64_accesses_are_recovered_or_dropped() {
+    check(Arch::X86_64, &[
+        ("lock add qword ptr [rbx+8], 1; | ret", "f04883430801|c3", Some((Update, 8, r(1) + 8))),
+        ("xchg dword ptr [rcx], eax; | ret", "8701|c3", Some((Update, 4, r(2)))),
+        ("lock cmpxchg16b [rdi]; | ret", "f0480fc70f|c3", Some((Update, 16, r(5)))),
+        ("mov byte ptr [rsi+r9*4-3], al; | ret", "4288448efd|c3", Some((Store, 1, r(4) + 4 * r(17) - 3))),
+        ("movzx eax, word ptr [r15]; | ret", "410fb707|c3", Some((Load, 2, r(23)))),
+        ("vmovdqu ymmword ptr [rdx], ymm0; | ret", "c5fe7f02|c3", Some((Store, 32, r(3)))),
+        ("mov eax, dword ptr [rip+0x100]; | ret", "8b0500010000|c3", Some((Load, 4, FILE + 6 + 0x100))),
+        ("mov eax, dword ptr [rip+0x100]; | inc eax; mov dword ptr [rip+0xf8], eax", "8b0500010000|ffc08905f8000000", Some((Update, 4, FILE + 6 + 0x100))),
+        ("mov rax, [rdx]; | add rax, 1; mov [rdx], rax", "488b02|4883c001488902", Some((Update, 8, r(3)))),
+        ("mov rax, [rdx]; | add rdx, 8; mov [rdx], rax", "488b02|4883c208488902", Some((Load, 8, r(3)))),
+        ("mov rax, [rdx]; | test rax, rax; jz out; mov [rdx], rax; out: ret", "488b02|4885c07403488902c3", Some((Load, 8, r(3)))),
+        ("mov rax, [rdx]; add rcx, rax; | ret", "488b024801c1|c3", Some((Load, 8, r(3)))),
+        ("mov rax, [rdx]; add rdx, 8; | ret", "488b024883c208|c3", None),
+        ("mov rax, [rax]; | mov [rbx], rcx", "488b00|48890b", None),
+        ("mov al, [rax]; | ret", "8a00|c3", None),
+        ("lock cmpxchg [rax], rcx; | ret", "f0480fb108|c3", None),
+        ("mov [rbx], rax; again: | dec rcx; jnz again", "488903|48ffc975fb", None),
+        ("jz past; mov [rbx], rax; past: | mov [rsi], ecx", "7403488903|890e", Some((Store, 4, r(4)))),
+        ("call qword ptr [rbx]; | ret", "ff13|c3", None),
+        ("push rbx; | pop rbx", "53|5b", None),
+        ("lea rax, [rbx+8]; nop dword ptr [rcx]; prefetcht0 [rsi]; | ret", "488d43080f1f010f180e|c3", None),
+        ("mov rax, qword ptr fs:[16]; | ret", "64488b042510000000|c3", None),
+        ("rep movsb; | ret", "f3a4|c3", None),
+        ("vpgatherdd ymm0, [rbx+ymm1*4], ymm2; | ret", "c4e26d90048b|c3", None),
+        ("mov rax, [rsp+8]; | mov [rax], edx", "488b442408|8910", Some((Store, 4, r(0)))),
+        ("| mov rax, [rsp+8]; mov [rax], edx", "|488b4424088910", Some((Load, 8, r(7) + 8))),
+        ("mov rax, [rbp]; | mov [rax], edx", "488b4500|8910", Some((Load, 8, r(6)))),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn arm64_accesses_are_recovered_or_dropped() {
+    check(Arch::Arm64, &[
+        ("ldaddal x0, x1, [x2]; | ret", "4100e0f8|c0035fd6", Some((Update, 8, r(2)))),
+        ("ldadd w1, w0, [x1]; | ret", "200021b8|c0035fd6", Some((Update, 4, r(1)))),
+        ("ldadd x0, x1, [x1]; | ret", "210020f8|c0035fd6", None),
+        ("staddh w0, [x3]; | ret", "7f002078|c0035fd6", Some((Update, 2, r(3)))),
+        ("swpb w0, w1, [x3]; | ret", "61802038|c0035fd6", Some((Update, 1, r(3)))),
+        ("casal w0, w1, [x1]; | ret", "21fce088|c0035fd6", Some((Update, 4, r(1)))),
+        ("cas x0, x1, [x0]; | ret", "017ca0c8|c0035fd6", None),
+        ("casp x0, x1, x2, x3, [x4]; | ret", "827c2048|c0035fd6", Some((Update, 16, r(4)))),
+        ("ldxr x1, [x0]; | add x1, x1, 1; stxr w2, x1, [x0]", "017c5fc8|21040091017c02c8", Some((Update, 8, r(0)))),
+        ("stlxr w2, x1, [x0]; | ret", "01fc02c8|c0035fd6", Some((Store, 8, r(0)))),
+        ("stxp w2, x3, x4, [x0]; | ret", "031022c8|c0035fd6", Some((Store, 16, r(0)))),
+        ("ldar w1, [x0]; | ret", "01fcdf88|c0035fd6", Some((Load, 4, r(0)))),
+        ("ldapr x1, [x0]; | ret", "01c0bff8|c0035fd6", Some((Load, 8, r(0)))),
+        ("stlrb w1, [x0]; | ret", "01fc9f08|c0035fd6", Some((Store, 1, r(0)))),
+        ("ldr x1, [x0, 4088]; | ret", "01fc47f9|c0035fd6", Some((Load, 8, r(0) + 4088))),
+        ("ldr w1, [x0, 12]; | ret", "010c40b9|c0035fd6", Some((Load, 4, r(0) + 12))),
+        ("strh w1, [x0, 6]; | ret", "010c0079|c0035fd6", Some((Store, 2, r(0) + 6))),
+        ("ldrsw x1, [x0, 8]; | ret", "010880b9|c0035fd6", Some((Load, 4, r(0) + 8))),
+        ("ldursb x1, [x0, -3]; | ret", "01d09f38|c0035fd6", Some((Load, 1, r(0) - 3))),
+        ("str x0, [x0]; | ret", "000000f9|c0035fd6", Some((Store, 8, r(0)))),
+        ("ldr x0, [x0]; | ret", "000040f9|c0035fd6", None),
+        ("ldp x1, x0, [x0]; | ret", "010040a9|c0035fd6", None),
+        ("stp w1, w2, [x0, -8]; | ret", "01083f29|c0035fd6", Some((Store, 8, r(0) - 8))),
+        ("ldp q1, q2, [x0, 64]; | ret", "010842ad|c0035fd6", Some((Load, 32, r(0) + 64))),
+        ("str d1, [x0, 16]; | ret", "010800fd|c0035fd6", Some((Store, 8, r(0) + 16))),
+        ("str q1, [x0, 32]; | ret", "0108803d|c0035fd6", Some((Store, 16, r(0) + 32))),
+        ("st1 {v0.4s, v1.4s}, [x0]; | ret", "00a8004c|c0035fd6", Some((Store, 32, r(0)))),
+        ("ld1 {v0.s}[1], [x0]; | ret", "0090400d|c0035fd6", Some((Load, 4, r(0)))),
+        ("ld1r {v0.4s}, [x0]; | ret", "00c8404d|c0035fd6", Some((Load, 4, r(0)))),
+        ("ld1 {v0.4s}, [x0], x1; | ret", "0078c14c|c0035fd6", None),
+        ("str x1, [x0, 16]!; | ret", "010c01f8|c0035fd6", Some((Store, 8, r(0)))),
+        ("str x1, [x0], 16; | ret", "010401f8|c0035fd6", Some((Store, 8, r(0) - 16))),
+        ("| str x1, [x0, 16]!", "|010c01f8", Some((Store, 8, r(0) + 16))),
+        ("ldr x1, [x0, x2, lsl 3]; | ret", "017862f8|c0035fd6", Some((Load, 8, r(0) + 8 * r(2)))),
+        ("ldr x1, [x0, x2]; | ret", "016862f8|c0035fd6", Some((Load, 8, r(0) + r(2)))),
+        ("ldrh w1, [x0, x2, lsl 1]; | ret", "01786278|c0035fd6", Some((Load, 2, r(0) + 2 * r(2)))),
+        ("str q1, [x0, x2, lsl 4]; | ret", "0178a23c|c0035fd6", Some((Store, 16, r(0) + 16 * r(2)))),
+        ("ldr w1, [x0, w2, uxtw 2]; | ret", "015862b8|c0035fd6", Some((Load, 4, r(0) + 4 * 0xffff_ff00))),
+        ("ldr w1, [x0, w2, sxtw 2]; | ret", "01d862b8|c0035fd6", Some((Load, 4, r(0) - 4 * 0x100))),
+        ("ldr x1, [sp, 8]; | str w2, [x1]", "e10740f9|220000b9", Some((Store, 4, r(1)))),
+        ("| adrp x0, 0; ldr x1, [x0]", "|00000090010040f9", None),
+        ("| add x0, x0, 8; ldr x1, [x0]", "|00200091010040f9", None),
+        ("| cmp x0, 8; ldr x1, [x0]", "|1f2000f1010040f9", Some((Load, 8, r(0)))),
+        ("str x1, [x0]; again: | sub x2, x2, 1; cbnz x2, again", "010000f9|420400d1e2ffffb5", None),
+        ("tbz x2, 0, past; str x1, [x0]; past: | ret", "42000036010000f9|c0035fd6", None),
+        ("b.eq past; str x1, [x0]; past: | ret", "40000054010000f9|c0035fd6", None),
+        ("str x1, [x0]; dmb ish; | ret", "010000f9bf3b03d5|c0035fd6", Some((Store, 8, r(0)))),
+        ("prfm pldl1keep, [x0]; | ret", "000080f9|c0035fd6", None),
+    ]);
+}
+
+#[test]
+fn any_bytes_give_an_access_within_them_or_none() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for (arch, alignment) in [(Arch::X86_64, 1), (Arch::Arm64, 4)] {
+        let mut found = 0;
+        for _ in 0..3000 {
+            let mut code = [0; 48];
+            random.fill(&mut code);
+            if let Some(access) = recover(arch, &code, random.u64(..56) / alignment * alignment) {
+                assert!((FILE..FILE + 48).contains(&access.pc) && access.width > Some(0), "{code:02x?}");
+                found += 1;
+            }
+        }
+        assert!(found > 100);
+    }
+}

@@ -1,0 +1,204 @@
+//! What an analysis found. It prints as text, serialises as JSON, and each finding has a one-line form.
+
+mod build;
+mod compact;
+mod text;
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::{Serialize, Serializer};
+
+use crate::sample::{Direction, Served};
+use crate::source::Source;
+
+/// The outcome of sampling, or of reading a recording. `Display` gives the full text.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// Where the samples came from.
+    pub source: Source,
+    /// The size of a cache line, in bytes.
+    pub line_size: u16,
+    /// From the first sample to the last.
+    pub seconds: f64,
+    /// How many samples there were.
+    pub samples: Samples,
+    /// Where loads were served, nearest first. Empty if the source does not know.
+    pub loads: Vec<Loads>,
+    /// The contended lines, worst first.
+    pub findings: Vec<Finding>,
+    /// What may have kept sharing from being found, a sentence each.
+    pub warnings: Vec<String>,
+}
+
+/// Counts of samples.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Samples {
+    /// All that were read.
+    pub taken: u64,
+    /// Those that gave a memory access.
+    pub with_address: u64,
+    /// Timer samples in code that could not be read, such as a JIT compiler's.
+    pub unreadable: u64,
+    /// Those that the kernel dropped because a buffer was full.
+    pub lost: u64,
+}
+
+/// The loads that one place served.
+#[derive(Debug, Serialize)]
+pub struct Loads {
+    /// The place.
+    #[serde(flatten)]
+    pub served: Served,
+    /// How many were sampled.
+    pub samples: u64,
+    /// The instructions with most of them.
+    pub top: Vec<LoadLocation>,
+}
+
+/// One instruction's part in [`Loads`].
+#[derive(Debug, Serialize)]
+pub struct LoadLocation {
+    /// How many of the loads it made.
+    pub samples: u64,
+    /// Where it is.
+    pub location: Location,
+}
+
+/// Whether the threads that contend for a line want the same bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// They do not, so moving the data apart ends the contention.
+    FalseSharing,
+    /// They do.
+    TrueSharing,
+}
+
+impl Verdict {
+    pub(crate) const BOTH: [Self; 2] = [Self::FalseSharing, Self::TrueSharing];
+}
+
+/// One contended cache line. Its counts are from the windows in which threads conflicted on it.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// False or true sharing.
+    pub verdict: Verdict,
+    /// Its place among the findings with that verdict, from 1.
+    pub rank: usize,
+    /// The line's virtual address, in the first process that was seen to use it.
+    pub cache_line: Address,
+    /// The sum over windows of the strongest pair's smaller count.
+    pub score: u64,
+    /// How many windows had such a conflict.
+    pub windows: u64,
+    /// The samples on this line.
+    pub samples: u64,
+    /// Those as a fraction of all samples.
+    pub share: f64,
+    /// Those that the hardware saw come from another core. Absent if the source cannot tell.
+    pub snoops: Option<u64>,
+    /// The strongest pair: the store first, or if both store, the lower offset.
+    pub sides: [Side; 2],
+    /// Who touched which bytes, the most sampled first.
+    pub threads: Vec<ThreadUse>,
+    /// What to try.
+    pub fix: String,
+}
+
+/// One instruction's part in a [`Finding`].
+#[derive(Debug, Serialize)]
+pub struct Side {
+    /// Whether it reads, writes or both.
+    pub direction: Direction,
+    /// Of its first byte in the line.
+    pub offset: u16,
+    /// In bytes. Absent if the instruction could not be read.
+    pub width: Option<u16>,
+    /// How often it was sampled at those bytes, in any thread.
+    pub samples: u64,
+    /// What it accesses, if that is a global.
+    pub variable: Option<Variable>,
+    /// Where it is.
+    pub location: Location,
+}
+
+/// A byte of a global variable.
+#[derive(Debug, Serialize)]
+pub struct Variable {
+    /// Demangled.
+    pub name: String,
+    /// From the variable's start.
+    pub offset: usize,
+}
+
+/// The source line that is answerable for an instruction.
+#[derive(Clone, Debug, Serialize)]
+pub struct Location {
+    /// The innermost line of the user's own code, or failing that the instruction's.
+    #[serde(flatten)]
+    pub frame: Frame,
+    /// The library functions, inlined or called, between the instruction and that line. Innermost first.
+    pub through: Vec<Frame>,
+    /// Whether no line of the user's own was found.
+    pub is_system: bool,
+}
+
+/// A line of a function. What the program's symbols do not tell is absent.
+#[derive(Clone, Debug, Serialize)]
+pub struct Frame {
+    /// The instruction's virtual address. In a caller, that of the call's last byte.
+    pub address: Address,
+    /// Demangled.
+    pub function: Option<String>,
+    /// The path of the program or library, as its process saw it.
+    pub module: Option<String>,
+    /// The source file's path, as the compiler saw it.
+    pub file: Option<String>,
+    /// From 1.
+    pub line: Option<u32>,
+}
+
+/// The bytes of a line that one thread touched.
+#[derive(Debug, Serialize)]
+pub struct ThreadUse {
+    /// Its process.
+    pub pid: u32,
+    /// Its id.
+    pub tid: u32,
+    /// Its name, or else its process's.
+    pub name: Option<String>,
+    /// Its samples on the line.
+    pub samples: u64,
+    /// Offsets that it loaded.
+    pub read: Vec<Range<u16>>,
+    /// Offsets that it stored to or updated.
+    pub written: Vec<Range<u16>>,
+}
+
+/// A virtual address. It is a hexadecimal string in JSON, whose readers round large numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address(pub u64);
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{:#x}", self.0)
+    }
+}
+
+impl Serialize for Address {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl Frame {
+    fn module_name(&self) -> Option<&str> {
+        self.module.as_deref().and_then(|path| path.rsplit('/').next())
+    }
+}
+
+/// Names come from the sampled programs, and must not move the cursor or start a line.
+fn plain(name: &str) -> String {
+    name.replace(|it: char| it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), " ")
+}

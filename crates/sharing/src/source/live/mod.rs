@@ -1,0 +1,146 @@
+//! Samples running programs.
+
+mod plan;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use cpucache_pmu::machine::{self, Machine};
+use cpucache_pmu::sample::{Body, Recorder};
+use cpucache_pmu::{Error, Scope};
+
+use self::plan::Plan;
+use super::Source;
+use super::collector::Collector;
+use crate::code::Modules;
+use crate::report::Report;
+
+/// How often the buffers are read. A process's files must be opened within two of these, before it can exit.
+const ROUND: Duration = Duration::from_millis(25);
+
+/// A source, and why it is the one.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    /// The best that can be had.
+    pub source: Source,
+    /// Why there is no better, as a clause. Absent for a hardware source.
+    pub reason: Option<String>,
+}
+
+/// The source that [`Session::open`] would use for one of this user's processes. It opens the events to find out.
+pub fn best_source(machine: &Machine) -> Choice {
+    open_hardware(machine, &Scope::ThisThread).map_or_else(
+        |reason| Choice { source: Source::Timer, reason: Some(reason) },
+        |(plan, _)| Choice { source: plan.source, reason: None },
+    )
+}
+
+fn open_hardware(machine: &Machine, scope: &Scope) -> Result<(Plan, Recorder), String> {
+    let plan = Plan::hardware(machine)?;
+    let recorder = Recorder::open(&plan.triggers, scope, &plan.options).map_err(|error| {
+        let cause = error.os_error().map_or_else(|| error.to_string(), ToString::to_string);
+        format!("{} cannot be opened: {cause}", plan.source)
+    })?;
+    Ok((plan, recorder))
+}
+
+fn advise(mut error: Error, machine: &Machine, scope: &Scope) -> Error {
+    if let Error::Open { cause, advice, .. } = &mut error
+        && cause.kind() == io::ErrorKind::PermissionDenied
+    {
+        *advice = machine.permission_advice(match scope {
+            Scope::Cgroup(_) | Scope::Cpus(_) => machine::Scope::WholeCpu,
+            Scope::Process(_) | Scope::Threads(_) => machine::Scope::OtherProcess,
+            Scope::Command(_) | Scope::ThisThread => machine::Scope::OwnUserSpace,
+        });
+    }
+    error
+}
+
+/// Events that are open on a process, a command or a cgroup.
+pub struct Session {
+    choice: Choice,
+    recorder: Recorder,
+    collector: Collector,
+    starts_by_itself: bool,
+}
+
+impl Session {
+    /// Opens the best source that the machine has and the kernel allows.
+    pub fn open(machine: &Machine, scope: &Scope) -> Result<Self, Error> {
+        match open_hardware(machine, scope) {
+            Ok((plan, recorder)) => Ok(Self::new(machine, scope, plan, recorder, None)),
+            Err(reason) => Self::timer(machine, scope, Some(reason)),
+        }
+    }
+
+    /// Opens the timer, even if the machine has better.
+    pub fn open_timer(machine: &Machine, scope: &Scope) -> Result<Self, Error> {
+        Self::timer(machine, scope, None)
+    }
+
+    fn timer(machine: &Machine, scope: &Scope, reason: Option<String>) -> Result<Self, Error> {
+        let plan = Plan::timer();
+        let recorder = Recorder::open(&plan.triggers, scope, &plan.options).map_err(|it| advise(it, machine, scope))?;
+        Ok(Self::new(machine, scope, plan, recorder, reason))
+    }
+
+    fn new(machine: &Machine, scope: &Scope, plan: Plan, recorder: Recorder, reason: Option<String>) -> Self {
+        let mut collector = Collector::new(Modules::live());
+        collector.spe.tables = plan.spe_tables;
+        let analysis = &mut collector.analysis;
+        analysis.set_line_size(machine.line_size() as u64);
+        if let Scope::Process(pid) = *scope {
+            analysis.processes.get(pid, &mut analysis.code.modules);
+        }
+        let starts_by_itself = matches!(scope, Scope::Command(_));
+        Self { choice: Choice { source: plan.source, reason }, recorder, collector, starts_by_itself }
+    }
+
+    /// The source that was opened.
+    pub fn choice(&self) -> &Choice {
+        &self.choice
+    }
+
+    /// Samples until the time is up, all the threads have ended, or `interrupted` says so.
+    pub fn record(mut self, duration: Duration, mut interrupted: impl FnMut() -> bool) -> Result<Report, Error> {
+        let began = Instant::now();
+        if !self.starts_by_itself {
+            self.recorder.start()?;
+        }
+        while let Some(left) = duration.checked_sub(began.elapsed()).filter(|_| !interrupted()) {
+            let waited = self.recorder.wait(left.min(ROUND));
+            if !waited.map_err(|cause| Error::System {
+                action: "wait for samples".into(),
+                cause,
+                advice: String::new(),
+            })? {
+                break;
+            }
+            // SPE announces its data only when it stops or its buffer is half full, which can take many rounds.
+            if self.choice.source == Source::Spe {
+                self.recorder.stop()?;
+                self.recorder.start()?;
+            }
+            self.drain()?;
+        }
+        self.recorder.stop()?;
+        self.drain()?;
+        Ok(self.collector.finish(self.choice.source, self.recorder.lost()))
+    }
+
+    fn drain(&mut self) -> Result<(), Error> {
+        let collector = &mut self.collector;
+        if self.choice.source == Source::Spe {
+            collector.spe.clock = self.recorder.clock();
+        }
+        self.recorder.drain(|entry| match entry.record.body {
+            Body::Aux(_) => collector.add_spe(&entry.aux.concat(), entry.cpu, entry.record.origin.tid),
+            // Only IBS without its filter samples the kernel.
+            Body::Sample(_) if entry.record.in_kernel() => {}
+            _ => collector.add(&entry.record),
+        })?;
+        collector.finish_round();
+        Ok(())
+    }
+}

@@ -1,0 +1,6 @@
+//! Generated and real recordings, through the crate's public interface.
+
+mod findings;
+mod formats;
+mod real;
+mod writer;

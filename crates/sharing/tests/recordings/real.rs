@@ -1,0 +1,44 @@
+//! Recordings from real hardware, against what perf makes of them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use cpucache_sharing::{Place, RecordingError, Source, read_recording};
+
+fn folder() -> Option<PathBuf> {
+    let folder = std::env::var_os("CPUCACHE_TEST_DATA").map(|data| PathBuf::from(data).join("perf-data"));
+    if folder.is_none() {
+        writeln!(io::stderr(), "skipped: recordings from real hardware need CPUCACHE_TEST_DATA").unwrap();
+    }
+    folder
+}
+
+#[test]
+fn skylake_loads_are_served_where_perf_says() {
+    let Some(folder) = folder() else { return };
+    let mut expected = BTreeMap::<_, Vec<_>>::new();
+    for line in fs::read_to_string(folder.join("skylakex-load-latency.expected.txt")).unwrap().lines() {
+        let places =
+            [("LVL L1", Place::L1), ("LVL LFB", Place::FillBuffer), ("LVL L2", Place::L2), ("LVL L3", Place::Llc)];
+        let (_, place) = places.into_iter().find(|(name, _)| line.contains(name)).unwrap();
+        expected.entry(place).or_default().push(u64::from_str_radix(line.rsplit(' ').next().unwrap(), 16).unwrap());
+    }
+    let report = read_recording(File::open(folder.join("skylakex-load-latency.data")).unwrap()).unwrap();
+    assert_eq!((report.source, report.samples.with_address, report.findings.len()), (Source::Pebs, 14, 0));
+    assert_eq!(report.loads.len(), expected.len());
+    for (loads, (place, pcs)) in report.loads.iter().zip(expected) {
+        assert_eq!((loads.served.place, loads.served.modified, loads.samples), (place, false, pcs.len() as u64));
+        assert!(loads.top.iter().all(|load| pcs.contains(&load.location.frame.address.0)));
+    }
+}
+
+#[test]
+fn other_recordings_have_as_many_samples_as_perf_counts_and_none_of_memory() {
+    let Some(folder) = folder() else { return };
+    for (name, samples) in [("lost-samples", 191), ("raptorlake-hybrid-cycles", 7), ("pipe-zstd-not-memory", 0)] {
+        let error = read_recording(File::open(folder.join(format!("{name}.data"))).unwrap()).unwrap_err();
+        assert!(matches!(error, RecordingError::NoMemorySamples(count) if count == samples), "{name}: {error}");
+    }
+}

@@ -1,0 +1,15 @@
+// Runs two endless loops, each pinned to a CPU of its own, and ends the program once they have run side by side for
+// long enough to be judged: 150 ms, or $SIDE_BY_SIDE_MS. On a loaded machine that takes longer, but never gives less.
+//
+// A workload's first line says what `cpucache sharing` must find: `FS`, `TS` or `nothing`.
+// The lines that it must name end in `// here`.
+
+#define LINE_ALIGNED __attribute__((aligned(256)))
+
+typedef void (*loop)(void);
+
+void run_threads(loop first, loop second);
+void run_processes(loop first, loop second);
+
+// Pins the calling thread to the nth CPU that it may use.
+void pin(int nth);

@@ -2,7 +2,9 @@
 
 use std::io;
 
+use crate::plan;
 use crate::sample::Malformed;
+use crate::sys::Subject;
 
 /// Why counting or sampling failed.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +38,9 @@ pub enum Error {
     /// The caller asked for something that cannot be done.
     #[error("{0}")]
     Invalid(String),
+    /// The events cannot be planned: a name is bad, or there are too many.
+    #[error(transparent)]
+    Plan(#[from] plan::Error),
     /// The kernel wrote a record that does not fit its layout.
     #[error(transparent)]
     Malformed(#[from] Malformed),
@@ -50,6 +55,13 @@ impl Error {
         }
     }
 
+    pub(crate) fn open(event: &str, subject: Subject<'_>, cause: io::Error, mut advice: String) -> Self {
+        if cause.raw_os_error() == Some(libc::EMFILE) {
+            advice = "Each event takes a descriptor for each thread or CPU. Raise `ulimit -n`.".into();
+        }
+        Self::Open { event: event.into(), place: subject.to_string(), cause, advice }
+    }
+
     pub(crate) fn system(action: impl Into<String>, cause: io::Error) -> Self {
         Self::System { action: action.into(), cause, advice: String::new() }
     }
@@ -59,6 +71,6 @@ impl Error {
     }
 }
 
-fn indented(advice: &str) -> String {
+pub(crate) fn indented(advice: &str) -> String {
     advice.lines().map(|line| format!("\n  {}", line.trim_start())).collect()
 }

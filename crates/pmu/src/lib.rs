@@ -1,4 +1,13 @@
 //! Which CPU this is, what it can count, and counting and sampling with Linux perf events.
+//!
+//! | to | see |
+//! |---|---|
+//! | count events in a region of code, threads, a process or CPUs | [`count`] |
+//! | derive ratios and rates, or print the cache hierarchy | [`metric`] |
+//! | record samples, and map their addresses to fields | [`sample`] |
+//! | learn what an event's name means here | [`event`], [`machine`], [`plan`] |
+//!
+//! It needs no root for the caller's own threads and processes, and no async runtime.
 
 #![deny(unsafe_code)]
 

@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use crate::Error;
+use crate::machine::{self, Machine};
 use crate::sys::{Attr, Subject};
 
 /// How often to attach again to a process that made threads meanwhile.
@@ -43,6 +44,16 @@ impl Scope {
         attr.set_enable_on_exec((leads && matches!(self, Self::Command(_))).into());
     }
 
+    /// The privilege that an event in this scope takes.
+    pub(crate) fn privilege(&self, with_kernel: bool) -> machine::Scope {
+        match self {
+            Self::Cpus(_) | Self::Cgroup(_) => machine::Scope::WholeCpu,
+            _ if with_kernel => machine::Scope::OwnWithKernel,
+            Self::Process(_) | Self::Threads(_) => machine::Scope::OtherProcess,
+            Self::ThisThread | Self::Command(_) => machine::Scope::OwnUserSpace,
+        }
+    }
+
     pub(crate) fn inherits(&self) -> bool {
         matches!(self, Self::Process(_) | Self::Command(_))
     }
@@ -62,7 +73,13 @@ impl Scope {
             Self::ThisThread => open(&on_threads(&[0].into())),
             Self::Command(pid) => open(&on_threads(&[*pid].into())),
             Self::Threads(tids) => open(&on_threads(&distinct(tids, "threads")?)),
-            Self::Cpus(cpus) => open(&distinct(cpus, "CPUs")?.into_iter().map(Subject::Cpu).collect::<Vec<_>>()),
+            Self::Cpus(cpus) => {
+                let (chosen, online) = (distinct(cpus, "CPUs")?, online_cpus()?);
+                if let Some(absent) = chosen.iter().find(|cpu| !online.contains(cpu)) {
+                    return Err(Error::Invalid(format!("CPU {absent} is not online")));
+                }
+                open(&chosen.into_iter().map(Subject::Cpu).collect::<Vec<_>>())
+            }
             Self::Cgroup(path) => {
                 let file = File::open(path).map_err(|e| Error::system(format!("open the cgroup {path:?}"), e))?;
                 let on_cpu = |cpu| Subject::Cgroup { directory: file.as_fd(), cpu };
@@ -117,11 +134,5 @@ fn threads_of(pid: u32) -> Result<BTreeSet<u32>, Error> {
 }
 
 fn online_cpus() -> Result<Vec<u32>, Error> {
-    let list =
-        fs::read_to_string("/sys/devices/system/cpu/online").map_err(|e| Error::system("list the online CPUs", e))?;
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+    Machine::detect().online_cpus().map_err(|e| Error::system("list the online CPUs", e))
 }

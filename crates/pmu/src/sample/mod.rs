@@ -5,11 +5,11 @@
 //!
 //! ```
 //! use cpucache_pmu::Scope;
-//! use cpucache_pmu::sample::{Body, Code, Fields, Options, Rate, Recorder, Trigger};
+//! use cpucache_pmu::sample::{Body, Fields, Options, Rate, Recorder, Trigger};
 //!
-//! let trigger = Trigger::new(Code::PAGE_FAULTS, Rate::Period(1));
+//! let triggers = Trigger::named("page-faults", Rate::Period(1))?;
 //! let options = Options { fields: Fields::IP | Fields::ADDRESS, ..Options::default() };
-//! let mut recorder = Recorder::open(&[trigger], &Scope::ThisThread, &options)?;
+//! let mut recorder = Recorder::open(&triggers, &Scope::ThisThread, &options)?;
 //!
 //! recorder.start()?;
 //! let memory = std::hint::black_box(vec![1_u8; 8 << 20]);

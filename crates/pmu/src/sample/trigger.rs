@@ -1,6 +1,9 @@
 //! The events that cause samples.
 
+use crate::event::{self, Class, Encoding};
+use crate::machine::Machine;
 use crate::sys::{Attr, abi};
+use crate::{Error, plan};
 
 /// An event as the kernel knows it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +37,12 @@ impl Code {
         attr.set_exclude_kernel((!include_kernel).into());
         attr.set_exclude_hv((!include_kernel).into());
         attr
+    }
+}
+
+impl From<Encoding> for Code {
+    fn from(Encoding { kind, config, config1, config2, .. }: Encoding) -> Self {
+        Self { pmu_type: kind, config, config1, config2 }
     }
 }
 
@@ -83,6 +92,25 @@ impl Trigger {
     pub fn new(code: Code, rate: Rate) -> Self {
         let name = format!("type={},config={:#x}", code.pmu_type, code.config);
         Self { name, code, rate, precise_ip: 0, include_kernel: false, leader: None, cpus: None, access: None }
+    }
+
+    /// The triggers for an event of any [name](crate::event): one for each kind of core. They fire in user space,
+    /// and with the suffix `:uk`, or for an event that only the kernel causes, there too.
+    pub fn named(name: &str, rate: Rate) -> Result<Vec<Self>, Error> {
+        let machine = Machine::detect();
+        let found = event::resolve(&machine, name, false).map_err(plan::Error::from)?;
+        let event = found.map_err(|why| Error::Invalid(format!("cannot sample `{name}`\n  {}", why.advice)))?;
+        if event.encodings[0].1.exclude_user {
+            return Err(Error::Invalid(format!("cannot sample `{name}`: a trigger always fires in user space too")));
+        }
+        let follows_the_name = event.class() == Class::Kernel || event.class() == Class::Hardware || name.contains(':');
+        let trigger = |&(pmu, encoding): &(Option<usize>, Encoding)| Self {
+            name: name.to_owned(),
+            include_kernel: follows_the_name && !encoding.exclude_kernel,
+            cpus: pmu.and_then(|pmu| machine.core_pmus()[pmu].cpus()),
+            ..Self::new(encoding.into(), rate)
+        };
+        Ok(event.encodings.iter().map(trigger).collect())
     }
 
     /// A hardware breakpoint that fires at every access to the 1, 2, 4 or 8 aligned bytes at `address`. A CPU has about

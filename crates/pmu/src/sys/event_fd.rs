@@ -1,5 +1,6 @@
 //! One opened perf event: `perf_event_open`, its ioctls and its reads.
 
+use std::ops::AddAssign;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{fmt, io};
 
@@ -51,6 +52,26 @@ pub struct RawCount {
     pub enabled: u64,
     /// Nanoseconds for which it really ran.
     pub running: u64,
+}
+
+impl RawCount {
+    /// The gain since an earlier read.
+    #[must_use]
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            count: self.count.saturating_sub(earlier.count),
+            enabled: self.enabled.saturating_sub(earlier.enabled),
+            running: self.running.saturating_sub(earlier.running),
+        }
+    }
+}
+
+impl AddAssign for RawCount {
+    fn add_assign(&mut self, other: Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.enabled = self.enabled.saturating_add(other.enabled);
+        self.running = self.running.saturating_add(other.running);
+    }
 }
 
 /// An opened perf event.

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::io;
 
 use super::Options;
+use crate::event::explain_failure;
+use crate::machine::Machine;
 use crate::sample::{Code, Fields, Layout, Rate, Trigger};
 use crate::sys::{Attr, EventFd, Ring, Subject, abi};
 use crate::{Error, Scope};
@@ -120,12 +122,32 @@ impl Opener<'_> {
             Err(old_kernel) if old_kernel.kind() == io::ErrorKind::InvalidInput => open_with(abi::PERF_FORMAT_ID),
             opened => opened,
         }
-        .map_err(|cause| Error::Open {
-            event: trigger.name.clone(),
-            place: subject.to_string(),
-            advice: String::new(),
-            cause,
+        .map_err(|cause| {
+            let advice = self.advice(trigger, &cause);
+            Error::open(&trigger.name, subject, cause, advice)
         })
+    }
+
+    fn advice(&self, trigger: &Trigger, cause: &io::Error) -> String {
+        match cause.raw_os_error() {
+            Some(libc::ENOSPC) => "The CPU's breakpoints, of which it has about four, are all in use.".into(),
+            Some(libc::EINVAL | libc::EOPNOTSUPP) if trigger.access.is_some() => {
+                "A breakpoint covers 1, 2, 4 or 8 bytes, at an address that is a multiple of that.".into()
+            }
+            Some(libc::EINVAL | libc::EOPNOTSUPP) => "The event may not offer these fields or this precision, or the \
+                 frequency may exceed kernel.perf_event_max_sample_rate."
+                .into(),
+            _ => {
+                let is_hardware = matches!(
+                    trigger.code.pmu_type,
+                    abi::PERF_TYPE_HARDWARE | abi::PERF_TYPE_HW_CACHE | abi::PERF_TYPE_RAW
+                );
+                let privilege = self.scope.privilege(trigger.include_kernel);
+                explain_failure(&Machine::detect(), &trigger.name, is_hardware, privilege, cause)
+                    .map(|it| it.advice)
+                    .unwrap_or_default()
+            }
+        }
     }
 }
 

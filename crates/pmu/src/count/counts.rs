@@ -1,0 +1,169 @@
+//! What counters are, and what they read.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::metric::Metric;
+use crate::plan::{Plan, Verdict, judge};
+use crate::{Kind, Level, Measure, RawCount, Reason, Scope, Unavailable};
+
+/// One thing that was asked for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Counter {
+    /// The name to look its count up by.
+    pub name: String,
+    /// What it stands for.
+    pub measure: Measure,
+    /// The event behind it; empty if this CPU has none.
+    pub event: String,
+    /// What it counts in, such as `nanoseconds`.
+    pub unit: &'static str,
+    /// What it counts, in words, if it has a portable name.
+    pub description: &'static str,
+    /// Whether a software event counts user space only, for lack of the privilege to count the kernel too.
+    pub left_kernel_out: bool,
+    /// Why it could not be opened.
+    pub unavailable: Option<Unavailable>,
+    pub(super) slot: Option<usize>,
+}
+
+/// One counter's result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Count {
+    /// The number of events.
+    pub value: u64,
+    /// The share of the time for which the counter ran. Below 1 it took turns with others, and the value is scaled up.
+    pub counted_share: f64,
+}
+
+impl Count {
+    fn scale(RawCount { count, enabled, running }: RawCount) -> Option<Self> {
+        if running >= enabled {
+            return Some(Self { value: count, counted_share: 1.0 });
+        }
+        let value = (u128::from(count) * u128::from(enabled)).checked_div(running.into())?;
+        Some(Self { value: value.try_into().unwrap_or(u64::MAX), counted_share: running as f64 / enabled as f64 })
+    }
+}
+
+/// The results of one read. Clone it to keep it.
+#[derive(Clone, Debug)]
+pub struct Counts {
+    counters: Arc<[Counter]>,
+    metrics: Arc<[Metric]>,
+    plan: Arc<Plan>,
+    /// Whether a whole program or CPU is counted, and not a region that may stay within one cache.
+    is_whole: bool,
+    /// `None` where a pinned counter lost its place.
+    pub(super) slots: Vec<Option<RawCount>>,
+    pub(super) elapsed: Duration,
+}
+
+impl Counts {
+    pub(super) fn new(counters: Vec<Counter>, metrics: Vec<Metric>, plan: Plan, scope: &Scope) -> Self {
+        let (slots, is_whole) = (vec![None; plan.slots().len()], matches!(scope, Scope::Command(_) | Scope::Cpus(_)));
+        let (counters, metrics) = (counters.into(), metrics.into());
+        Self { counters, metrics, plan: plan.into(), is_whole, slots, elapsed: Duration::ZERO }
+    }
+
+    /// A counter's value by name. `None` if it was not asked for or not measured.
+    pub fn get(&self, name: &str) -> Option<u64> {
+        Some(self.count(self.counters.iter().find(|counter| same_name(&counter.name, name))?)?.value)
+    }
+
+    /// A metric's value by name. `None` if it was not added, an input is missing, or it is not a finite number.
+    pub fn metric(&self, name: &str) -> Option<f64> {
+        self.metrics.iter().find(|metric| same_name(metric.name(), name))?.of(self)
+    }
+
+    /// The wall-clock time for which the counters were started.
+    pub fn elapsed(&self) -> Duration {
+        self.elapsed
+    }
+
+    /// Every counter that was asked for.
+    pub fn counters(&self) -> &[Counter] {
+        &self.counters
+    }
+
+    /// Every metric that was added.
+    pub fn metrics(&self) -> &[Metric] {
+        &self.metrics
+    }
+
+    /// The result of one of [`Counts::counters`], if it was measured.
+    pub fn count(&self, counter: &Counter) -> Option<Count> {
+        self.scaled(counter).filter(|count| !self.is_stuck(counter, count))
+    }
+
+    /// Why one of [`Counts::counters`] has no result.
+    pub fn why_missing(&self, counter: &Counter) -> Option<Unavailable> {
+        counter.unavailable.clone().or_else(|| match self.scaled(counter) {
+            None => Some(Unavailable { reason: Reason::NeverScheduled, advice: NEVER_SCHEDULED.into() }),
+            Some(count) => Verdict::AlwaysZero.unavailable().filter(|_| self.is_stuck(counter, &count)),
+        })
+    }
+
+    fn scaled(&self, counter: &Counter) -> Option<Count> {
+        Count::scale((*self.slots.get(counter.slot?)?)?)
+    }
+
+    fn is_stuck(&self, counter: &Counter, count: &Count) -> bool {
+        let any_code_causes_it = matches!(
+            counter.measure,
+            Measure::Cycles | Measure::Instructions | Measure::Reads(Level::L1, Kind::Access)
+        );
+        let Some(slot) = counter.slot.filter(|_| count.value == 0 && (self.is_whole || any_code_causes_it)) else {
+            return false;
+        };
+        let totals: Vec<_> = self.slots.iter().map(|raw| raw.unwrap_or_default().count).collect();
+        judge(self.plan.slots(), &totals).get(slot) == Some(&Verdict::AlwaysZero)
+    }
+
+    /// Results as if they had been read, for tests of what a machine without a PMU cannot count.
+    #[cfg(test)]
+    pub(crate) fn example(values: &[(&str, u64)], metrics: Vec<Metric>) -> Self {
+        let counter = |(slot, &(name, _)): (usize, &(&str, u64))| Counter {
+            name: name.into(),
+            measure: super::measure_named(name),
+            event: name.into(),
+            unit: "events",
+            description: "",
+            left_kernel_out: false,
+            unavailable: None,
+            slot: Some(slot),
+        };
+        let slots = values.iter().map(|&(_, count)| Some(RawCount { count, enabled: 1, running: 1 })).collect();
+        let counters = values.iter().enumerate().map(counter).collect();
+        let empty = Self::new(counters, metrics, Plan::default(), &Scope::ThisThread);
+        Self { slots, elapsed: Duration::from_millis(500), ..empty }
+    }
+}
+
+const NEVER_SCHEDULED: &str = "The kernel found no room for them on the PMU. Count fewer events or run for longer; \
+    if `cpucache serve` runs here, SIGUSR1 makes it release its counters.";
+
+/// Names differ neither by letter case nor by `-` against `_`.
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    let fold = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(fold).eq(b.bytes().map(fold))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_is_scaled_by_its_time_and_unknown_if_it_never_ran() {
+        let scale = |count, enabled, running| Count::scale(RawCount { count, enabled, running });
+        assert_eq!(scale(10, 100, 25), Some(Count { value: 40, counted_share: 0.25 }));
+        assert_eq!(scale(0, 100, 0), None);
+        assert_eq!(scale(0, 0, 0), Some(Count { value: 0, counted_share: 1.0 }));
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..1000 {
+            let (count, enabled, running) = (random.u64(..), random.u64(..), random.u64(1..));
+            let scaled = scale(count, enabled, running).unwrap();
+            assert!(scaled.value >= count && (0.0..=1.0).contains(&scaled.counted_share));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Counters that start and stop together.
+
+use std::io;
+
+use crate::RawCount;
+use crate::sys::{EventFd, UserPage};
+
+/// An opened counter, and the slot that its counts go to.
+#[derive(Debug)]
+pub struct Member {
+    pub event: EventFd,
+    pub page: Option<UserPage>,
+    pub slot: usize,
+    /// On a machine with several kinds of core, a thread has a counter for each kind. All are enabled all the time,
+    /// and that time must count once.
+    pub repeats_enabled_time: bool,
+}
+
+/// At least one counter. The first leads.
+#[derive(Debug)]
+pub struct OpenGroup {
+    pub members: Vec<Member>,
+    /// Whether one read returns all members. Such a read of inherited counters can fail while a child forks or exits.
+    pub read_as_one: bool,
+}
+
+impl OpenGroup {
+    #[inline]
+    pub fn leader(&self) -> &EventFd {
+        &self.members[0].event
+    }
+
+    /// Passes each slot's count to `each`, or `None` if the group was pinned and lost its place.
+    pub fn read(&self, mut each: impl FnMut(usize, Option<RawCount>)) -> io::Result<()> {
+        let mut report = |place: usize, count: Option<RawCount>| {
+            let Member { slot, repeats_enabled_time, .. } = self.members[place];
+            each(slot, count.map(|count| if repeats_enabled_time { RawCount { enabled: 0, ..count } } else { count }));
+        };
+        if self.read_in_user_space(|place, count| report(place, Some(count))) {
+            return Ok(());
+        }
+        if self.read_as_one {
+            if !self.leader().read_group(|place, count| report(place, Some(count)))? {
+                (0..self.members.len()).for_each(|place| report(place, None));
+            }
+            return Ok(());
+        }
+        let leading = self.leader().read()?;
+        report(0, leading);
+        for (place, member) in self.members.iter().enumerate().skip(1) {
+            report(place, leading.and(member.event.read()?));
+        }
+        Ok(())
+    }
+
+    /// Reads all members without a system call, or none of them.
+    pub fn read_in_user_space(&self, mut each: impl FnMut(usize, RawCount)) -> bool {
+        if self.members[0].page.is_none() {
+            return false;
+        }
+        let mut counts = [RawCount::default(); 32];
+        let Some(counts) = counts.get_mut(..self.members.len()) else { return false };
+        for (member, count) in self.members.iter().zip(&mut *counts) {
+            let Some(read) = member.page.as_ref().and_then(UserPage::read) else { return false };
+            *count = read;
+        }
+        counts.iter().enumerate().for_each(|(place, &count)| each(place, count));
+        true
+    }
+}

@@ -1,0 +1,93 @@
+//! The source that follows a process with the eBPF sampler.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use cpucache_pmu::plan::Request;
+use procfs::process::{Process, StatFlags};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::runner::first_readable;
+use super::{Failure, ProcessSnapshot, Source};
+use crate::{Rule, Sampler, Settings};
+
+/// Why a process cannot be followed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProcessError {
+    /// No process has this id.
+    #[error("there is no process {0}")]
+    Missing(u32),
+    /// The process has ended, and waits for its parent to notice.
+    #[error("process {0} has already exited")]
+    Exited(u32),
+    /// The id is a thread's.
+    #[error("{0} is a thread of process {1}; give the process's id")]
+    Thread(u32, u32),
+    /// The id is a kernel thread's.
+    #[error("{0} is a kernel thread, and only user-space processes can be followed")]
+    KernelThread(u32),
+    /// The kernel will not report the process's exit.
+    #[error("cannot watch process {0} for its exit")]
+    Watch(u32, #[source] io::Error),
+    /// The sampler failed.
+    #[error(transparent)]
+    Sampler(#[from] crate::Error),
+}
+
+/// A descriptor that turns readable when a running user-space process exits.
+pub fn watch_process(pid: u32) -> Result<OwnedFd, ProcessError> {
+    let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(ProcessError::Missing(pid))?;
+    if let Ok(process) = Process::new(id.as_raw_pid()) {
+        if let Some(group) = process.status().ok().map(|status| status.tgid as u32).filter(|&group| group != pid) {
+            return Err(ProcessError::Thread(pid, group));
+        }
+        if process.stat().is_ok_and(|stat| stat.flags & StatFlags::PF_KTHREAD.bits() != 0) {
+            return Err(ProcessError::KernelThread(pid));
+        }
+    }
+    let notice = pidfd_open(id, PidfdFlags::empty()).map_err(|cause| match cause {
+        rustix::io::Errno::SRCH => ProcessError::Missing(pid),
+        _ => ProcessError::Watch(pid, cause.into()),
+    })?;
+    if has_exited(&notice) { Err(ProcessError::Exited(pid)) } else { Ok(notice) }
+}
+
+fn has_exited(notice: &OwnedFd) -> bool {
+    matches!(first_readable(&[notice.as_fd()], Duration::ZERO), Ok(Some(_)))
+}
+
+/// Follows all the threads of a process with the eBPF sampler. Needs CAP_BPF and CAP_PERFMON.
+pub struct ProcessSource {
+    pid: u32,
+    exit_notice: OwnedFd,
+    sampler: Sampler,
+}
+
+impl ProcessSource {
+    /// Starts counting from zero; with `children`, the process's descendants too.
+    pub fn attach(pid: u32, children: bool, counters: Request) -> Result<Self, ProcessError> {
+        let exit_notice = watch_process(pid)?;
+        let name = "process".parse().expect("a plain word is a template");
+        let rule = Rule { pids: vec![pid], children, per_process: false, ..Rule::named(name) };
+        // Whoever asks about one process wants its exact counts, so no read is skipped.
+        let settings = Settings { rules: vec![rule], counters, overhead_budget: None, ..Settings::default() };
+        Ok(Self { pid, exit_notice, sampler: Sampler::start(settings)? })
+    }
+}
+
+impl Source for ProcessSource {
+    fn snapshot(&mut self) -> Result<ProcessSnapshot, Failure> {
+        // Asked first, so that the totals of a process found dead are final.
+        let alive = !has_exited(&self.exit_notice);
+        let mut snapshot = self.sampler.snapshot()?;
+        let totals = snapshot.targets.pop().ok_or(ProcessError::Exited(self.pid))?.totals;
+        let (taken, elapsed, columns) = (snapshot.taken, snapshot.elapsed, snapshot.columns);
+        Ok(ProcessSnapshot { taken, elapsed, pid: self.pid, alive, columns, totals })
+    }
+
+    fn exit_notice(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.exit_notice.as_fd())
+    }
+}

@@ -1,15 +1,35 @@
 //! The command line's definition, and the one place where an error becomes a message and an exit status.
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
+use cpucache_sampler::run::printable;
 
-use crate::commands::{check, doctor, events, profile, serve, sharing, stat, top};
+use crate::commands::child::StartError;
+use crate::commands::{check, doctor, events, manual, profile, serve, sharing, stat, top};
+use crate::logging;
+
+const EXAMPLES: &str = "\
+Examples:
+  cpucache doctor                  What this machine can measure
+  cpucache stat -- ./server        One command's cache hierarchy
+  sudo cpucache top                Who is missing the caches now
+  sudo cpucache serve              Metrics for Prometheus";
 
 /// Tells which process, container or pod is missing the CPU's caches, and why
 #[derive(Parser)]
-#[command(name = "cpucache", version)]
+#[command(name = "cpucache", version, after_help = EXAMPLES, max_term_width = 120)]
+struct Cli {
+    /// The least severe messages to log [default: info] [env: CPUCACHE_LOG_LEVEL]
+    #[arg(long, global = true, value_name = "LEVEL", ignore_case = true, display_order = 900)]
+    log_level: Option<logging::Level>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
     Serve(serve::Args),
     Check(check::Args),
@@ -19,12 +39,30 @@ enum Command {
     Stat(stat::Args),
     Top(top::Args),
     Sharing(sharing::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 pub fn run() -> ExitCode {
-    let command = Command::parse();
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
-    let outcome = match command {
+    dispatch(Cli::parse()).unwrap_or_else(|error| {
+        if is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        for line in format!("error: {error:#}").lines() {
+            // With standard error closed too, only the status is left to tell.
+            let _ = writeln!(io::stderr(), "{}", printable(line));
+        }
+        error.downcast_ref().map_or(ExitCode::FAILURE, StartError::exit_code)
+    })
+}
+
+fn dispatch(Cli { log_level, command }: Cli) -> anyhow::Result<ExitCode> {
+    let variables: &[&str] = match command {
+        Command::Profile(_) => &["CACHE_PROFILER_LOG_LEVEL", logging::VARIABLE],
+        _ => &[logging::VARIABLE],
+    };
+    logging::start(log_level, variables)?;
+    match command {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -33,14 +71,9 @@ pub fn run() -> ExitCode {
         Command::Stat(args) => stat::run(args),
         Command::Top(args) => top::run(args),
         Command::Sharing(args) => sharing::run(args),
-    };
-    outcome.unwrap_or_else(|error| {
-        if is_closed_pipe(&error) {
-            return ExitCode::SUCCESS;
-        }
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+        Command::Completions(args) => manual::completions(&args, Cli::command()),
+        Command::Man(args) => manual::man(&args, Cli::command()),
+    }
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod config;
 mod kubernetes;
+mod logging;
 mod metrics;
 mod otlp;
 mod privileges;

@@ -1,10 +1,23 @@
-//! One module for each command.
+//! One module for each command, and what several of them share.
 
 pub mod check;
+pub mod child;
+mod counter_args;
 pub mod doctor;
 pub mod events;
+pub mod interrupt;
+pub mod manual;
 pub mod profile;
 pub mod serve;
 pub mod sharing;
 pub mod stat;
 pub mod top;
+
+use std::time::Duration;
+
+/// Parses a flag such as `500ms` or `2s`. A bare number is seconds.
+pub fn parse_time(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.map_or_else(|| humantime::parse_duration(text), Ok).map_err(|error| error.to_string())?;
+    if time.is_zero() { Err("it must be above zero".into()) } else { Ok(time) }
+}

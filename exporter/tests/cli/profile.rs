@@ -1,1 +1,217 @@
-//! profile.
+//! `cpucache profile`, against a process whose page faults are known.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStderr, Command, Output, Stdio};
+use std::{fs, mem};
+
+use rustix::process::{Pid, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// A `profile` that has attached, in a folder of its own.
+struct Profile {
+    child: Child,
+    log: BufReader<ChildStderr>,
+    folder: TempDir,
+}
+
+impl Profile {
+    fn start(arguments: &str) -> Self {
+        Self::spawn(cpucache().arg("profile").args(arguments.split_whitespace()).stdout(Stdio::piped()))
+    }
+
+    fn spawn(command: &mut Command) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut child = command.current_dir(&folder).stderr(Stdio::piped()).spawn().unwrap();
+        let (mut log, mut seen) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        while !seen.contains("following process") {
+            assert_ne!(log.read_line(&mut seen).unwrap(), 0, "{seen}");
+        }
+        Self { child, log, folder }
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    fn finish(&mut self) -> Output {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        if let Some(mut pipe) = mem::take(&mut self.child.stdout) {
+            pipe.read_to_end(&mut stdout).unwrap();
+        }
+        self.log.read_to_end(&mut stderr).unwrap();
+        Output { status: self.child.wait().unwrap(), stdout, stderr }
+    }
+
+    fn only_file(&self) -> PathBuf {
+        let files: Vec<_> = fs::read_dir(&self.folder).unwrap().map(|file| file.unwrap().path()).collect();
+        let [file] = &files[..] else { panic!("{files:?}") };
+        file.clone()
+    }
+}
+
+impl Drop for Profile {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// One column of a file in which every row is whole.
+fn column(file: &Path, name: &str) -> Vec<f64> {
+    let text = fs::read_to_string(file).unwrap();
+    let rows: Vec<Vec<_>> = text.lines().map(|line| line.split(',').collect()).collect();
+    assert!(text.ends_with('\n') && rows.iter().all(|row| row.len() == rows[0].len()), "{text}");
+    let place = rows[0].iter().position(|title| *title == name).unwrap();
+    rows[1..].iter().map(|row| row[place].parse().unwrap()).collect()
+}
+
+#[test]
+fn counts_start_at_zero_and_the_last_row_has_the_totals_at_the_exit() {
+    if !privileged() {
+        return;
+    }
+    let program = Program::new();
+    let mut workload = program.start_after("touch 9000");
+    let mut profile = Profile::start(&format!("--csv-log --terminal-log {} 3600000", workload.pid()));
+    workload.run("fork 1 touch 7000");
+    workload.run("threads 4 touch 5000");
+    workload.send("leave");
+    let table = stdout_of(profile.finish());
+    assert!(table.lines().count() == 2 && table.contains("page_faults"), "{table}");
+
+    let file = profile.only_file();
+    let name = regex::Regex::new(&format!(r"/\d{{8}}T\d{{6}}_{}\.csv$", workload.pid())).unwrap();
+    assert!(name.is_match(file.to_str().unwrap()), "{file:?}");
+    let header =
+        "time,pid,l1_read_accesses,l1_read_misses,l2_read_accesses,l2_read_misses,llc_read_accesses,llc_read_misses,";
+    assert!(fs::read_to_string(&file).unwrap().starts_with(header));
+    assert_eq!(column(&file, "pid"), [f64::from(workload.pid())]);
+    assert_near(column(&file, "page_faults")[0], 20_000.0, 0.01);
+}
+
+#[test]
+fn every_signal_that_can_be_caught_saves_the_buffered_rows() {
+    if !privileged() {
+        return;
+    }
+    let program = Program::new();
+    let mut workload = program.start();
+    let arguments =
+        format!("--csv-log --csv-path a/b --csv-filename c --csv-flush-samples 999999 {} 10", workload.pid());
+    let profiles = [Signal::INT, Signal::TERM, Signal::QUIT].map(|signal| (Profile::start(&arguments), signal));
+    workload.run("touch 5000 sleep 50");
+    for (mut profile, signal) in profiles {
+        profile.signal(signal);
+        assert_eq!(stdout_of(profile.finish()), "");
+        let faults = column(&profile.folder.path().join("a/b/c"), "page_faults");
+        assert!(faults.is_sorted());
+        assert_near(*faults.last().unwrap(), 5000.0, 0.01);
+    }
+}
+
+#[test]
+fn json_deltas_sum_to_the_total_with_the_children() {
+    if !privileged() {
+        return;
+    }
+    let program = Program::new();
+    let mut workload = program.start();
+    let mut profile = Profile::start(&format!("--json --delta --children -e minor-faults {} 50", workload.pid()));
+    workload.run("fork 4 sleep 30 touch 10000");
+    workload.send("leave");
+    let rows: Vec<Value> = stdout_of(profile.finish()).lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    for name in ["page_faults", "minor-faults"] {
+        assert_near(rows.iter().map(|row| row[name].as_f64().unwrap()).sum(), 40_000.0, 0.01);
+    }
+}
+
+#[test]
+fn the_duration_ends_it_and_the_log_level_is_heeded() {
+    if !privileged() {
+        return;
+    }
+    let mut command = cpucache();
+    command.args(["profile", "--json", &std::process::id().to_string(), "10", "205"]);
+    let output = command.env("CACHE_PROFILER_LOG_LEVEL", "Error").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    let rows = stdout_of(output);
+    assert!(rows.lines().count() <= 21, "{rows}");
+    let last: Value = serde_json::from_str(rows.lines().last().unwrap()).unwrap();
+    assert!(last["elapsed_seconds"].as_f64().unwrap() >= 0.205);
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly_with_the_file_complete() {
+    if !privileged() {
+        return;
+    }
+    let (_, closed) = io::pipe().unwrap();
+    let arguments = ["profile", "--csv-log", "--terminal-log", &std::process::id().to_string(), "10"];
+    let mut profile = Profile::spawn(cpucache().args(arguments).stdout(closed));
+    let output = profile.finish();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert!(!column(&profile.only_file(), "page_faults").is_empty());
+}
+
+#[test]
+fn rows_that_find_no_room_are_printed_and_the_file_stays_whole() {
+    if !privileged() || !installed("prlimit") {
+        return;
+    }
+    let mut command = Command::new("prlimit");
+    command.args(["--fsize=1000", &binary(), "profile", "--csv-log", "--csv-flush-samples=3", "--terminal-log"]);
+    let mut profile = Profile::spawn(command.args([&std::process::id().to_string(), "10"]).stdout(Stdio::piped()));
+    let output = profile.finish();
+    let taken = output.stdout.lines().count() - 1;
+    let refusal = refusal_of(output);
+    assert!(refusal.contains("cannot write ./") && refusal.contains("File too large"), "{refusal}");
+    let printed = refusal.lines().filter(|line| line.contains("Z,")).count();
+    assert_eq!((column(&profile.only_file(), "pid").len() + printed, printed), (taken, 3));
+}
+
+#[test]
+fn an_existing_file_is_never_overwritten() {
+    if !privileged() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("old.csv"), "earlier").unwrap();
+    let arguments = ["profile", "--csv-log", "--csv-filename=old.csv", &std::process::id().to_string(), "10", "10"];
+    assert!(refusal_of(cpucache().args(arguments).current_dir(&folder).output().unwrap()).contains("already exists"));
+    assert_eq!(fs::read_to_string(folder.path().join("old.csv")).unwrap(), "earlier");
+}
+
+#[test]
+fn bad_arguments_are_refused_and_leave_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut exited = Command::new("true").spawn().unwrap();
+    let process = procfs::process::Process::new(exited.id() as i32).unwrap();
+    eventually("a zombie", || (process.stat().unwrap().state == 'Z').then_some(()));
+    let thread = std::thread::scope(|scope| {
+        let refuse_own_id = || {
+            let id = rustix::thread::gettid().as_raw_pid().to_string();
+            refusal_of(cpucache().args(["profile", &id, "10"]).output().unwrap())
+        };
+        scope.spawn(refuse_own_id).join().unwrap()
+    });
+    assert!(thread.contains(&format!("is a thread of process {}", std::process::id())), "{thread}");
+    for (arguments, cause) in [
+        ("--csv-log 2147483647 10", "there is no process"),
+        (&format!("--csv-log {} 10", exited.id()), "has already exited"),
+        ("1 0", "INTERVAL_MS"),
+        ("1 10 0", "DURATION_MS"),
+        ("--csv-path runs 1 10", "--csv-log"),
+        ("--csv-log --csv-filename ../up.csv 1 10", "--csv-path"),
+        ("--csv-log --csv-flush-samples 0 1 10", "--csv-flush-samples"),
+    ] {
+        let refusal =
+            refusal_of(cpucache().arg("profile").args(arguments.split(' ')).current_dir(&folder).output().unwrap());
+        assert!(refusal.contains(cause), "{arguments}: {refusal}");
+    }
+    exited.wait().unwrap();
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+}

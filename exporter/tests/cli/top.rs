@@ -1,1 +1,93 @@
-//! top.
+//! `cpucache top`, through a pipe and in a real terminal.
+
+use std::io;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::support::*;
+
+/// A terminal on a tmux server of its own.
+struct Terminal(TempDir);
+
+impl Terminal {
+    fn run(shell_command: &str) -> Self {
+        let terminal = Self(tempfile::tempdir().unwrap());
+        terminal.tmux(&["new-session", "-d", "-x", "120", "-y", "30", "sh", "-c", shell_command]);
+        terminal
+    }
+
+    fn command(&self) -> Command {
+        let mut tmux = Command::new("tmux");
+        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket"));
+        tmux
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> String {
+        stdout_of(self.command().args(arguments).output().unwrap())
+    }
+
+    #[track_caller]
+    fn wait_for(&self, text: &str) -> String {
+        eventually(text, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)))
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        _ = self.command().arg("kill-server").output();
+    }
+}
+
+#[test]
+fn a_pipe_gets_plain_tables_in_which_names_stay_text() {
+    if !privileged() {
+        return;
+    }
+    let (program, name) = (Program::new(), unique_name());
+    let mut workload = program.start_after(&format!("rename %1b[m{name}"));
+    workload.send("repeat 9999 touch 100 sleep 5");
+    let top = cpucache().args(["top", "-n", "3", "-i", "200ms", "--filter", &name.to_uppercase()]).output();
+    let tables = stdout_of(top.unwrap());
+    let rows: Vec<Vec<_>> = tables.lines().map(|line| line.split_whitespace().collect()).collect();
+    let faults = rows[1].iter().position(|title| *title == "FAULTS").unwrap();
+    let ours: Vec<_> = rows.iter().filter(|row| row.get(1) == Some(&&*workload.pid().to_string())).collect();
+    assert!(ours.len() == 3 && ours.iter().any(|row| row[faults] != "0"), "{tables}");
+    assert_eq!(ours[0][0], format!(r"\u{{1b}}[m{name}"));
+
+    let (_, closed) = io::pipe().unwrap();
+    let output = cpucache().args(["top", "-i", "0.1", "--log-level", "error"]).stdout(closed).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
+    if !privileged() || !installed("tmux") {
+        return;
+    }
+    let program = Program::new();
+    let workload = program.start();
+    let terminal = Terminal::run(&format!("'{}' top -i 200ms -s cpu; echo status=$?; stty -a; sleep 600", binary()));
+    terminal.wait_for("▼CPU%");
+    terminal.tmux(&["send-keys", "/", program.name(), "Enter", "Left"]);
+    terminal.wait_for("▼SWITCH");
+    terminal.wait_for(&format!("{} {program}", workload.pid()));
+    terminal.tmux(&["send-keys", "t"]);
+    terminal.wait_for("PROCS");
+
+    terminal.tmux(&["resize-window", "-x", "26", "-y", "12"]);
+    let narrow = terminal.wait_for("[targets] 1 shown");
+    assert!(narrow.contains("▼SWITCH") && !narrow.contains("FAULTS"), "{narrow}");
+
+    terminal.tmux(&["resize-window", "-x", "120", "-y", "30", ";", "send-keys", "q"]);
+    let restored = terminal.wait_for(" icanon");
+    assert!(restored.contains("status=0") && !restored.contains("SWITCH"), "{restored}");
+}
+
+#[test]
+fn an_interval_out_of_range_is_refused() {
+    for interval in ["1ms", "0", "-1", "inf", "999d"] {
+        let refusal = refusal_of(cpucache().args(["top", &format!("--interval={interval}")]).output().unwrap());
+        assert!(refusal.contains("--interval"), "{refusal}");
+    }
+}

@@ -1,0 +1,190 @@
+//! `cpucache top`: a live table of who is missing the caches.
+
+mod columns;
+mod history;
+mod screen;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use clap::ValueHint;
+use cpucache_sampler::{Sampler, Settings};
+use history::{History, Rate, View};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event};
+use state::State;
+
+use super::counter_args::CounterArgs;
+use super::interrupt::Interrupt;
+use crate::{config, kubernetes, logging};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+
+/// Show a live table of who is missing the caches
+///
+/// Counts are per second. A column that cannot be measured is left out, and a line below the table says why. Without a
+/// terminal, it prints plain tables. It needs root, or CAP_BPF and CAP_PERFMON.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Keys:
+  Tab, or p t c   processes, targets, containers      /       filter by name
+  1 2 3           sort by L1, L2 or LLC misses        Space   pause
+  Left, Right     sort by another column              Up, Down, PgUp, PgDn, Home, End   scroll
+  q, Ctrl-C       quit
+
+Examples:
+  sudo cpucache top
+  sudo cpucache top --view containers --sort llc
+  sudo cpucache top --filter postgres --iterations 5 > before.txt")]
+pub struct Args {
+    /// What the rows are
+    #[arg(long, default_value = "processes", ignore_case = true)]
+    view: View,
+
+    /// The column to sort by [default: the misses of the last level that is measured, or else cpu]
+    #[arg(short, long, value_name = "COLUMN", ignore_case = true)]
+    sort: Option<Rate>,
+
+    /// Show only rows whose pid, name, target or container holds this text, in any letter case
+    #[arg(short, long, value_name = "TEXT")]
+    filter: Option<String>,
+
+    /// The time between updates, such as 500ms or 2s
+    #[arg(short, long, default_value = "1s", value_name = "TIME", value_parser = interval)]
+    interval: Duration,
+
+    /// Stop after this many updates
+    #[arg(short = 'n', long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    iterations: Option<u64>,
+
+    /// Take targets and counters from the file that `serve` reads [default: every process, by name]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    kubernetes: kubernetes::Args,
+
+    #[command(flatten)]
+    counters: CounterArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let interrupt = Interrupt::catch()?;
+    let mut settings = config::load(args.config.as_deref())?.sampler;
+    settings.counters = args.counters.add_to(settings.counters);
+    let watch = watch_pods(&args.kubernetes)?;
+    let interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
+    if interactive {
+        logging::mute();
+    }
+    // An exited process is shown once more, and then only takes up room.
+    let (keep_exited, pods) = (2 * args.interval, watch.as_ref().map(kubernetes::Watch::pods));
+    let sampler = Sampler::start(Settings { keep_exited, pods, ..settings })?;
+    let mut top = Top {
+        history: History::new(sampler.snapshot()?),
+        sampler,
+        interrupt,
+        state: State::new(args.view, args.sort, args.filter.unwrap_or_default()),
+        interval: args.interval,
+        due: Instant::now() + args.interval,
+        updates_left: args.iterations.unwrap_or(u64::MAX),
+    };
+    if interactive {
+        let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
+        let outcome = top.show(&mut terminal);
+        // After a hang-up there is no terminal to restore, and dropping it would complain about that.
+        if terminal.show_cursor().and(ratatui::try_restore()).is_err() {
+            std::mem::forget(terminal);
+        }
+        outcome?;
+    } else {
+        top.print()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Top {
+    sampler: Sampler,
+    history: History,
+    interrupt: Interrupt,
+    state: State,
+    interval: Duration,
+    due: Instant,
+    updates_left: u64,
+}
+
+impl Top {
+    fn show(&mut self, terminal: &mut DefaultTerminal) -> anyhow::Result<()> {
+        let stdin = io::stdin();
+        while self.goes_on() {
+            terminal.draw(|frame| screen::draw(frame, &self.history, &mut self.state))?;
+            let timeout = if self.state.paused { Duration::MAX } else { self.time_left() };
+            self.interrupt.wait(Some(stdin.as_fd()), timeout)?;
+            // Reading events from a terminal that has hung up would never return.
+            if !stdin.is_terminal() {
+                break;
+            }
+            while event::poll(Duration::ZERO)? {
+                if let Event::Key(key) = event::read()? {
+                    self.state.press(key, &self.history);
+                }
+            }
+            if !self.state.paused {
+                self.update_if_due()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&mut self) -> anyhow::Result<()> {
+        while self.goes_on() {
+            self.interrupt.wait(None, self.time_left())?;
+            if self.update_if_due()? {
+                writeln!(io::stdout(), "{}", screen::plain(&self.history, &self.state))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn goes_on(&mut self) -> bool {
+        self.updates_left > 0 && !self.state.quit && self.interrupt.signal().is_none()
+    }
+
+    fn time_left(&self) -> Duration {
+        self.due.saturating_duration_since(Instant::now())
+    }
+
+    fn update_if_due(&mut self) -> anyhow::Result<bool> {
+        let is_due = self.time_left().is_zero();
+        if is_due {
+            self.due = Instant::now() + self.interval;
+            self.history.add(self.sampler.snapshot()?);
+            self.updates_left -= 1;
+        }
+        Ok(is_due)
+    }
+}
+
+/// Keeps the pods' names current from a thread of its own, if a node is named.
+fn watch_pods(args: &kubernetes::Args) -> anyhow::Result<Option<kubernetes::Watch>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let watch = runtime.block_on(kubernetes::start(args))?;
+    if watch.is_some() {
+        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+    }
+    Ok(watch)
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    let interval = super::parse_time(text)?;
+    let allowed = SHORTEST_INTERVAL..=LONGEST_INTERVAL;
+    allowed.contains(&interval).then_some(interval).ok_or_else(|| "it must be between 100ms and 24h".into())
+}

@@ -22,6 +22,8 @@ pub struct Cpu {
     pub owner: Owner,
     /// When that owner came on.
     pub since: u64,
+    /// The key of the last process whose leaving went unreported.
+    pub elusive: u64,
     /// The stretch since the last change of owner, idle time aside.
     pub run: Run,
     /// This CPU's number.

@@ -28,6 +28,8 @@ impl Owner {
     pub const UNKNOWN: Self = Self(2);
     /// Groups are numbered from here.
     pub const FIRST_GROUP: u32 = 3;
+    /// A group that never exists: the counters are settled around it, and its charges are dropped.
+    pub const DISCARD: Self = Self(u32::MAX as u64);
 
     /// Each CPU numbers its accounts on its own, so that none writes to a shared counter.
     pub fn account(cpu: u32, serial: u64) -> Self {

@@ -19,7 +19,11 @@ pub fn switch(outgoing: TypedTask, incoming: TypedTask) -> Option<()> {
     let key = incoming.key();
     if key != cpu.process {
         cpu.process = key;
-        let (owner, young) = owner_of(incoming);
+        let (owner, young) = match owner_of(incoming) {
+            // Its leaving may go unreported again, and the next task will need a fresh baseline.
+            (Owner::NOBODY, _) if key == cpu.elusive && !incoming.is_kernel_thread() => (Owner::DISCARD, true),
+            found => found,
+        };
         if owner != cpu.owner {
             hand_over(cpu, owner, young);
         }
@@ -165,7 +169,7 @@ fn catch_up(cpu: &mut Cpu, running: impl Scheduled) {
     let key = running.key();
     if key != cpu.process {
         cpu.statistics.missed_switches += u64::from(cpu.process != 0);
-        cpu.process = key;
+        (cpu.elusive, cpu.process) = (cpu.process, key);
         adopt(cpu, owner_of(running).0, running.slice_ns());
     }
 }
@@ -180,15 +184,17 @@ fn adopt(cpu: &mut Cpu, owner: Owner, slice_ns: u64) {
     if owner == Owner::IDLE || owner == cpu.run.owner {
         return;
     }
-    // The counters hold the events of both, and they all go to the one that ran longer.
-    if cpu.run.counted == 0 || cpu.run.cpu_ns >= now.wrapping_sub(arrival) {
-        next_run(cpu, now, false);
-    } else {
-        if let Some(charge) = charge_time(cpu) {
-            for (index, count) in ledger::counts(charge).enumerate() {
-                count.counted_ns += cpu.run.span_ns(layout!(clocks) >> index & 1 != 0);
-            }
-        }
+    // The counters hold the events of both. They go to the one that ran longer, and a slice that is left without
+    // any is estimated like every other uncounted one.
+    let slice_ns = now.wrapping_sub(arrival);
+    if cpu.run.counted != 0 && cpu.run.cpu_ns < slice_ns {
+        charge_time(cpu);
         cpu.run = Run { owner, cpu_ns: 0, switches: 0, reading_ns: 0, ..cpu.run };
+    } else {
+        next_run(cpu, now, false);
+        cpu.since = now;
+        if let Some(charge) = owner.is_charged().then(|| ledger::charge_for_run(cpu)).flatten() {
+            charge.cpu_ns += slice_ns;
+        }
     }
 }

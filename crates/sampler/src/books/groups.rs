@@ -120,7 +120,7 @@ impl Groups {
         }
         *self.ids.entry(key).or_insert_with_key(|(target, container)| {
             loop {
-                self.last_id = self.last_id.wrapping_add(1).max(Owner::FIRST_GROUP);
+                self.last_id = ((self.last_id + 1) % Owner::DISCARD.0 as GroupId).max(Owner::FIRST_GROUP);
                 if !self.groups.contains_key(&self.last_id) {
                     break;
                 }

@@ -37,8 +37,15 @@ fn skylake_loads_are_served_where_perf_says() {
 #[test]
 fn other_recordings_have_as_many_samples_as_perf_counts_and_none_of_memory() {
     let Some(folder) = folder() else { return };
-    for (name, samples) in [("lost-samples", 191), ("raptorlake-hybrid-cycles", 7), ("pipe-zstd-not-memory", 0)] {
+    for (name, samples) in [("lost-samples", 191), ("raptorlake-hybrid-cycles", 7)] {
         let error = read_recording(File::open(folder.join(format!("{name}.data"))).unwrap()).unwrap_err();
         assert!(matches!(error, RecordingError::NoMemorySamples(count) if count == samples), "{name}: {error}");
     }
+}
+
+#[test]
+fn a_compressed_stream_of_timer_samples_names_the_program_that_is_not_here() {
+    let Some(folder) = folder() else { return };
+    let error = read_recording(File::open(folder.join("pipe-zstd-not-memory.data")).unwrap()).unwrap_err();
+    assert!(matches!(&error, RecordingError::NoCode(why) if why.contains("fib_example")), "{error}");
 }

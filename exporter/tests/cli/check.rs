@@ -86,7 +86,8 @@ fn a_file_past_a_limit_is_refused_in_bounded_time_and_memory() {
 fn the_example_runs_as_it_is() {
     assert!(stdout_of(cpucache().args(["check", "--config", EXAMPLE]).output().unwrap()).contains("init: 1 process"));
     let Some(exporter) = Launch::new("").arg("--config").arg(EXAMPLE).start() else { return };
-    assert_eq!(exporter.scrape().target("processes", "init"), 1.0);
+    let _redis = Program::named("valkey-server").start_after("touch 1000");
+    assert!(exporter.scrape().faults("redis") >= 1000.0);
 }
 
 #[test]

@@ -94,6 +94,42 @@ fn reloads_during_work_lose_nothing_and_forget_no_ancestor() {
 }
 
 #[test]
+fn changing_the_events_during_churn_loses_and_doubles_nothing() {
+    let program = Program::new();
+    let with = |events: &str| exact(&format!("targets: {{name: t, exe: {program}}}\nevents: [{events}]"));
+    let Some(exporter) = Exporter::start(&with("")) else { return };
+    let mut workload = program.start();
+    let reloads = || ["cpu-clock", ""].map(|events| exporter.reload(&with(events)));
+    std::thread::scope(|scope| {
+        let reloads = scope.spawn(reloads);
+        while !reloads.is_finished() {
+            workload.run("fork 5 touch 200");
+        }
+        assert!(reloads.join().unwrap().iter().all(|line| line.contains(RELOADED)));
+    });
+    assert_near(exporter.scrape().faults("t"), workload.usage().faults + workload.children().faults, 0.01);
+}
+
+#[test]
+fn changed_limits_apply_to_what_is_already_running() {
+    let program = Program::new();
+    let with = |limit| {
+        exact(&format!(
+            "targets: {{name: '{{{{comm}}}}', exe: {program}}}\nmax_targets: {limit}\nmax_processes: {limit}"
+        ))
+    };
+    let Some(exporter) = Exporter::start(&with(0)) else { return };
+    let _workloads: Vec<_> = (0..6).map(|n| program.start_after(&format!("rename name{n}"))).collect();
+    for limit in [0, 6, 2] {
+        assert!(exporter.reload(&with(limit)).contains(RELOADED));
+        let scrape = exporter.scrape();
+        let made = scrape.targets().into_iter().filter(|name| *name != "other").count();
+        assert_eq!((made, scrape.process_series(&[])), (limit, limit));
+        assert_eq!(scrape.sum("cpucache_target_processes", &[]), 6.0);
+    }
+}
+
+#[test]
 fn every_thread_keeps_only_the_needed_capabilities_and_another_users_file_still_reloads() {
     let Some(exporter) = Exporter::start("max_targets: 1") else { return };
     exporter.scrape();

@@ -235,3 +235,59 @@ max_targets: 3"
     let made = scrape.targets().into_iter().filter(|name| name.starts_with("name") || *name == "other");
     assert!((12_000.0..13_000.0).contains(&made.map(|name| scrape.faults(name)).sum::<f64>()));
 }
+
+#[test]
+fn one_target_of_a_template_cannot_take_every_series_from_another() {
+    let program = Program::new();
+    let config = format!("targets: {{name: '{{{{comm}}}}', exe: {program}}}\nmax_processes: 4");
+    let Some(exporter) = Exporter::exact(&config) else { return };
+    let _many: Vec<_> = (0..6).map(|_| program.start_after("rename many")).collect();
+    exporter.scrape();
+    let _late = program.start_after("rename late");
+    let scrape = exporter.scrape();
+    assert_eq!(["many", "late"].map(|target| scrape.process_series(&[("target", target)])), [3, 1]);
+}
+
+#[test]
+fn a_name_that_a_process_chose_does_not_put_it_in_a_configured_target() {
+    let [service, stranger] = [(); 2].map(|()| Program::new());
+    let targets =
+        format!("targets: [{{name: db, exe: '{}'}}, {{name: '{{{{comm}}}}', exe: {stranger}}}]", service.path());
+    let Some(exporter) = Exporter::exact(&targets) else { return };
+    let _workloads = [service.start_after("touch 1000"), stranger.start_after("rename db touch 5000")];
+    let scrape = exporter.scrape();
+    scrape.assert_touched("db", 1000);
+    assert!(scrape.sum("cpucache_target_page_faults_total", &[]) >= 6000.0);
+}
+
+#[test]
+fn the_first_process_of_a_namespace_is_found_like_any_other() {
+    let Some(mut namespace) = PidNamespace::new(&Program::new()) else { return };
+    let exporter = namespace.exporter(&exact("targets: {name: init, pids: 1, children: false}"));
+    namespace.init.run("touch 1000");
+    exporter.scrape().assert_touched("init", 1000);
+}
+
+#[test]
+fn a_process_that_renames_itself_without_pause_ends_up_under_its_last_name() {
+    let (program, last) = (Program::new(), unique_name());
+    let targets = format!("targets: [{{name: last, comm: {last}}}, {{name: rest, exe: {program}}}]");
+    let Some(exporter) = Exporter::exact(&targets) else { return };
+    let mut workload = program.start();
+    workload.run("repeat 5000 rename n{} touch 1");
+    let usage = workload.run(&format!("rename {last}"));
+    let scrape = exporter.scrape_until("the last name", |now| now.target("processes", "last") == 1.0);
+    assert_near(scrape.faults("last") + scrape.faults("rest"), usage.faults, 0.01);
+    assert_eq!(scrape.value("cpucache_sampler_lost_events_total", &[]), 0.0);
+}
+
+#[test]
+fn a_deep_cgroup_is_still_below_its_ancestor() {
+    let Some(root) = Cgroup::scratch() else { return };
+    let (program, deep) = (Program::new(), root.child(&"d/".repeat(40)));
+    let start = || program.start_after(&format!("cgroup {}", deep.folder()));
+    let earlier = start();
+    let exporter = Exporter::exact(&format!("targets: {{name: t, cgroup: {}}}", root.path())).unwrap();
+    [earlier, start()].iter_mut().for_each(|workload| _ = workload.run("touch 1000"));
+    exporter.scrape().assert_touched("t", 2000);
+}

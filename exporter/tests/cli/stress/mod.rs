@@ -4,7 +4,7 @@ mod watch;
 
 use std::io::Write;
 use std::net::TcpStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use self::watch::{MAX_TARGETS, Watched};
@@ -135,9 +135,9 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
         let churn = format!("fork 100 exec {} tag {} touch 300 fork 20", spawner.path(), "x".repeat(30_000));
         workload.run(&churn);
         exporter.signal(Signal::STOP);
-        let resume = std::time::Instant::now() + Duration::from_secs(10);
+        let resume = Instant::now() + Duration::from_secs(10);
         execs = 100;
-        while std::time::Instant::now() < resume || execs < 1000 {
+        while Instant::now() < resume || execs < 1000 {
             workload.run(&churn);
             execs += 100;
         }
@@ -145,7 +145,8 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
         (born_meanwhile, doomed) = (Some(survivor.start()), None);
         exporter.signal(Signal::CONT);
     });
-    assert!(losses(&scrape) > 0.0, "the stress filled nothing");
+    assert!(scrape.value("cpucache_sampler_lost_events_total", &[]) > 0.0, "the ring never filled");
+    assert!(scrape.value("cpucache_sampler_map_overflows_total", &[]) > 0.0, "no map filled");
     let counted = scrape.faults("churn") + unattributed(&scrape);
     // Other processes of this machine may be among the unattributed.
     assert!(counted > 0.99 * known_faults(&workload, execs), "{counted} of {}", known_faults(&workload, execs));

@@ -79,6 +79,7 @@ impl Watched {
             size(now) == size(&self.baseline) && gain(now, "process_open_fds") <= 0.0
         });
         for memory in ["process_resident_memory_bytes", "cpucache_sampler_map_memory_bytes"] {
+            println!("{memory} grew by {}", gain(&now, memory));
             assert!(gain(&now, memory) < MEMORY_SLACK, "{memory} grew by {}", gain(&now, memory));
         }
     }

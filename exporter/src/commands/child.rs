@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -41,9 +41,14 @@ impl HeldCommand {
 
 /// Forks a process for a program and its arguments.
 pub fn hold(words: &[OsString]) -> anyhow::Result<HeldCommand> {
+    hold_with_stdout(words, Stdio::inherit())
+}
+
+/// Likewise, with another standard output than ours.
+pub fn hold_with_stdout(words: &[OsString], stdout: Stdio) -> anyhow::Result<HeldCommand> {
     let (program, arguments) = words.split_first().context("there is no command to run")?;
     let mut command = Command::new(program);
-    command.args(arguments);
+    command.args(arguments).stdout(stdout);
     let program = program.to_string_lossy().into_owned();
     match Held::spawn(command) {
         Ok(held) => Ok(HeldCommand { held, program }),

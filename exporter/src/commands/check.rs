@@ -1,8 +1,10 @@
 //! `cpucache check`: validates a configuration, and shows what it would follow here.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{env, fs};
 
 use anstyle::Style;
 use cpucache_pmu::Measure;
@@ -11,7 +13,7 @@ use cpucache_pmu::plan::{Plan, Request};
 use cpucache_sampler::run::printable;
 use cpucache_sampler::{Rule, Survey, survey};
 
-use crate::config;
+use crate::{config, otlp};
 
 const BOLD: Style = Style::new().bold();
 
@@ -31,7 +33,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let settings = config::load(Some(&args.config))?.sampler;
+    let config::Config { sampler: settings, otlp } = config::load(Some(&args.config))?;
+    otlp::Settings::resolve(otlp.as_ref())?;
     if !args.quiet {
         let mut out = BufWriter::new(anstream::stdout().lock());
         writeln!(out, "{} is valid", args.config.display())?;
@@ -50,6 +53,9 @@ fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io
         if targets.peek().is_none_or(|processes| processes[0].rule != index) {
             let why = if rule.kubernetes.is_some() { "pods are known only to `serve`" } else { "no running process" };
             writeln!(out, "\n{BOLD}{}{BOLD:#}: {why}", printable(&rule.name.to_string()))?;
+            for (name, real) in rule.exe.iter().filter_map(|name| Some((name, real_name(name)?))) {
+                writeln!(out, "  {}", printable(&format!("`{name}` is a link to `{real}`, which is what `exe` sees")))?;
+            }
         }
         while let Some(processes) = targets.next_if(|processes| processes[0].rule == index) {
             writeln!(out, "\n{BOLD}{}{BOLD:#}: {}", printable(&processes[0].target), counted(processes.len()))?;
@@ -61,9 +67,17 @@ fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io
     }
     if survey.hidden_executables > 0 {
         let hidden = counted(survey.hidden_executables);
-        writeln!(out, "\nThis user may not see the executable of {hidden}. Run as root to try `exe` on those too.")?;
+        writeln!(out, "\n`exe` was not tried on {hidden}, for lack of permission. `serve` needs none for that.")?;
     }
     Ok(())
+}
+
+/// The name of the file behind a command on the PATH, if it is another: `python3.11` for `python3`.
+fn real_name(command: &str) -> Option<String> {
+    let file =
+        env::split_paths(&env::var_os("PATH")?).find_map(|folder| fs::canonicalize(folder.join(command)).ok())?;
+    let real = file.file_name()?.to_str()?;
+    (!command.contains('/') && real != command).then(|| real.to_owned())
 }
 
 fn counted(processes: usize) -> String {
@@ -72,14 +86,18 @@ fn counted(processes: usize) -> String {
 
 /// A file may be meant for other machines, so an event that this one lacks is no error.
 fn write_absent_events(out: &mut impl Write, request: &Request) -> anyhow::Result<()> {
+    let mut by_advice: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for planned in Plan::new(&Machine::detect(), request)?.measures() {
         let configured = match planned.measure {
             Measure::Reads(level, kind) => request.cache_events.contains_key(&(level, kind)),
             ref other => matches!(other, Measure::Event(_)),
         };
         if let (true, Err(unavailable)) = (configured, &planned.slot) {
-            writeln!(out, "\n`{}` is not counted on this machine: {}", planned.measure, unavailable.advice)?;
+            by_advice.entry(unavailable.advice.clone()).or_default().push(planned.measure.to_string());
         }
+    }
+    for (advice, measures) in by_advice {
+        writeln!(out, "\nNot counted here: {}. {advice}", measures.join(", "))?;
     }
     Ok(())
 }

@@ -79,16 +79,19 @@ impl YamlFile {
     fn likely_cause(&self, line_number: usize, message: &str) -> Option<String> {
         let line = |number: usize| self.text.lines().nth(number.checked_sub(1)?);
         let start = line(line_number)?.trim_start_matches([' ', '-']);
+        let has_no_break_space = |number: &usize| line(*number).is_some_and(|line| line.contains('\u{a0}'));
         if start.starts_with('\t') {
             Some("YAML is indented with spaces, and this line has a tab".to_owned())
         } else if start.starts_with("```") {
             Some("remove the Markdown fence".to_owned())
         } else if message.contains("unknown escape character") {
             Some("put a pattern in single quotes".to_owned())
-        } else {
-            let has_no_break_space = |number: &usize| line(*number).is_some_and(|line| line.contains('\u{a0}'));
-            let number = [line_number, line_number - 1].into_iter().find(has_no_break_space)?;
+        } else if let Some(number) = [line_number, line_number - 1].into_iter().find(has_no_break_space) {
             Some(format!("line {number} has a no-break space, which YAML does not take for a space"))
+        } else {
+            let is_misaligned =
+                ["while parsing a block", "not allowed in this context"].iter().any(|it| message.contains(it));
+            is_misaligned.then(|| "check the indentation, and the space after each colon".to_owned())
         }
     }
 }

@@ -56,12 +56,12 @@ fn read_entry(entry: &Node, compiler: &mut Compiler) -> Result<Rule, Fault> {
     let name = fields.get("name").ok_or_else(|| entry.fault("this target has no `name`"))?;
     let mut rule = Rule::named(template(name)?);
     fields.read("pids", &mut rule.pids, |list| selector(list, |pid| Ok(pid.whole_number(1..=MAX_PID)? as u32)))?;
-    fields.read("comm", &mut rule.comm, |list| selector(list, literal))?;
-    fields.read("exe", &mut rule.exe, |list| selector(list, executable))?;
+    fields.read("comm", &mut rule.comm, |list| names(list, literal))?;
+    fields.read("exe", &mut rule.exe, |list| names(list, executable))?;
     fields.read("cmdline", &mut rule.cmdline, |list| {
         selector(list, |pattern| compiler.compile(not_blank(pattern)?).map_err(|error| pattern.fault(error)))
     })?;
-    fields.read("cgroup", &mut rule.cgroup, |list| selector(list, cgroup))?;
+    fields.read("cgroup", &mut rule.cgroup, |list| names(list, cgroup))?;
     fields.read("kubernetes", &mut rule.kubernetes, |node| pods(node).map(Some))?;
     fields.read("children", &mut rule.children, Node::flag)?;
     fields.read("per_process", &mut rule.per_process, Node::flag)?;
@@ -76,7 +76,12 @@ fn template(name: &Node) -> Result<Template, Fault> {
     if name.text()?.len() > MAX_NAME_BYTES {
         return Err(name.fault(format!("the name is longer than {MAX_NAME_BYTES} bytes")));
     }
-    name.parse(str::parse)
+    let is_variable = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let undoubled = name.text()?.replace("{{", "");
+    match undoubled.split('{').skip(1).filter_map(|rest| rest.split_once('}')).find(|(word, _)| is_variable(word)) {
+        Some((word, _)) => Err(name.fault(format!("a variable takes double braces: `{{{{{word}}}}}`"))),
+        None => name.parse(str::parse),
+    }
 }
 
 /// To a rule, an empty list is no condition at all, which is the opposite of what it says.
@@ -85,6 +90,15 @@ fn selector<T>(list: &Node, read: impl FnMut(&Node) -> Result<T, Fault>) -> Resu
         return Err(empty_selector(list));
     }
     list.distinct(read)
+}
+
+fn names(list: &Node, read: fn(&Node) -> Result<String, Fault>) -> Result<Vec<String>, Fault> {
+    match &list.value {
+        Value::Text(text) if text.contains(',') => {
+            Err(list.fault(format!("write [{text}] for several values, or ['{text}'] for one with a comma")))
+        }
+        _ => selector(list, read),
+    }
 }
 
 fn empty_selector(node: &Node) -> Fault {
@@ -128,7 +142,7 @@ fn pods(node: &Node) -> Result<PodSelector, Fault> {
     }
     let fields = node.fields(&["namespaces", "labels"])?;
     let mut pods = PodSelector::default();
-    fields.read("namespaces", &mut pods.namespaces, |list| selector(list, literal))?;
+    fields.read("namespaces", &mut pods.namespaces, |list| names(list, literal))?;
     fields.read("labels", &mut pods.labels, |labels| match labels.entries()? {
         [] => Err(empty_selector(labels)),
         labels => labels.iter().map(|label| Ok((label.key.clone(), label.value.text()?.to_owned()))).collect(),

@@ -1,7 +1,7 @@
 //! `cpucache check`.
 
 use std::fs;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use crate::support::*;
 
@@ -12,7 +12,7 @@ fn check(config: &str, flags: &[&str]) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, config).unwrap();
     let capped = ["-c", "ulimit -d 204800 && ulimit -t 20 && exec \"$@\"", "sh", &binary(), "check", "--config"];
-    Command::new("sh").args(capped).arg(file.path()).args(flags).output().unwrap()
+    isolated("sh").args(capped).arg(file.path()).args(flags).output().unwrap()
 }
 
 #[test]
@@ -50,6 +50,21 @@ fn check_and_serve_refuse_a_bad_file_with_its_name_line_and_the_nearest_word() {
     assert!(exporter.log().contains(&format!("config.yaml: {expected}")), "{}", exporter.log());
     let missing = refusal_of(cpucache().args(["check", "--config", "/no/such.yaml"]).output().unwrap());
     assert!(missing.contains("cannot read /no/such.yaml"), "{missing}");
+}
+
+#[test]
+fn it_explains_an_executable_that_is_only_a_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let (link, file) = (unique_name(), folder.path().join("config.yaml"));
+    fs::write(&file, format!("targets: {{name: t, exe: {link}}}")).unwrap();
+    std::os::unix::fs::symlink(binary(), folder.path().join(&link)).unwrap();
+    let output = cpucache().env("PATH", folder.path()).args(["check", "--config"]).arg(file).output().unwrap();
+    assert!(stdout_of(output).contains(&format!("`{link}` is a link to `cpucache`")));
+}
+
+#[test]
+fn it_refuses_an_otlp_block_that_serve_would_refuse() {
+    assert!(refusal_of(check("otlp: {protocol: grpc}", &["--quiet"])).contains("endpoint"));
 }
 
 #[test]

@@ -162,3 +162,39 @@ fn it_counts_and_reloads_with_the_two_capabilities_or_with_sys_admin_alone() {
         exporter.scrape().assert_touched("t", 1000);
     }
 }
+
+#[test]
+fn dac_override_stays_only_for_a_file_that_needs_it() {
+    if !(privileged() && installed("setpriv")) {
+        return;
+    }
+    for (owner, is_kept) in [(0, false), (65534, true)] {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&config, "max_targets: 1").unwrap();
+        chown(&config, Some(owner), None).unwrap();
+        let launch = Launch::under(&["setpriv", "--bounding-set=-dac_read_search"], "");
+        let exporter = launch.arg("--config").arg(config.path()).start().unwrap();
+        let held = CapabilitySet::from_bits_retain(exporter.process().status().unwrap().capprm);
+        assert_eq!(held.contains(CapabilitySet::DAC_OVERRIDE), is_kept);
+        exporter.signal(Signal::HUP);
+        exporter.wait_for_log(RELOADED);
+    }
+}
+
+#[test]
+fn another_user_can_serve_on_a_low_port_with_ambient_capabilities_and_keeps_none_for_it() {
+    if !(privileged() && installed("setpriv") && installed("unshare")) {
+        return;
+    }
+    let granted = "+bpf,+perfmon,+sys_admin,+dac_read_search,+net_bind_service";
+    let (inheritable, ambient) = (format!("--inh-caps={granted}"), format!("--ambient-caps={granted}"));
+    // In a network namespace of its own, where port 80 is free and nobody can connect.
+    let wrapper =
+        ["unshare", "--net", "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", &inheritable, &ambient];
+    let exporter = Launch::under(&wrapper, "max_targets: 1").address("0.0.0.0:80").spawn();
+    assert_eq!(exporter.address().port(), 80);
+    assert!(exporter.reload("events: cpu-clock").contains(RELOADED));
+    let status = exporter.process().status().unwrap();
+    assert_eq!((status.euid, status.capamb), (65534, Some(0)));
+    assert!(!CapabilitySet::from_bits_retain(status.capprm).contains(CapabilitySet::NET_BIND_SERVICE));
+}

@@ -41,7 +41,7 @@ pub fn cpucache() -> Command {
 }
 
 /// A command that inherits none of the variables that configure cpucache.
-fn isolated(program: &str) -> Command {
+pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         if ["OTEL_", "KUBE", "CPUCACHE_NODE"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {

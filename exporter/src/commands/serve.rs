@@ -86,8 +86,8 @@ async fn serve(args: &Args, loaded: Loaded, listeners: web::Listeners) -> anyhow
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = release.recv() => {
+                info!("releasing the hardware counters for {}", humantime::format_duration(RELEASE));
                 reporter.sampler.release_counters(RELEASE);
-                info!("released the hardware counters for {}", humantime::format_duration(RELEASE));
             }
             _ = reload.recv() => {
                 let outcome = reconfigure(args, &identity, &reporter, &mut pushing);

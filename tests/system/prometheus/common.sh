@@ -31,6 +31,16 @@ cache_events:
 YAML
 }
 
+# Makes ca.crt, and a certificate and key each for `server` and `client`.
+make_certificates() {
+    local name new=(openssl req -x509 -newkey rsa:2048 -noenc -days 1)
+    "${new[@]}" -subj /CN=ca -keyout ca.key -out ca.crt
+    for name in server client; do
+        "${new[@]}" -subj "/CN=$name" -keyout "$name.key" -out "$name.crt" -CA ca.crt -CAkey ca.key \
+            -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:127.0.0.1,DNS:$name"
+    done
+} 2>openssl.txt
+
 # start_exporter PORT [ARGUMENT...]: leaves its pid in $!.
 start_exporter() {
     "$CPUCACHE_BIN" serve --config config.yaml --web.listen-address "127.0.0.1:$1" "${@:2}" 2>"cpucache-$1.log" &

@@ -124,11 +124,26 @@ fn a_port_in_use_and_bad_flags_are_named() {
 fn sigusr1_keeps_it_running_and_sigterm_ends_it_despite_an_idle_client() {
     let Some(exporter) = Exporter::start(NOBODY) else { return };
     exporter.signal(Signal::USR1);
-    exporter.wait_for_log("released");
+    exporter.wait_for_log("releasing");
     let _idle = connect(exporter.address());
     assert_eq!(exporter.scrape().value("cpucache_counter_available", &[("counter", "page_faults")]), 1.0);
     exporter.signal(Signal::TERM);
     assert!(exporter.wait().success());
+}
+
+#[test]
+fn bad_requests_are_turned_away() {
+    let Some(exporter) = Exporter::start(NOBODY) else { return };
+    let status = |request: &str| {
+        let (mut stream, mut line) = (connect(exporter.address()), [0; 12]);
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_exact(&mut line).unwrap();
+        String::from_utf8_lossy(&line[9..]).into_owned()
+    };
+    assert_eq!(status(&format!("{:x<32768}", "GET /metrics HTTP/1.1\r\ncookie: ")), "431");
+    assert_eq!(status("POST /metrics HTTP/1.1\r\ncontent-length: 9999999999\r\n\r\n"), "405");
+    assert_eq!(status("\0\r\n\r\n"), "400");
+    assert_eq!(status("HEAD /metrics HTTP/1.0\r\n\r\n"), "200");
 }
 
 #[test]

@@ -3,8 +3,8 @@
 #![expect(deprecated, reason = "the builders that take rustls's default provider")]
 
 use std::fs;
-use std::io;
-use std::net::SocketAddr;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
@@ -30,9 +30,12 @@ fn client(trusted: &Authority, identity: Option<(&Authority, &str)>) -> ClientCo
     }
 }
 
+fn open(address: SocketAddr, client: ClientConfig) -> StreamOwned<ClientConnection, TcpStream> {
+    StreamOwned::new(ClientConnection::new(client.into(), address.ip().into()).unwrap(), connect(address))
+}
+
 fn scrape(address: SocketAddr, client: ClientConfig, headers: &str) -> io::Result<Reply> {
-    let connection = ClientConnection::new(client.into(), address.ip().into()).unwrap();
-    get(StreamOwned::new(connection, connect(address)), "/metrics", headers)
+    get(open(address, client), "/metrics", headers)
 }
 
 fn users(password: &str) -> String {
@@ -122,6 +125,40 @@ fn the_version_and_rate_limits_hold() {
     };
     use rustls::version::{TLS12, TLS13};
     assert_eq!([&TLS12, &TLS13, &TLS13, &TLS13].map(status), [None, Some(200), Some(200), Some(429)]);
+}
+
+#[test]
+fn inline_certificates_a_chosen_cipher_and_an_optional_client_certificate_work() {
+    let (Some(authority), Some(stranger)) = (Authority::new(), Authority::new()) else { return };
+    let [cert, key, ca] =
+        ["server.crt", "server.key", "ca.crt"].map(|f| fs::read_to_string(authority.path(f)).unwrap());
+    let cipher = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256";
+    let config = format!(
+        "tls_server_config: {{cert: {cert:?}, key: {key:?}, client_ca: {ca:?}, max_version: TLS12, \
+         client_auth_type: VerifyClientCertIfGiven, cipher_suites: [{cipher}], curve_preferences: [CurveP384]}}"
+    );
+    let Some(exporter) = start(&authority, &config) else { return };
+    let mut stream = open(exporter.address(), client(&authority, None));
+    assert_eq!(get(&mut stream, "/metrics", "").unwrap().status, 200);
+    assert_eq!(stream.conn.negotiated_cipher_suite().unwrap().suite().as_str(), Some(cipher));
+    assert_eq!(stream.conn.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::secp384r1);
+    assert!(scrape(exporter.address(), client(&authority, Some((&stranger, "server"))), "").is_err());
+}
+
+#[test]
+fn an_open_connection_does_not_outlive_the_trust_in_its_client() {
+    let Some(authority) = Authority::new() else { return };
+    authority.issue("client", "DNS:old");
+    let allowing = |name| format!("{TLS}{CLIENT_CERTIFICATES}  client_allowed_sans: [{name}]");
+    let Some(exporter) = start(&authority, &allowing("old")) else { return };
+    let mut stream = open(exporter.address(), client(&authority, Some((&authority, "client"))));
+    let mut is_answered = || {
+        let sent = stream.write_all(b"HEAD /metrics HTTP/1.1\r\nhost: test\r\n\r\n");
+        sent.and_then(|()| stream.read(&mut [0; 1000])).is_ok_and(|size| size > 0)
+    };
+    assert!(is_answered() && is_answered());
+    fs::write(authority.path("web.yaml"), allowing("new")).unwrap();
+    eventually("the connection to close", || (!is_answered()).then_some(()));
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn portable(machine: &Machine, description: &Description) -> Found {
             choice.and_then(|choice| chosen(machine, pmu, core, choice)).ok_or_else(|| {
                 let is_cache_level = name.ends_with("_access") || name.ends_with("_miss");
                 let remedy =
-                    if is_cache_level { "If you know of one, name it under `cache_events`." } else { SEE_LIST };
+                    if is_cache_level { "Name one under `cache_events`, or with --cache-event." } else { SEE_LIST };
                 absent(format!("No such event is known for this CPU's PMU `{}`. {remedy}", pmu.name()))
             })
         })?,

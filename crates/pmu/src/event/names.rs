@@ -139,6 +139,11 @@ pub fn describe(name: &str) -> Option<&'static Description> {
 }
 
 impl Description {
+    /// Whether the catalogue chooses its event for each CPU. Otherwise the kernel does.
+    pub fn differs_by_cpu(&self) -> bool {
+        self.source == Catalogue
+    }
+
     pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {
         [self.name.as_str()].into_iter().chain(self.aliases.iter().copied())
     }

@@ -3,7 +3,7 @@
 use super::{CPUS, Machine, list, read};
 
 /// A cache that holds data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Cache {
     /// 1 for the cache nearest to the core.
     pub level: u8,

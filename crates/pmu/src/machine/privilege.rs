@@ -26,8 +26,6 @@ pub struct Capabilities {
     pub bpf: bool,
     /// CAP_SYS_ADMIN, which stands in for both.
     pub sys_admin: bool,
-    /// CAP_SYS_PTRACE.
-    pub sys_ptrace: bool,
     /// Whether they hold only inside a user namespace, where perf events and eBPF ignore them.
     pub namespaced: bool,
 }
@@ -43,7 +41,6 @@ impl Machine {
             perfmon: held.contains(CapabilitySet::PERFMON),
             bpf: held.contains(CapabilitySet::BPF),
             sys_admin: held.contains(CapabilitySet::SYS_ADMIN),
-            sys_ptrace: held.contains(CapabilitySet::SYS_PTRACE),
             namespaced: !self.read("proc/self/uid_map").is_none_or(maps_every_id),
         }
     }

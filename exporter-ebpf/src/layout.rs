@@ -23,6 +23,8 @@ pub struct Layout {
     pub user_quota: u32,
     /// The size of the ring of reports.
     pub ring_bytes: u32,
+    /// The offset of `cgroup.ancestors` in bytes; zero before Linux 6.1, which has none.
+    pub cgroup_ancestors: u32,
     /// Where the kernel keeps things.
     pub offsets: Offsets,
 }
@@ -103,6 +105,7 @@ offsets! {
     link_list = "cgrp_cset_link.cgrp_link",
     link_cgroup = "cgrp_cset_link.cgrp",
     cgroup_node = "cgroup.kn",
+    cgroup_level = "cgroup.level",
     cgroup_root = "cgroup.root",
     root_hierarchy = "cgroup_root.hierarchy_id",
     node_parent = "kernfs_node.parent|__parent",

@@ -236,8 +236,9 @@ impl Engine {
         counters.install(&mut kernel)?;
         let mut notices = Vec::new();
         kernel.scan(&mut |notice| notices.push(notice))?;
-        self.collect()?;
+        // Back to back, so that one takes over where the other ends.
         kernel.collect()?;
+        self.collect()?;
 
         let (old, new) = (self.counters.columns(), counters.columns());
         let origins: Vec<_> = new.iter().map(|new| old.iter().position(|old| old.measure == new.measure)).collect();

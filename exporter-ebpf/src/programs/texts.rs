@@ -4,11 +4,14 @@ use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_use
 use cpucache_ebpf::{MAX_CMDLINE_BYTES, Owner, Text, TextKind};
 
 use crate::kernel::{Address, Task, offset, opaque};
+use crate::maps::layout;
 use crate::ring;
 
 const TEXT_BYTES: u64 = 4096;
 const NAME_BYTES: u64 = 256;
 const MAX_DEPTH: usize = 32;
+/// So many names always fit. Selectors and containers go by the top of a path, so nobody can hide by nesting.
+const CGROUP_LEVELS: u32 = 15;
 const MAX_HIERARCHIES: usize = 16;
 
 /// A text being put together. Its cursors live here, not in registers, so that the verifier does not track them.
@@ -70,9 +73,12 @@ impl Draft {
             self.length = length;
             self.send();
             start += TEXT_BYTES;
-            // Long command lines must not push other processes' reports out.
-            if start >= end || ring::is_fuller_than(2) {
+            if start >= end {
                 break;
+            }
+            // Long command lines must not push other processes' reports out.
+            if ring::is_fuller_than(2) {
+                return ring::note_loss();
             }
         }
     }
@@ -92,7 +98,10 @@ impl Draft {
     }
 
     #[inline(never)]
-    pub fn send_cgroup(&mut self, kind: TextKind, cgroup: Address) {
+    pub fn send_cgroup(&mut self, kind: TextKind, mut cgroup: Address) {
+        if layout!(cgroup_ancestors) != 0 && cgroup.read::<u32>(offset!(cgroup_level)) > CGROUP_LEVELS {
+            cgroup = cgroup.follow(u64::from(layout!(cgroup_ancestors) + 8 * CGROUP_LEVELS));
+        }
         self.begin(kind, cgroup.follow(offset!(cgroup_root)).read(offset!(root_hierarchy)));
         let mut node = cgroup.follow(offset!(cgroup_node));
         for _ in 0..MAX_DEPTH {

@@ -8,6 +8,7 @@ use cpucache_ebpf::Owner;
 use foldhash::HashMap;
 
 use super::estimate::{Estimator, Patience};
+use super::shares::share_out;
 use super::tally::{Columns, Tally};
 use super::{LINGER, Moment};
 use crate::select::Match;
@@ -95,10 +96,17 @@ impl Groups {
         {
             other.origin = Origin::Overflow;
         }
-        for target in self.targets.values() {
+        // The limit may have come down. The oldest targets of each rule stay.
+        let mut claims: BTreeMap<usize, Vec<&mut Target>> = BTreeMap::new();
+        for target in self.targets.values_mut() {
             if let Origin::Template(rule) = target.origin {
-                *self.made.entry(rule).or_default() += 1;
+                claims.entry(rule).or_default().push(target);
             }
+        }
+        for (rule, mut targets, quota) in share_out(claims, Vec::len, self.max_targets) {
+            targets.sort_by_key(|target| (target.life.processes == 0, target.life.since));
+            targets[quota..].iter_mut().for_each(|target| target.origin = Origin::Gone);
+            self.made.insert(rule, quota);
         }
     }
 
@@ -200,13 +208,20 @@ impl Groups {
 
     /// The name under which a match counts.
     fn admit(&mut self, found: &Match, now: Moment) -> Arc<str> {
-        if let Some((name, _)) = self.targets.get_key_value(&found.target).filter(|it| it.1.origin != Origin::Gone) {
+        // A process chooses its own name, and must not get into a configured target by that.
+        let is_reserved =
+            |name: &str| name == OTHER || self.targets.get(name).is_some_and(|it| it.origin == Origin::Fixed);
+        let mut name = found.target.clone();
+        while self.made.contains_key(&found.rule) && is_reserved(&name) {
+            name = format!("{OTHER}/{name}").into();
+        }
+        if let Some((name, _)) = self.targets.get_key_value(&name).filter(|it| it.1.origin != Origin::Gone) {
             return name.clone();
         }
         if self.has_room_for(found.rule) || self.make_room(found.rule, now) {
             *self.made.entry(found.rule).or_default() += 1;
-            self.target(&found.target, now).origin = Origin::Template(found.rule);
-            return found.target.clone();
+            self.target(&name, now).origin = Origin::Template(found.rule);
+            return name;
         }
         let name = OTHER.into();
         let other = self.target(&name, now);

@@ -2,7 +2,7 @@
 
 mod estimate;
 mod groups;
-mod series;
+mod shares;
 mod stints;
 mod tally;
 
@@ -224,7 +224,7 @@ impl Books {
         let unattributed = &mut self.unattributed;
         self.unattributed_estimator
             .settle(Patience::None, |slot, events| unattributed.add_estimate(slot, events, columns));
-        snapshot.health.processes_over_limit = self.stints.publish(self.limits.max_processes);
+        snapshot.health.processes_over_limit = self.stints.publish(self.limits.max_processes, &self.groups);
         snapshot.health.processes_in_other = self.groups.processes_in_other();
         snapshot.unattributed = self.unattributed.totals(columns);
         snapshot.targets = self.groups.target_rows(columns);

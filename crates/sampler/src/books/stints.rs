@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::Moment;
 use super::estimate::Estimator;
-use super::groups::GroupId;
-use super::series::quotas;
+use super::groups::{GroupId, Groups};
+use super::shares::share_out;
 use super::tally::Tally;
 
 pub type StintId = u64;
@@ -84,29 +84,36 @@ impl Stints {
     }
 
     /// Gives series to living processes while there is room, and returns how many go without.
-    pub fn publish(&mut self, limit: usize) -> u64 {
-        let mut claims: BTreeMap<usize, Vec<(bool, StintId)>> = BTreeMap::new();
-        let mut withdrawn = Vec::new();
+    pub fn publish(&mut self, limit: usize, groups: &Groups) -> u64 {
+        // In order of their right to a series: the living, those that have one, the oldest.
+        let (mut claims, mut withdrawn) = (Vec::new(), Vec::new());
         for (&id, stint) in self.all.iter().filter(|(_, stint)| stint.is_shown || stint.ended.is_none()) {
-            match stint.place.and_then(|place| place.series) {
-                Some(rule) => claims.entry(rule).or_default().push((!stint.is_shown, id)),
+            match stint.place.and_then(|place| Some((place.series?, place.group))) {
+                Some(claimant) => claims.push((claimant, (stint.ended.is_some(), !stint.is_shown, id))),
                 None => withdrawn.extend(stint.is_shown.then_some(id)),
             }
         }
-        let quotas = quotas(&claims.values().map(Vec::len).collect::<Vec<_>>(), limit);
-        let mut admitted = Vec::new();
-        for (mut claims, quota) in claims.into_values().zip(quotas) {
-            if quota < claims.len() {
-                // Those that have a series keep it, and then the oldest get one.
-                claims.select_nth_unstable(quota);
-                withdrawn.extend(claims.drain(quota..).map(|(_, id)| id));
+        let mut granted = Vec::new();
+        if claims.len() <= limit {
+            granted.extend(claims.into_iter().map(|(_, claim)| claim));
+        } else {
+            let mut by_rule: BTreeMap<_, BTreeMap<_, Vec<_>>> = BTreeMap::new();
+            for ((rule, group), claim) in claims {
+                let target = groups.get(group).map(|group| &*group.target);
+                by_rule.entry(rule).or_default().entry(target).or_default().push(claim);
             }
-            admitted.extend(claims.into_iter().filter(|(is_new, _)| *is_new).map(|(_, id)| id));
+            let rules = share_out(by_rule, |targets| targets.values().map(Vec::len).sum(), limit);
+            for (_, mut claims, quota) in rules.flat_map(|(_, targets, quota)| share_out(targets, Vec::len, quota)) {
+                claims.sort_unstable();
+                withdrawn.extend(claims.drain(quota..).map(|(.., id)| id));
+                granted.append(&mut claims);
+            }
         }
+        let admitted = granted.into_iter().filter(|(_, is_new, _)| *is_new).map(|(.., id)| id);
         let is_left_out = |it: &Stint| it.ended.is_none() && it.place.is_some_and(|place| place.series.is_some());
         let left_out = withdrawn.iter().filter(|id| is_left_out(&self.all[id])).count();
         withdrawn.into_iter().for_each(|id| self.hide(id));
-        admitted.into_iter().for_each(|id| self.show(id));
+        admitted.for_each(|id| self.show(id));
         left_out as u64
     }
 

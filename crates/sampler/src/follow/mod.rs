@@ -1,5 +1,6 @@
 //! Keeps up with the processes that the kernel side reports, and tells the books where each one's counts go.
 
+mod cmdlines;
 mod notices;
 mod placing;
 mod recheck;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use cpucache_ebpf::Owner;
 use foldhash::HashMap;
 
+use cmdlines::Cmdlines;
 use placing::{Ancestry, Lineage, Placer, Verdict};
 use recheck::Rechecks;
 
@@ -58,11 +60,12 @@ pub struct Follower {
     pods_revision: u64,
     waiting_retried: Instant,
     rechecks: Rechecks,
+    cmdlines: Cmdlines,
     /// Processes that the kernel side may be charging to the wrong owner.
     misdirected: Vec<u32>,
     scans: u64,
-    /// Processes that the running scan was the first to tell of.
-    discovered: Vec<u32>,
+    /// While a scan runs: the processes that are new, or have changed unreported.
+    discovered: Option<Vec<u32>>,
     /// Whether a report spoke of a process that is not known.
     pub is_behind: bool,
 }
@@ -79,9 +82,10 @@ impl Follower {
             pods_revision: 0,
             waiting_retried: Instant::now(),
             rechecks: Rechecks::default(),
+            cmdlines: Cmdlines::default(),
             misdirected: Vec::new(),
             scans: 0,
-            discovered: Vec::new(),
+            discovered: None,
             is_behind: false,
         }
     }
@@ -111,9 +115,9 @@ impl Follower {
             pids.into_iter().for_each(|pid| self.assign(pid, now));
         }
         let is_current = |pid, account| self.processes.get(&pid).is_some_and(|process| process.account == account);
-        for pid in self.rechecks.take_due(now.instant, is_current) {
-            self.recheck(pid, now);
-        }
+        let due = self.rechecks.take_due(now.instant, is_current);
+        self.read_cmdlines(&due);
+        due.into_iter().for_each(|pid| self.recheck(pid, now));
         books::shrink(&mut self.processes);
     }
 
@@ -186,22 +190,26 @@ impl Follower {
         !places.is_empty()
     }
 
+    fn read_cmdlines(&mut self, pids: &[u32]) {
+        let selection = &self.placer.selection;
+        if selection.needs_cmdline() {
+            self.cmdlines.read(pids.to_vec(), |pid, cmdline| {
+                if let Some(identity) = self.processes.get_mut(&pid).map(|process| &mut process.lineage.identity) {
+                    identity.program = Arc::new(selection.program(&identity.program.exe, cmdline));
+                }
+            });
+        }
+    }
+
     fn recheck(&mut self, pid: u32, now: Moment) {
-        let (Some(process), selection) = (self.processes.get_mut(&pid), &self.placer.selection) else { return };
-        let mut identity = process.lineage.identity.clone();
+        let Some(identity) = self.processes.get_mut(&pid).map(|process| &mut process.lineage.identity) else { return };
         if let Some(comm) = recheck::comm(pid) {
             identity.set_comm(&comm);
         }
-        if let Some(cmdline) = selection.needs_cmdline().then(|| recheck::cmdline(pid)).flatten() {
-            identity.program = Arc::new(selection.program(&identity.program.exe, &cmdline));
+        if self.placer.selection.needs_user() {
+            identity.uid = recheck::uid(pid).unwrap_or(identity.uid);
         }
-        if let Some(uid) = selection.needs_user().then(|| recheck::uid(pid)).flatten() {
-            identity.uid = uid;
-        }
-        if identity != process.lineage.identity {
-            process.lineage.identity = identity;
-            self.assign(pid, now);
-        }
+        self.assign(pid, now);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cpucache_ebpf::{Change, Owner, Report};
 
 use super::placing::{Ancestry, Lineage};
-use super::{Follower, Process, recheck};
+use super::{Follower, Process};
 use crate::books::Moment;
 use crate::kernel::{Notice, Texts};
 use crate::select::{Identity, join_arguments};
@@ -24,7 +24,14 @@ impl Follower {
                 return;
             }
         }
-        self.describe(&report, texts, now);
+        let is_as_known = is_known && self.processes[&pid].account == report.account;
+        if self.describe(&report, texts, now) || !is_as_known {
+            self.discovered.iter_mut().for_each(|discovered| discovered.push(pid));
+            // It is matched when the scan ends, and its command line has been read.
+            if report.change == Change::FOUND {
+                return;
+            }
+        }
         self.assign(pid, now);
         let selection = &self.placer.selection;
         if report.change != Change::FOUND && (selection.needs_cmdline() || selection.needs_user()) {
@@ -35,7 +42,7 @@ impl Follower {
     /// Call before the kernel side scans.
     pub fn begin_scan(&mut self) {
         self.scans += 1;
-        self.is_behind = false;
+        (self.is_behind, self.discovered) = (false, Some(Vec::new()));
     }
 
     /// Call after it. What a scan with no lost report did not come by has ended.
@@ -45,7 +52,8 @@ impl Follower {
             self.forget(pid, now);
         }
         // A scan goes by pid, so a child can come before its parent.
-        let discovered = std::mem::take(&mut self.discovered);
+        let discovered = self.discovered.take().unwrap_or_default();
+        self.read_cmdlines(&discovered);
         self.match_again(discovered, now);
     }
 
@@ -67,12 +75,7 @@ impl Follower {
             },
             None => Lineage { identity: Identity::default(), ancestry: Ancestry::Known(None), arrived: now.instant },
         };
-        match report.change {
-            Change::FOUND => self.discovered.push(report.pid),
-            // Only what the kernel itself starts has no parent to look like, and then it runs exec.
-            Change::FORK => self.is_behind |= !self.processes.contains_key(&report.parent),
-            _ => {}
-        }
+        self.is_behind |= report.change == Change::FORK && !self.processes.contains_key(&report.parent);
         let Report { key, start, parent, account, owner, .. } = *report;
         let (bequest, seen) = (Ancestry::Known(None), self.scans);
         let process =
@@ -80,8 +83,11 @@ impl Follower {
         self.processes.insert(report.pid, process);
     }
 
-    fn describe(&mut self, report: &Report, texts: Texts, now: Moment) {
-        let (Some(process), selection) = (self.processes.get_mut(&report.pid), &self.placer.selection) else { return };
+    /// Returns whether it runs another program than was known.
+    fn describe(&mut self, report: &Report, texts: Texts, now: Moment) -> bool {
+        let (Some(process), selection) = (self.processes.get_mut(&report.pid), &self.placer.selection) else {
+            return false;
+        };
         let earlier = std::mem::replace(&mut process.account, report.account);
         if earlier != report.account && earlier != Owner::NOBODY {
             self.books.close(earlier);
@@ -92,19 +98,11 @@ impl Follower {
         let comm: &[u8] = bytemuck::bytes_of(&report.comm);
         identity.set_comm(comm.split(|&byte| byte == 0).next().unwrap_or_default());
         identity.uid = report.uid;
-        let cmdline = match report.change {
-            Change::EXEC => Some(join_arguments(&texts.cmdline)),
-            // One that is exiting has none, and stays in the target that it was in.
-            Change::FOUND if selection.needs_cmdline() => {
-                recheck::cmdline(report.pid).or_else(|| process.stint.is_none().then(String::new))
-            }
-            Change::FOUND => Some(String::new()),
-            _ => None,
-        };
-        if let Some(cmdline) = cmdline {
-            // A main thread that has exited no longer knows the executable.
-            let exe = if texts.exe.is_empty() { &*identity.program.exe } else { &texts.exe };
-            identity.program = Arc::new(selection.program(exe, &cmdline));
+        // A main thread that has exited no longer knows the executable.
+        let is_other_program =
+            report.change == Change::EXEC || (!texts.exe.is_empty() && *texts.exe != *identity.program.exe);
+        if is_other_program {
+            identity.program = Arc::new(selection.program(&texts.exe, &join_arguments(&texts.cmdline)));
         }
         if !texts.cgroups.is_empty() {
             let cgroups = identity.cgroups.moved(texts.cgroups);
@@ -115,5 +113,6 @@ impl Follower {
                 identity.cgroups = cgroups.into();
             }
         }
+        is_other_program
     }
 }

@@ -1,15 +1,11 @@
 //! What no tracepoint reports: a process that rewrites its title or gives up root, as servers do just after a fork.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use cpucache_ebpf::{MAX_CMDLINE_BYTES, Owner};
-
-use crate::select::join_arguments;
+use cpucache_ebpf::Owner;
 
 /// How long after a fork or exec, and then after each look, a process is looked at again.
 const DELAYS: [Duration; 3] = [Duration::from_millis(40), Duration::from_secs(1), Duration::from_secs(4)];
@@ -36,29 +32,6 @@ impl Rechecks {
         }
         due
     }
-}
-
-/// `None` if the process is gone or exiting.
-pub fn cmdline(pid: u32) -> Option<String> {
-    let mut raw = Vec::with_capacity(1024);
-    let read = |file: File| file.take(MAX_CMDLINE_BYTES as u64).read_to_end(&mut raw);
-    if let Err(error) = File::open(format!("/proc/{pid}/cmdline")).and_then(read)
-        && is_hidden(pid, &error)
-    {
-        static WARNING: Once = Once::new();
-        WARNING.call_once(|| {
-            tracing::warn!(
-                "/proc hides other users' processes, so `cmdline` cannot match those that were already running; \
-                 run in the group of its `gid=` mount option"
-            );
-        });
-    }
-    (!raw.is_empty()).then(|| join_arguments(&raw))
-}
-
-/// With `hidepid=2` a hidden process looks like one that has ended, but process 1 never has.
-fn is_hidden(pid: u32, error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::PermissionDenied || pid == 1
 }
 
 pub fn comm(pid: u32) -> Option<Vec<u8>> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::Follower;
 use super::placing::Ancestry;
-use super::{Follower, recheck};
 use crate::PodDirectory;
 use crate::books::{Limits, Moment};
 use crate::select::{Match, Selection};
@@ -12,7 +12,7 @@ impl Follower {
     /// Matches every process against new rules. Targets whose rules did not change keep their totals.
     pub fn select(&mut self, selection: Selection, pods: Option<PodDirectory>, limits: Limits, now: Moment) {
         let renumbered = self.placer.selection.renumbered_in(&selection);
-        let has_changed = self.placer.selection.rules() != selection.rules();
+        let has_changed = self.placer.selection != selection;
         if has_changed {
             // What waits was digested under the old rules, and must be settled under them.
             let patience = self.placer.impatient_before.replace(now.instant);
@@ -24,9 +24,8 @@ impl Follower {
         for (&pid, process) in &mut self.processes {
             let identity = &mut process.lineage.identity;
             identity.listed_pid = (self.listed.get(&pid) == Some(&Some(process.start))).then_some(pid);
-            let cmdline = selection.needs_cmdline().then(|| recheck::cmdline(pid)).flatten().unwrap_or_default();
-            identity.program = Arc::new(selection.program(&identity.program.exe, &cmdline));
             if has_changed {
+                identity.program = Arc::new(selection.program(&identity.program.exe, ""));
                 process.lineage.ancestry = Ancestry::Known(match &process.lineage.ancestry {
                     Ancestry::Known(Some(Match { rule, target })) => renumbered[*rule]
                         .filter(|&new| selection.rules()[new] == self.placer.selection.rules()[*rule])
@@ -37,7 +36,11 @@ impl Follower {
             }
         }
         (self.placer.selection, self.placer.pods) = (selection, pods);
-        self.match_again(self.processes.keys().copied().collect(), now);
+        let pids: Vec<_> = self.processes.keys().copied().collect();
+        if has_changed {
+            self.read_cmdlines(&pids);
+        }
+        self.match_again(pids, now);
         self.books.groups.drop_gone();
     }
 

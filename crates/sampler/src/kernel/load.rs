@@ -91,6 +91,7 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<Hook>), Err
         ledger_quota: (sizes.ledger / sizes.cpus).saturating_sub(LINES_PER_CPU).max(2) / 2,
         user_quota: sizes.processes / 4 * 3,
         ring_bytes: sizes.ring_bytes,
+        cgroup_ancestors: types.bit_offset("cgroup.ancestors").map_or(0, |bits| bits / 8),
         offsets: Offsets::resolve(|path| types.bit_offset(path).ok_or(Error::KernelLacks(path)))?,
     };
     let fitted = object::fitted(&types, shape.clocks.len());

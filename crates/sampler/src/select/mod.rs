@@ -32,7 +32,7 @@ pub(crate) struct Match {
 }
 
 /// Rules made ready for matching.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Selection {
     rules: Vec<Rule>,
     /// For each rule, its `exe` entries and the files that they link to.

@@ -45,7 +45,7 @@ impl Scope {
     }
 
     /// The privilege that an event in this scope takes.
-    pub(crate) fn privilege(&self, with_kernel: bool) -> machine::Scope {
+    pub fn privilege(&self, with_kernel: bool) -> machine::Scope {
         match self {
             Self::Cpus(_) | Self::Cgroup(_) => machine::Scope::WholeCpu,
             _ if with_kernel => machine::Scope::OwnWithKernel,

@@ -13,6 +13,8 @@ const MAX_ENTRIES: usize = 1000;
 const MAX_NAME_BYTES: usize = 200;
 /// The kernel's `PID_MAX_LIMIT`.
 const MAX_PID: usize = 1 << 22;
+/// The sampler sees no more of a process's path.
+const MAX_CGROUP_LEVELS: usize = 15;
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
 pub fn read(list: &Node) -> Result<Vec<Rule>, Fault> {
@@ -132,6 +134,9 @@ fn cgroup(node: &Node) -> Result<String, Fault> {
         path if path.starts_with(CGROUP_MOUNT) || path.contains(":/") => Err(node.fault(format!(
             "write `{path}` as the last field of /proc/PID/cgroup has it, such as `/system.slice/cron.service`"
         ))),
+        path if path.split('/').filter(|level| !level.is_empty()).count() > MAX_CGROUP_LEVELS => {
+            Err(node.fault(format!("the path has more than {MAX_CGROUP_LEVELS} levels; select a cgroup above it")))
+        }
         path => Ok(path),
     }
 }

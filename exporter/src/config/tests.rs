@@ -111,6 +111,7 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("cmdline: '(a{1000}){1000}'", "more than 4 MiB"),
         ("cgroup: /sys/fs/cgroup/a", "/proc/PID/cgroup"),
         ("cgroup: 0::/a", "/proc/PID/cgroup"),
+        ("cgroup: /1/2/3/4/5/6/7/8/9/10/11/12/13/14/15/16", "more than 15 levels"),
         ("kubernetes:", "`{}` for every pod"),
         ("kubernetes: {namespace: a}", "did you mean `namespaces`?"),
         ("kubernetes: {namespaces: []}", "selector is empty"),

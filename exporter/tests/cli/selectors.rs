@@ -257,7 +257,7 @@ fn a_name_that_a_process_chose_does_not_put_it_in_a_configured_target() {
     let _workloads = [service.start_after("touch 1000"), stranger.start_after("rename db touch 5000")];
     let scrape = exporter.scrape();
     scrape.assert_touched("db", 1000);
-    assert!(scrape.sum("cpucache_target_page_faults_total", &[]) >= 6000.0);
+    scrape.assert_touched("other/db", 5000);
 }
 
 #[test]
@@ -285,9 +285,10 @@ fn a_process_that_renames_itself_without_pause_ends_up_under_its_last_name() {
 fn a_deep_cgroup_is_still_below_its_ancestor() {
     let Some(root) = Cgroup::scratch() else { return };
     let (program, deep) = (Program::new(), root.child(&"d/".repeat(40)));
+    let deepest_selector = deep.path().split('/').take(16).collect::<Vec<_>>().join("/");
     let start = || program.start_after(&format!("cgroup {}", deep.folder()));
     let earlier = start();
-    let exporter = Exporter::exact(&format!("targets: {{name: t, cgroup: {}}}", root.path())).unwrap();
+    let exporter = Exporter::exact(&format!("targets: {{name: t, cgroup: {deepest_selector}}}")).unwrap();
     [earlier, start()].iter_mut().for_each(|workload| _ = workload.run("touch 1000"));
     exporter.scrape().assert_touched("t", 2000);
 }

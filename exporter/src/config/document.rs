@@ -60,7 +60,23 @@ impl Fault {
 
 /// The documents in `text` that are not empty, with aliases and `<<` resolved.
 pub fn read(text: &str) -> yaml_serde::Result<Vec<Node>> {
+    refuse_early(text)?;
     Reader::default().documents(text)
+}
+
+/// The parser takes in a whole document before any limit applies, in time that grows with the square of its nesting.
+/// So a text with many brackets is first tried in growing parts. An error that stays put is not due to the cut.
+fn refuse_early(text: &str) -> yaml_serde::Result<()> {
+    const BRACKETS_A_STEP: usize = 512;
+    let offset = |error: &yaml_serde::Error| error.location().map(|at| at.index());
+    let mut previous = None;
+    for (cut, _) in text.match_indices(['[', '{']).step_by(BRACKETS_A_STEP).skip(1) {
+        match Reader::default().documents(&text[..cut]) {
+            Err(error) if previous.is_some() && previous == offset(&error) => return Err(error),
+            outcome => previous = outcome.err().as_ref().and_then(offset),
+        }
+    }
+    Ok(())
 }
 
 #[derive(Default)]

@@ -193,6 +193,19 @@ fn the_most_entries_are_read_and_one_more_is_refused() {
 }
 
 #[test]
+fn many_brackets_are_read_wherever_they_stand() {
+    let (quoted, padding) = ("[".repeat(2000), "{".repeat(2000));
+    let yaml = format!("# {padding}\ntargets: [{{name: a, comm: '{quoted}'}}, {{name: b, comm: \"x{padding}\"}}]");
+    assert_eq!(sampler(&yaml).rules[0].comm, [quoted]);
+    // Cuts fall at every kind of place, as the number of brackets in an entry is odd.
+    let entry = |n| format!(r#"{{"name": "é{n}", "comm": ["c{n}"], exe: [e], kubernetes: {{labels: {{a: b}}}}}}"#);
+    let entries: Vec<_> = (0..700).map(entry).collect();
+    for targets in [format!("[{}]", entries.join(",")), format!("\n- {}", entries.join("\n- "))] {
+        assert_eq!(sampler(&format!("targets: {targets}")).rules.len(), 700);
+    }
+}
+
+#[test]
 fn a_damaged_file_is_read_or_refused_with_a_line() {
     let mut random = fastrand::Rng::with_seed(2);
     let clean = CLEAN.replace(r"\S*?", "");

@@ -79,7 +79,8 @@ fn a_file_past_a_limit_is_refused_in_bounded_time_and_memory() {
     let heavy: String = (0..900).map(|n| format!("- {{name: t{n}, cmdline: '{n}a{{60000}}'}}\n")).collect();
     for (config, cause) in [
         ("# padding\n".repeat(1 << 20), "larger than 256 KiB"),
-        (format!("targets: {}", "[".repeat(10_000)), "nested more than"),
+        (format!("targets: {}", "[".repeat(250_000)), "nested more than"),
+        (format!("targets: {}", "{'}': ".repeat(40_000)), "nested more than"),
         (format!("targets:\n{}x", "- ".repeat(100_000)), "nested more than"),
         ("targets: &a [*a]".to_owned(), "nested more than"),
         (format!("a0: &a0 x\n{laughs}"), "aliases expanded"),

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -30,27 +29,23 @@ void pin(int nth) {
 
 static void *run_loop(void *nth) {
     pin((long)nth);
-    setpriority(PRIO_PROCESS, 0, -10); // Shortens the wait on a loaded machine, where it is allowed.
     loops[(long)nth]();
     return NULL;
 }
 
-static long nanoseconds(clockid_t clock) {
+static double milliseconds(clockid_t clock) {
     struct timespec now = {0};
     clock_gettime(clock, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
 }
 
-// CPU time beyond the time that passed was spent on two CPUs at once. Clocks tell that without sharing any memory.
+// Estimates the time side by side from each loop's share of its CPU. Clocks tell that without sharing any memory.
 static void exit_after_overlap(const clockid_t clocks[2]) {
     const char *setting = getenv("SIDE_BY_SIDE_MS");
-    long left = (setting ? atol(setting) : 150) * 1000000;
-    setpriority(PRIO_PROCESS, 0, -10);
-    while (left > 0) {
-        long before = nanoseconds(clocks[0]) + nanoseconds(clocks[1]) - nanoseconds(CLOCK_MONOTONIC);
-        usleep(10000);
-        long overlap = nanoseconds(clocks[0]) + nanoseconds(clocks[1]) - nanoseconds(CLOCK_MONOTONIC) - before;
-        left -= overlap > 0 ? overlap : 0;
+    for (double left = setting ? atof(setting) : 80; left > 0;) {
+        double wall = milliseconds(CLOCK_MONOTONIC), first = milliseconds(clocks[0]), second = milliseconds(clocks[1]);
+        usleep(20000);
+        left -= (milliseconds(clocks[0]) - first) * (milliseconds(clocks[1]) - second) / (milliseconds(CLOCK_MONOTONIC) - wall);
     }
     _exit(0);
 }

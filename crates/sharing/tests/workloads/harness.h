@@ -1,5 +1,5 @@
 // Runs two endless loops, each pinned to a CPU of its own, and ends the program once they have run side by side for
-// long enough to be judged: 150 ms, or $SIDE_BY_SIDE_MS. On a loaded machine that takes longer, but never gives less.
+// long enough to be judged: 80 ms, or $SIDE_BY_SIDE_MS. On a loaded machine that takes longer.
 //
 // A workload's first line says what `cpucache sharing` must find: `FS`, `TS` or `nothing`.
 // The lines that it must name end in `// here`.

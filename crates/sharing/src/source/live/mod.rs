@@ -2,10 +2,9 @@
 
 mod plan;
 
-use std::io;
 use std::time::{Duration, Instant};
 
-use cpucache_pmu::machine::{self, Machine};
+use cpucache_pmu::machine::Machine;
 use cpucache_pmu::sample::{Body, Recorder};
 use cpucache_pmu::{Error, Scope};
 
@@ -44,19 +43,6 @@ fn open_hardware(machine: &Machine, scope: &Scope) -> Result<(Plan, Recorder), S
     Ok((plan, recorder))
 }
 
-fn advise(mut error: Error, machine: &Machine, scope: &Scope) -> Error {
-    if let Error::Open { cause, advice, .. } = &mut error
-        && cause.kind() == io::ErrorKind::PermissionDenied
-    {
-        *advice = machine.permission_advice(match scope {
-            Scope::Cgroup(_) | Scope::Cpus(_) => machine::Scope::WholeCpu,
-            Scope::Process(_) | Scope::Threads(_) => machine::Scope::OtherProcess,
-            Scope::Command(_) | Scope::ThisThread => machine::Scope::OwnUserSpace,
-        });
-    }
-    error
-}
-
 /// Events that are open on a process, a command or a cgroup.
 pub struct Session {
     choice: Choice,
@@ -81,7 +67,7 @@ impl Session {
 
     fn timer(machine: &Machine, scope: &Scope, reason: Option<String>) -> Result<Self, Error> {
         let plan = Plan::timer();
-        let recorder = Recorder::open(&plan.triggers, scope, &plan.options).map_err(|it| advise(it, machine, scope))?;
+        let recorder = Recorder::open(&plan.triggers, scope, &plan.options)?;
         Ok(Self::new(machine, scope, plan, recorder, reason))
     }
 

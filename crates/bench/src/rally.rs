@@ -6,6 +6,7 @@ use std::ffi::CString;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::{self, Command};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use crate::rig::process::{cpu_seconds, pin};
@@ -27,6 +28,9 @@ pub struct Args {
     /// Be the partner
     #[arg(long)]
     answer: bool,
+    /// First leave cpucache time to learn whether it follows the pair: until then it counts them in case
+    #[arg(long)]
+    pause: bool,
 }
 
 pub fn play(args: &Args) -> anyhow::Result<()> {
@@ -45,6 +49,9 @@ pub fn play(args: &Args) -> anyhow::Result<()> {
         pids.push(partner.insert(command.stdin(serves).stdout(reply).spawn()?).id());
     } else {
         thread::spawn(|| answer(serves, reply));
+    }
+    if args.pause {
+        thread::sleep(Duration::from_millis(500));
     }
     let spent = || pids.iter().map(|pid| cpu_seconds(*pid)).sum::<io::Result<f64>>();
     let mut batch = || -> io::Result<f64> {

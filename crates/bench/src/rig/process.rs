@@ -94,12 +94,15 @@ impl Running {
         Ok(self.cpu_seconds()? - before)
     }
 
-    pub fn procfs(&self) -> procfs::ProcResult<Process> {
+    fn procfs(&self) -> procfs::ProcResult<Process> {
         Process::new(self.pid() as i32)
     }
 
-    pub fn resident_bytes(&self) -> anyhow::Result<f64> {
-        Ok((self.procfs()?.status()?.vmrss.context("no VmRSS")? * 1024) as f64)
+    /// Now, and at most.
+    pub fn resident_bytes(&self) -> anyhow::Result<[f64; 2]> {
+        let status = self.procfs()?.status()?;
+        let (now, peak) = status.vmrss.zip(status.vmhwm).context("the process has ended")?;
+        Ok([now, peak].map(|kibibytes| (kibibytes * 1024) as f64))
     }
 
     /// How many perf events it holds open.

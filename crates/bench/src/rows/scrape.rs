@@ -25,13 +25,16 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
     peer.expect_processes(crowd.size)?;
 
     let mut rows = vec![scrape_row("", PEER, compare(&peer, "gzip")?).at_most_ratio(1, 30)];
-    let memory = Row::new(format!("Resident memory at {}", crowd.name()), Unit::Bytes, ours.process.resident_bytes()?)
-        .beside(PEER, peer.process.resident_bytes()?);
+    let ([resident, peak], [peer_resident, peer_peak]) =
+        (ours.process.resident_bytes()?, peer.process.resident_bytes()?);
+    let memory =
+        Row::new(format!("Resident memory at {}", crowd.name()), Unit::Bytes, resident).beside(PEER, peer_resident);
     if crowd.size == 1000 {
         rows.push(scrape_row(", without gzip", PEER, compare(&peer, "identity")?));
         let lean = Exporter::process_exporter(rig, &["-threads=false", "-gather-smaps=false"])?;
         rows.push(scrape_row("", &format!("{PEER} without threads and smaps"), compare(&lean, "gzip")?));
         rows.push(memory.at_most_ratio(1, 2));
+        rows.push(Row::new("The same at its peak", Unit::Bytes, peak).beside(PEER, peer_peak));
     } else {
         rows.push(memory);
     }

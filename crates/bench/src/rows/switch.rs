@@ -81,17 +81,17 @@ pub fn time(rig: &Rig) -> anyhow::Result<Vec<Row>> {
 /// A few reads come from the scrapes, and from other tasks that take the CPU meanwhile.
 pub fn count_reads(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     const NAPS: usize = 5000;
-    let count = |config: &str, mut command: Command, switches: usize| -> anyhow::Result<f64> {
+    let count = |config: &str, command: &mut Command, switches: usize| -> anyhow::Result<f64> {
         let exporter = Exporter::cpucache(rig, config)?;
         let reads = || exporter.sum(&["cpucache_sampler_reads_total", "cpucache_sampler_skipped_reads_total"]);
         let before = reads()?;
-        output(&mut command)?;
+        output(command)?;
         // Scrapes closer together than this share a collection.
         sleep(Duration::from_millis(120));
         Ok((reads()? - before) / switches as f64)
     };
-    let between = |pair| count(&rig.config(NO_BUDGET), command(rig, pair, &[])?, rally::SWITCHES);
-    let napper = rig.workload(FOLLOWED, &format!("repeat {NAPS} sleep 0.01"));
+    let between = |pair| count(&rig.config(NO_BUDGET), command(rig, pair, &[])?.arg("--pause"), rally::SWITCHES);
+    let napper = &mut rig.workload(FOLLOWED, &format!("repeat {NAPS} sleep 0.01"));
     let idling = count(&Rig::config_without_padding(NO_BUDGET), napper, 2 * NAPS)?;
     let processes = between(Pair::Processes)?;
     ensure!(processes > 0.9, "only {processes} reads for each switch between two processes: are they followed?");

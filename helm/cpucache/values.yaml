@@ -47,6 +47,7 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
 
+# The requests cover a node of dozens of pods, and the limit leaves room for `cpucache doctor` beside the exporter.
 # No CPU limit: a throttled exporter loses process events.
 resources:
   requests:

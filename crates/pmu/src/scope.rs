@@ -1,6 +1,6 @@
 //! Whose events are counted or sampled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
@@ -23,6 +23,8 @@ pub enum Scope {
     Threads(Vec<u32>),
     /// Every thread of a process, and the threads and processes that they start from now on.
     Process(u32),
+    /// Like [`Scope::Process`], with the descendants that already run, other than the caller.
+    ProcessTree(u32),
     /// A [`Held`](crate::Held) command and all that it starts. Events begin by themselves at its exec.
     Command(u32),
     /// Everything on these CPUs. Needs CAP_PERFMON.
@@ -49,13 +51,13 @@ impl Scope {
         match self {
             Self::Cpus(_) | Self::Cgroup(_) => machine::Scope::WholeCpu,
             _ if with_kernel => machine::Scope::OwnWithKernel,
-            Self::Process(_) | Self::Threads(_) => machine::Scope::OtherProcess,
+            Self::Process(_) | Self::ProcessTree(_) | Self::Threads(_) => machine::Scope::OtherProcess,
             Self::ThisThread | Self::Command(_) => machine::Scope::OwnUserSpace,
         }
     }
 
     pub(crate) fn inherits(&self) -> bool {
-        matches!(self, Self::Process(_) | Self::Command(_))
+        matches!(self, Self::Process(_) | Self::ProcessTree(_) | Self::Command(_))
     }
 
     /// Calls `open` with the places that need events of their own. With `per_cpu`, each thread is listed once for
@@ -85,17 +87,18 @@ impl Scope {
                 let on_cpu = |cpu| Subject::Cgroup { directory: file.as_fd(), cpu };
                 open(&online_cpus()?.into_iter().map(on_cpu).collect::<Vec<_>>())
             }
-            Self::Process(pid) => {
+            Self::Process(pid) | Self::ProcessTree(pid) => {
+                let list = || if *self == Self::Process(*pid) { threads_of(*pid) } else { threads_of_tree(*pid) };
                 // A thread born meanwhile may or may not have inherited events, so it can neither be added nor left
                 // out. Starting again is exact.
                 for _ in 1..ATTEMPTS {
-                    let tids = threads_of(*pid)?;
+                    let tids = list()?;
                     let opened = open(&on_threads(&tids))?;
-                    if threads_of(*pid).map_or(true, |now| now.is_subset(&tids)) {
+                    if list().map_or(true, |now| now.is_subset(&tids)) {
                         return Ok(opened);
                     }
                 }
-                open(&on_threads(&threads_of(*pid)?))
+                open(&on_threads(&list()?))
             }
         }
     }
@@ -103,7 +106,7 @@ impl Scope {
     /// Forgives a thread of a process for ending before its events were opened.
     pub(crate) fn unless_gone<T>(&self, opened: Result<T, Error>) -> Result<Option<T>, Error> {
         match opened {
-            Err(error) if matches!(self, Self::Process(_)) && error.is_thread_gone() => Ok(None),
+            Err(error) if matches!(self, Self::Process(_) | Self::ProcessTree(_)) && error.is_thread_gone() => Ok(None),
             other => other.map(Some),
         }
     }
@@ -111,7 +114,7 @@ impl Scope {
     /// The error for a scope in which nothing could be opened.
     pub(crate) fn empty(&self) -> Error {
         match self {
-            Self::Process(pid) => Error::NoSuchProcess(*pid),
+            Self::Process(pid) | Self::ProcessTree(pid) => Error::NoSuchProcess(*pid),
             _ => Error::Invalid("none of the events exists on the chosen CPUs".into()),
         }
     }
@@ -130,7 +133,33 @@ fn threads_of(pid: u32) -> Result<BTreeSet<u32>, Error> {
         io::ErrorKind::NotFound => Error::NoSuchProcess(pid),
         _ => Error::system(format!("list the threads of process {pid}"), cause),
     })?;
-    Ok(tasks.flatten().filter_map(|task| task.file_name().to_str()?.parse().ok()).collect())
+    Ok(ids_in(tasks).collect())
+}
+
+fn threads_of_tree(root: u32) -> Result<BTreeSet<u32>, Error> {
+    let processes = fs::read_dir("/proc").map_err(|e| Error::system("list the processes", e))?;
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for pid in ids_in(processes).filter(|&pid| pid != std::process::id()) {
+        children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid);
+    }
+    let mut threads = threads_of(root)?;
+    let mut unvisited = children.remove(&root).unwrap_or_default();
+    while let Some(pid) = unvisited.pop() {
+        threads.extend(threads_of(pid).unwrap_or_default());
+        unvisited.extend(children.remove(&pid).unwrap_or_default());
+    }
+    Ok(threads)
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name, in brackets, may hold any byte.
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+}
+
+fn ids_in(directory: fs::ReadDir) -> impl Iterator<Item = u32> {
+    directory.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 fn online_cpus() -> Result<Vec<u32>, Error> {

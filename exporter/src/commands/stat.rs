@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use clap::{ArgGroup, ValueHint, value_parser};
-use cpucache_pmu::Scope;
 use cpucache_pmu::count::{Builder, Counters, Counts};
 use cpucache_pmu::metric::Report;
 use cpucache_pmu::plan::Request;
+use cpucache_pmu::{Reason, Scope};
 use cpucache_sampler::run::{printable, watch_process};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -37,7 +37,7 @@ Examples:
   cpucache stat -p 4242 --duration 10s"
 )]
 pub struct Args {
-    /// Count a running process, until it exits or Ctrl-C is pressed
+    /// Count a running process and its descendants, until it exits or Ctrl-C is pressed
     #[arg(short, long)]
     pid: Option<u32>,
 
@@ -107,8 +107,11 @@ fn builder(args: &Args) -> Builder {
 fn open(builder: Builder, scope: Scope) -> anyhow::Result<Counters> {
     let counters = builder.scope(scope).open()?;
     if counters.enabled().next().is_none() {
-        let Some(first) = counters.requested().first() else { bail!("there is no event to count") };
-        bail!("cannot count `{}`\n  {}", first.name, first.unavailable.as_ref().map_or("", |why| &why.advice));
+        let refused = counters.requested().iter().filter_map(|it| Some((&it.name, it.unavailable.as_ref()?)));
+        // A lack of permission is what the user can mend.
+        let (name, why) =
+            refused.min_by_key(|(_, why)| why.reason != Reason::NoPermission).context("there is no event to count")?;
+        bail!("cannot count `{name}`\n  {}", why.advice.replace('\n', "\n  "));
     }
     Ok(counters)
 }
@@ -157,7 +160,11 @@ fn count_process(
     // Each thread takes a descriptor for each counter.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    let mut counters = open(builder, Scope::Process(pid))?;
+    let mut counters = open(builder.clone(), Scope::ProcessTree(pid)).or_else(|error| {
+        let alone = open(builder, Scope::Process(pid))?;
+        tracing::warn!("the children that process {pid} already has are left out: {error:#}");
+        anyhow::Ok(alone)
+    })?;
     counters.start()?;
     let start = Instant::now();
     if limit.is_none() {

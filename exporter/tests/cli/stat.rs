@@ -129,6 +129,20 @@ fn a_running_process_is_counted_from_the_attachment_to_a_signal_or_its_exit() {
 }
 
 #[test]
+fn a_running_process_is_counted_with_the_descendants_that_it_already_has() {
+    let program = Program::new();
+    let mut grandchild = program.start_after("fork 1 rename a)%20S%201 fork 1");
+    let parent = |pid| procfs::process::Process::new(pid).unwrap().stat().unwrap().ppid;
+    let mut command = stat(&format!("--json -p {}", parent(parent(grandchild.pid() as i32))));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
+    grandchild.run("touch 10000");
+    grandchild.send("leave");
+    let report = serde_json::from_str(&stdout_of(child.wait_with_output().unwrap())).unwrap();
+    assert_near(mean(&report, "page-faults"), 10_000.0, 0.02);
+}
+
+#[test]
 fn without_root_own_commands_are_counted_and_nothing_is_a_false_zero() {
     if !privileged() {
         return;

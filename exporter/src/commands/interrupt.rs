@@ -1,6 +1,6 @@
 //! The signals that ask a command to stop.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -10,6 +10,9 @@ use rustix::io::Errno;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+/// How long a stop waits for the reader of standard output.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Catches SIGINT, SIGTERM, SIGQUIT and SIGHUP. As a descriptor, it is readable while one waits to be taken.
 pub struct Interrupt {
@@ -51,11 +54,49 @@ impl Interrupt {
     pub fn wait(&self, other: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
         let descriptors = [self.as_fd()].into_iter().chain(other);
         let mut polled: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()) {
-            Ok(_) | Err(Errno::INTR) => Ok(polled.get(1).is_some_and(|other| !other.revents().is_empty())),
-            Err(error) => Err(error.into()),
-        }
+        sleep(&mut polled, timeout)?;
+        Ok(polled.get(1).is_some_and(is_ready))
     }
+
+    /// Standard output, unbuffered, on which a reader that has stalled cannot hold up a stop for ever.
+    pub fn stdout(&self) -> impl Write {
+        Stdout(self)
+    }
+}
+
+struct Stdout<'a>(&'a Interrupt);
+
+impl Write for Stdout<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let stdout = io::stdout();
+        let mut polled = [PollFd::new(&stdout, PollFlags::OUT), PollFd::new(self.0, PollFlags::IN)];
+        while !polled.iter().any(is_ready) {
+            sleep(&mut polled, Duration::MAX)?;
+        }
+        if !is_ready(&polled[0]) {
+            sleep(&mut polled[..1], PATIENCE)?;
+        }
+        if !is_ready(&polled[0]) {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "its reader has stalled"));
+        }
+        // A pipe that is writable takes this much without blocking.
+        Ok(rustix::io::write(&stdout, &bytes[..bytes.len().min(libc::PIPE_BUF)])?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn sleep(polled: &mut [PollFd<'_>], timeout: Duration) -> io::Result<()> {
+    match poll(polled, Timespec::try_from(timeout).ok().as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn is_ready(polled: &PollFd<'_>) -> bool {
+    !polled.revents().is_empty()
 }
 
 impl AsFd for Interrupt {

@@ -1,6 +1,5 @@
 //! `cpucache profile`: arguments for a source, some sinks and the runner.
 
-use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -96,9 +95,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         runner = runner.sink(csv_sink(&args)?);
     }
     if args.json {
-        runner = runner.sink(JsonSink::new(io::stdout()));
+        runner = runner.sink(JsonSink::new(interrupt.stdout()));
     } else if args.terminal_log || !args.csv_log {
-        runner = runner.sink(TerminalSink::new(io::stdout()));
+        runner = runner.sink(TerminalSink::new(interrupt.stdout()));
     }
     tracing::info!("following process {}", args.pid);
     let ending = runner.run(&mut source).map_err(anyhow::Error::from_boxed)?;

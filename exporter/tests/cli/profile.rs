@@ -158,6 +158,21 @@ fn a_closed_pipe_ends_it_quietly_with_the_file_complete() {
 }
 
 #[test]
+fn a_reader_that_stalls_cannot_keep_a_signal_from_saving_the_file() {
+    if !privileged() {
+        return;
+    }
+    let (_reader, mut full) = io::pipe().unwrap();
+    let room = rustix::pipe::fcntl_getpipe_size(&full).unwrap();
+    io::copy(&mut io::repeat(0).take(room as u64), &mut full).unwrap();
+    let arguments = ["profile", "--csv-log", "--json", &std::process::id().to_string(), "10"];
+    let mut profile = Profile::spawn(cpucache().args(arguments).stdout(full));
+    profile.signal(Signal::TERM);
+    assert!(refusal_of(profile.finish()).contains("stalled"));
+    assert_eq!(column(&profile.only_file(), "page_faults").len(), 1);
+}
+
+#[test]
 fn rows_that_find_no_room_are_printed_and_the_file_stays_whole() {
     if !privileged() || !installed("prlimit") {
         return;

@@ -67,7 +67,10 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
     }
     let program = Program::new();
     let workload = program.start();
-    let terminal = Terminal::run(&format!("'{}' top -i 200ms -s cpu; echo status=$?; stty -a; sleep 600", binary()));
+    let terminal = Terminal::run(&format!(
+        "'{}' top -i 200ms -s cpu; status=$?; stty -a; echo status=$status; sleep 600",
+        binary()
+    ));
     terminal.wait_for("▼CPU%");
     terminal.tmux(&["send-keys", "/", program.name(), "Enter", "Left"]);
     terminal.wait_for("▼SWITCH");
@@ -80,8 +83,8 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
     assert!(narrow.contains("▼SWITCH") && !narrow.contains("FAULTS"), "{narrow}");
 
     terminal.tmux(&["resize-window", "-x", "120", "-y", "30", ";", "send-keys", "q"]);
-    let restored = terminal.wait_for(" icanon");
-    assert!(restored.contains("status=0") && !restored.contains("SWITCH"), "{restored}");
+    let restored = terminal.wait_for("status=0");
+    assert!(restored.contains(" icanon") && !restored.contains("SWITCH"), "{restored}");
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub enum CsvError {
     #[error("cannot create {}", .0.display())]
     Create(PathBuf, #[source] io::Error),
     /// A write failed, as on a full disk. The file ends with a whole row.
-    #[error("cannot write {}: {cause}\n  The file ends with a whole row. These lines are not in it:\n{unwritten}", .path.display())]
+    #[error("cannot write {}: {cause}\n  These lines are not in the file, not even in part:\n{unwritten}", .path.display())]
     Write {
         /// The file.
         path: PathBuf,

@@ -10,7 +10,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::runner::first_readable;
 use super::{Failure, ProcessSnapshot, Source};
-use crate::{Rule, Sampler, Settings};
+use crate::{Rule, Sampler, Settings, Template};
 
 /// Why a process cannot be followed.
 #[derive(Debug, thiserror::Error)]
@@ -69,8 +69,7 @@ impl ProcessSource {
     /// Starts counting from zero; with `children`, the process's descendants too.
     pub fn attach(pid: u32, children: bool, counters: Request) -> Result<Self, ProcessError> {
         let exit_notice = watch_process(pid)?;
-        let name = "process".parse().expect("a plain word is a template");
-        let rule = Rule { pids: vec![pid], children, per_process: false, ..Rule::named(name) };
+        let rule = Rule { pids: vec![pid], children, per_process: false, ..Rule::named(Template::fixed("process")) };
         // Whoever asks about one process wants its exact counts, so no read is skipped.
         let settings = Settings { rules: vec![rule], counters, overhead_budget: None, ..Settings::default() };
         Ok(Self { pid, exit_notice, sampler: Sampler::start(settings)? })

@@ -148,7 +148,8 @@ impl Top {
         while self.goes_on() {
             self.interrupt.wait(None, self.time_left())?;
             if self.update_if_due()? {
-                writeln!(io::stdout(), "{}", screen::plain(&self.history, &self.state))?;
+                let table = screen::plain(&self.history, &self.state) + "\n";
+                self.interrupt.stdout().write_all(table.as_bytes()).context("cannot write the output")?;
             }
         }
         Ok(())

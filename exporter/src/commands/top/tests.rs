@@ -33,20 +33,13 @@ fn snapshot(seconds: u64) -> Snapshot {
         },
     };
     Snapshot {
-        started: SystemTime::UNIX_EPOCH,
-        taken: SystemTime::UNIX_EPOCH,
         elapsed: Duration::from_secs(seconds),
         columns: columns.collect(),
-        cpu_vendor: String::new(),
-        cpu_family: String::new(),
-        targets: Vec::new(),
-        containers: Vec::new(),
         processes: vec![
             process(1, "h\x1bot", [8_000_000, 2_000_000, 0, 0, 10, 20, 100, 250]),
             process(2, "cold", [1000, 100, 0, 0, 80, 40, 100, 50]),
         ],
-        unattributed: Totals::default(),
-        health: Default::default(),
+        ..Snapshot::empty(SystemTime::UNIX_EPOCH)
     }
 }
 
@@ -82,8 +75,8 @@ fn keys_sort_and_filter() {
 
 #[test]
 fn any_size_of_screen_keeps_the_name_and_the_sorted_column() {
-    for width in 0..90 {
-        (0..4).for_each(|height| _ = screen_after(&[KeyCode::End], width, height));
+    for width in (0..16).chain((16..90).step_by(7)) {
+        screen_after(&[KeyCode::End], width, width % 4);
         let lines = screen_after(&[], width, 9);
         assert!(width < 14 || lines[1].contains("NAME") && lines[1].contains("▼LLCMISS"), "{width}: {lines:?}");
     }

@@ -4,6 +4,8 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 /// About how many accesses each variant makes.
 const ACCESSES: usize = 1 << 22;
 
@@ -26,7 +28,7 @@ pub const LESSONS: [Lesson; 4] = [
     Lesson { name: "sweep", moral: "The time steps up each time that the working set outgrows a cache.", run: sweep },
     Lesson {
         name: "sharing",
-        moral: "Two cores that write to one line take it from each other at every write.",
+        moral: "Two cores that write to one line keep taking it from each other. This shows only on two idle cores.",
         run: sharing,
     },
 ];
@@ -92,10 +94,24 @@ fn sharing(measure: Measure<'_>) {
     for (name, counters) in [("padded", [&first.0[0], &second.0[0]]), ("shared line", [&first.0[0], &first.0[1]])] {
         measure(name, 8 * ACCESSES, &|| {
             thread::scope(|scope| {
-                for counter in counters {
-                    scope.spawn(|| (0..4 * ACCESSES).for_each(|_| _ = counter.fetch_add(1, Ordering::Relaxed)));
+                for (counter, cpu) in counters.into_iter().zip(distant_cpus()) {
+                    scope.spawn(move || {
+                        sched_setaffinity(None, &cpu).expect("the CPU is among those allowed");
+                        (0..4 * ACCESSES).for_each(|_| _ = counter.fetch_add(1, Ordering::Relaxed));
+                    });
                 }
             });
         });
     }
+}
+
+/// The first and the last CPU that may be used, which are the least likely to be threads of one core.
+fn distant_cpus() -> [CpuSet; 2] {
+    let allowed = sched_getaffinity(None).expect("a thread may ask for its own CPUs");
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    [cpus.clone().min(), cpus.max()].map(|cpu| {
+        let mut only = CpuSet::new();
+        only.set(cpu.unwrap_or(0));
+        only
+    })
 }

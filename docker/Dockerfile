@@ -4,7 +4,7 @@
 #
 # To package a binary that is already built, add `--build-context binary=FOLDER`, where FOLDER holds `cpucache`.
 
-ARG BASE=docker.io/library/rust:1.95-slim-bookworm
+ARG BASE=rust:1.95-slim-bookworm
 
 FROM $BASE AS build
 WORKDIR /src
@@ -25,6 +25,7 @@ LABEL org.opencontainers.image.title="cpucache" \
       org.opencontainers.image.description="Tells which process, container or pod is missing the CPU's caches" \
       org.opencontainers.image.licenses="MIT OR Apache-2.0"
 COPY --from=root /image /
+COPY LICENSE* /usr/share/doc/cpucache/
 ENV PATH=/usr/bin
 EXPOSE 10164
 # The user is root, because runtimes give added capabilities to no other. Drop all but BPF and PERFMON.

@@ -11,7 +11,7 @@ use crate::promql::{CONTEXT_SWITCHES, CPU_SECONDS, Count, PAGE_FAULTS, STEP, Vie
 
 /// More lines than this cannot be told apart.
 const LINES: u32 = 10;
-const NO_COUNTER: &str = "Nothing counted: see Cache counters, at the top";
+const NO_COUNTER: &str = "Nothing counted. The top row says why, and the bottom row needs no PMU.";
 
 pub fn all() -> [Dashboard; 3] {
     [fleet::dashboard(), workload::dashboard(), health::dashboard()]

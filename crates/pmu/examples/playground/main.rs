@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use std::process::{self, ExitCode};
 
 use cpucache_pmu::count::{Counters, Counts};
+use cpucache_pmu::metric::Metric;
 use cpucache_pmu::table::{Table, decimal};
 use cpucache_pmu::{Error, Scope};
 use workloads::{LESSONS, Lesson};
@@ -31,8 +32,11 @@ fn run(chosen: &[String]) -> Result<(), Box<dyn std::error::Error>> {
         eprintln!("Build with --release: unoptimised code hides the caches' effects.\n");
     }
     // The whole process is counted, so that the threads of a workload are too.
-    let mut counters =
-        Counters::builder().hierarchy().event("task-clock").scope(Scope::Process(process::id())).open()?;
+    let mut counters = Counters::builder()
+        .hierarchy()
+        .metric(Metric::named("cpus_used")?)
+        .scope(Scope::Process(process::id()))
+        .open()?;
     let mut output = io::stdout();
     for lesson in LESSONS.iter().filter(|lesson| chosen.is_empty() || chosen.iter().any(|name| name == lesson.name)) {
         writeln!(output, "{}\n{}", lesson.moral, compare(lesson, &mut counters)?)?;
@@ -48,7 +52,8 @@ fn compare(lesson: &Lesson, counters: &mut Counters) -> Result<Table, Error> {
     let mut results = Vec::new();
     (lesson.run)(&mut |name, accesses, work| results.push((name.to_owned(), accesses as f64, count(counters, work))));
 
-    let mut table = Table::new(1, [lesson.name, "ns", "slowdown", "L1 misses", "L2 misses", "LLC misses", "IPC"]);
+    let mut table =
+        Table::new(1, [lesson.name, "ns", "slowdown", "CPUs", "L1 misses", "L2 misses", "LLC misses", "IPC"]);
     let mut first_time = None;
     for (name, accesses, counts) in results {
         let counts = counts?;
@@ -56,7 +61,8 @@ fn compare(lesson: &Lesson, counters: &mut Counters) -> Result<Table, Error> {
         let time = each("task-clock").unwrap_or(counts.elapsed().as_nanos() as f64 / accesses);
         let slowdown = time / *first_time.get_or_insert(time);
         let hardware = [each("l1_miss"), each("l2_miss"), each("llc_miss"), counts.metric("instructions_per_cycle")];
-        let timing = [name, decimal(time, 2), decimal(slowdown, 1) + "x"].map(Some);
+        let cpus = counts.metric("cpus_used").map(|cpus| decimal(cpus, 1));
+        let timing = [Some(name), Some(decimal(time, 2)), Some(decimal(slowdown, 1) + "x"), cpus];
         table.push(timing.into_iter().chain(hardware.map(|value| value.map(|value| decimal(value, 3)))));
     }
     Ok(table)

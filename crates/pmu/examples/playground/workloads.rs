@@ -28,7 +28,7 @@ pub const LESSONS: [Lesson; 4] = [
     Lesson { name: "sweep", moral: "The time steps up each time that the working set outgrows a cache.", run: sweep },
     Lesson {
         name: "sharing",
-        moral: "Two cores that write to one line keep taking it from each other. This shows only on two idle cores.",
+        moral: "Two cores that write to one line keep taking it from each other. Both must run at once: see that CPUs is near 2.",
         run: sharing,
     },
 ];

@@ -11,6 +11,7 @@ use std::cell::OnceCell;
 
 use foldhash::{HashMap, HashMapExt};
 
+pub(crate) use self::decode::X86_FLAGS;
 use self::decode::{Arch, Operand};
 pub(crate) use self::module::{ModuleId, Modules};
 use self::recover::Recipe;

@@ -108,7 +108,9 @@ fn open_live(identity: &FileIdentity, pid: u32, region: &Region) -> Option<Elf> 
         process.join("exe"),
         identity.path.clone(),
     ];
-    let is_the_mapped_file = |path: &&PathBuf| fs::metadata(path).is_ok_and(|it| Some(it.ino()) == identity.inode);
+    // An overlay file system may put the number of a layer in the high bits.
+    let inode = identity.inode? as u32;
+    let is_the_mapped_file = |path: &&PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() as u32 == inode);
     places.iter().filter(is_the_mapped_file).find_map(|path| Elf::open(path))
 }
 

@@ -43,7 +43,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("subject").required(true)))]
 pub struct Args {
-    /// Sample this process, with all its threads
+    /// Sample this process, with its threads and its descendants
     #[arg(short, long, group = "subject", value_parser = clap::value_parser!(u32).range(1..))]
     pid: Option<u32>,
 
@@ -91,7 +91,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut report, status) = match (&args.input, args.pid, &args.cgroup) {
         (Some(path), ..) => (read(path)?, None),
-        (_, Some(pid), _) => (watch_process(pid).map(|_| attach(&args, &Scope::Process(pid)))??, None),
+        (_, Some(pid), _) => (watch_process(pid).map(|_| attach(&args, &Scope::ProcessTree(pid)))??, None),
         (.., Some(name)) => (attach(&args, &Scope::Cgroup(cgroup::folder(name)?))?, None),
         _ => launch(&args)?,
     };

@@ -3,7 +3,7 @@
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder, Opcode, SIMDSizeCode, ShiftStyle, SizeCode};
 
-use super::{Address, Base, Extend, Index, Instruction, Operand};
+use super::{Address, Base, Condition, Extend, Index, Instruction, Operand};
 use crate::sample::Direction;
 
 /// As a data register this is zero; as a base it is the stack pointer.
@@ -55,6 +55,21 @@ pub fn decode(code: &[u8]) -> Option<Instruction> {
         writes: results | moved_base.unwrap_or(0),
         operand,
     })
+}
+
+/// A sample has no flags here, so only the branches that test a register tell anything.
+pub fn conditions(jump: &[u8]) -> Option<Vec<Condition>> {
+    let jump = parse(jump).filter(|jump| jump.opcode != Opcode::B)?;
+    let (register, mask) = match jump.operands {
+        [a64::Operand::Register(_, ZERO_OR_STACK), ..] => return Some(Vec::new()),
+        [a64::Operand::Register(_, register), a64::Operand::Imm16(bit), ..] => (register, 1 << bit),
+        [tested @ a64::Operand::Register(_, register), ..] => {
+            (register, u64::MAX >> (64 - 8 * register_bytes(&tested)))
+        }
+        _ => return Some(Vec::new()),
+    };
+    let equal = matches!(jump.opcode, Opcode::CBZ | Opcode::TBZ);
+    Some(vec![Condition { register: register as u8, mask, value: 0, equal }])
 }
 
 fn register_mask(operand: &a64::Operand) -> u64 {

@@ -8,6 +8,8 @@ mod x86;
 use super::State;
 use crate::sample::Direction;
 
+/// On arm64 this is x9, which is sampled anyway.
+pub(crate) const X86_FLAGS: u8 = 9;
 pub(super) const MAX_INSTRUCTION: u64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +39,15 @@ impl Arch {
         match self {
             Self::X86_64 => x86::decode(code, at),
             Self::Arm64 => arm64::decode(code),
+        }
+    }
+
+    /// Some of what holds whenever the branch with which `jump` starts is taken, or `None` if it always is.
+    /// `comparison` starts with the instruction that surely ran before it.
+    pub(super) fn conditions(self, comparison: Option<&[u8]>, jump: &[u8]) -> Option<Vec<Condition>> {
+        match self {
+            Self::X86_64 => x86::conditions(comparison, jump),
+            Self::Arm64 => arm64::conditions(jump),
         }
     }
 
@@ -98,6 +109,21 @@ pub(super) enum Extend {
     Whole,
     Unsigned32,
     Signed32,
+}
+
+/// That some bits of a register have a value, or that they have any other.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Condition {
+    register: u8,
+    mask: u64,
+    value: u64,
+    equal: bool,
+}
+
+impl Condition {
+    pub fn may_hold(&self, state: &State) -> bool {
+        state.register(self.register).is_none_or(|bits| ((bits ^ self.value) & self.mask == 0) == self.equal)
+    }
 }
 
 impl Address {

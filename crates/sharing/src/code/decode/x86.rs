@@ -1,10 +1,11 @@
 //! x86-64 instructions, through iced-x86.
 
 use iced_x86::{
-    CodeSize, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, OpAccess, Register, UsedMemory,
+    CodeSize, ConditionCode, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register, UsedMemory,
 };
 
-use super::{Address, Base, Extend, Index, Instruction, Operand};
+use super::{Address, Base, Condition, Extend, Index, Instruction, Operand, X86_FLAGS};
 use crate::sample::Direction;
 
 pub fn sweep(code: &[u8], at: u64, mut visit: impl FnMut(u64, Option<u64>)) {
@@ -34,6 +35,49 @@ pub fn decode(code: &[u8], at: u64) -> Option<Instruction> {
         writes: written.filter_map(|used| number(used.register())).fold(0, |mask, number| mask | 1 << number),
         operand,
     })
+}
+
+pub fn conditions(comparison: Option<&[u8]>, jump: &[u8]) -> Option<Vec<Condition>> {
+    const CARRY: u64 = 1;
+    const ZERO: u64 = 1 << 6;
+    const SIGN: u64 = 1 << 7;
+    const OVERFLOW: u64 = 1 << 11;
+    let parse = |code| Decoder::new(64, code, DecoderOptions::NONE).decode();
+    let jump = parse(jump);
+    // For a signed comparison this is only part of the condition.
+    let (mask, value, equal) = match jump.condition_code() {
+        _ if jump.flow_control() == FlowControl::UnconditionalBranch => return None,
+        ConditionCode::e => (ZERO, 0, false),
+        ConditionCode::ne => (ZERO, 0, true),
+        ConditionCode::b => (CARRY, 0, false),
+        ConditionCode::ae => (CARRY, 0, true),
+        ConditionCode::be => (CARRY | ZERO, 0, false),
+        ConditionCode::a => (CARRY | ZERO, 0, true),
+        ConditionCode::s => (SIGN, 0, false),
+        ConditionCode::ns => (SIGN, 0, true),
+        ConditionCode::l => (SIGN | OVERFLOW, 0, false),
+        ConditionCode::le => (SIGN | OVERFLOW | ZERO, 0, false),
+        ConditionCode::g | ConditionCode::ge => (SIGN | OVERFLOW, SIGN, false),
+        _ => return Some(Vec::new()),
+    };
+    let compared = comparison.filter(|_| mask == ZERO).and_then(|code| sets_zero_flag(&parse(code)));
+    let compared = compared.map(|condition| Condition { equal: !equal, ..condition });
+    Some([Condition { register: X86_FLAGS, mask, value, equal }].into_iter().chain(compared).collect())
+}
+
+/// When a test of one register sets the zero flag.
+fn sets_zero_flag(test: &iced_x86::Instruction) -> Option<Condition> {
+    let tested = test.op0_register();
+    let is_high_byte = matches!(tested, Register::AH | Register::BH | Register::CH | Register::DH);
+    let register = number(tested).filter(|_| test.op0_kind() == OpKind::Register && !is_high_byte)?;
+    let all = u64::MAX >> (64 - 8 * tested.size());
+    let (mask, value) = match (test.mnemonic(), test.try_immediate(1)) {
+        (Mnemonic::Test, Ok(bits)) => (all & bits, 0),
+        (Mnemonic::Test, _) if test.op1_register() == tested => (all, 0),
+        (Mnemonic::Cmp, Ok(value)) => (all, value),
+        _ => return None,
+    };
+    Some(Condition { register, mask, value, equal: true })
 }
 
 fn direction(access: OpAccess) -> Option<Direction> {

@@ -1,16 +1,17 @@
 //! Recovers a memory access from the registers of an interrupted thread.
 //!
 //! An interrupt lands just after the instruction that stalled, so the accesses before it are tried first. If it stalled
-//! on none, the access that it is about to make stands in. Either way the access really happens, at that address.
+//! on none, the access that it is about to make stands in.
 
+mod run;
+
+use self::run::{Listing, Run};
 use super::State;
-use super::decode::{Address, Arch, Instruction, Operand};
+use super::decode::{Address, Arch, Condition, Instruction, Operand};
 use crate::sample::{Access, Direction};
 
 /// How far either side of a sample to look for jumps to it. Also ample for an x86 decoder to fall into step.
 pub(super) const REACH: u64 = 4096;
-const LOOK_BACK: usize = 3;
-const LOOK_AHEAD: usize = 4;
 /// An access this near the stack pointer, through it or the frame pointer, is to a local variable.
 const FRAME_BYTES: u64 = 4096;
 /// Android's allocator and memory tagging use a pointer's top byte, which arm64 ignores.
@@ -27,12 +28,17 @@ struct Candidate {
 
 /// The accesses that a sample at one instruction may stand for, likeliest first.
 #[derive(Debug, Default)]
-pub(super) struct Recipe(Box<[Candidate]>);
+pub(super) struct Recipe {
+    candidates: Box<[Candidate]>,
+    /// How many of them come before the interrupt, and so depend on ruling out the `jumps`.
+    executed: usize,
+    jumps: Box<[Vec<Condition>]>,
+}
 
 impl Recipe {
     /// `code` starts at offset `start` and surrounds `pc`.
     pub fn new(arch: Arch, code: &[u8], start: u64, pc: u64) -> Self {
-        let (run, executed) = straight_run(arch, code, start, pc);
+        let Run { instructions: run, executed, jumps } = Listing::new(arch, code, start).run_through(pc);
         let mut candidates = Vec::new();
         let mut changed = 0;
         for (nth, (_, instruction)) in run[..executed].iter().enumerate().rev() {
@@ -44,12 +50,13 @@ impl Recipe {
                         candidates.push(candidate(&run[nth..], operand, Address { displacement, ..address }));
                     }
                     // The stall belongs to an address that is lost. Charging a neighbour would overrate it.
-                    None if nth + 1 == executed => return Self::default(),
+                    None if nth + 1 == executed && jumps.is_empty() => return Self::default(),
                     None => {}
                 }
             }
             changed |= all_writes(instruction);
         }
+        let earlier = candidates.len();
         changed = 0;
         for (nth, (_, instruction)) in run.iter().enumerate().skip(executed) {
             if let Some(operand @ Operand { address: Some(address), .. }) = instruction.operand
@@ -59,14 +66,16 @@ impl Recipe {
             }
             changed |= all_writes(instruction);
         }
-        Self(candidates.into())
+        Self { candidates: candidates.into(), executed: earlier, jumps: jumps.into() }
     }
 
     /// `file_start` is the address at which the thread's process has the file's first byte.
     pub fn access(&self, arch: Arch, state: &State, file_start: u64) -> Option<Access> {
         let registers = arch.registers();
         let stack = state.register(registers.stack);
-        let evaluated = self.0.iter().filter_map(|it| Some((it, it.address.evaluate(state, file_start)?)));
+        let may_have_jumped = self.jumps.iter().any(|jump| jump.iter().all(|condition| condition.may_hold(state)));
+        let candidates = &self.candidates[if may_have_jumped { self.executed } else { 0 }..];
+        let evaluated = candidates.iter().filter_map(|it| Some((it, it.address.evaluate(state, file_start)?)));
         // Local variables are seldom shared, and unoptimised code touches one at every step.
         let (chosen, address) = evaluated.min_by_key(|(candidate, address)| {
             candidate.address.base_mask() & (1 << registers.stack | 1 << registers.frame) != 0
@@ -80,37 +89,6 @@ impl Recipe {
             served: None,
         })
     }
-}
-
-/// The instructions that surely ran just before `pc` and those that surely follow, and how many the former are.
-fn straight_run(arch: Arch, code: &[u8], start: u64, pc: u64) -> (Vec<(u64, Instruction)>, usize) {
-    let decode = |at: u64| arch.decode(code.get(usize::try_from(at.checked_sub(start)?).ok()?..)?, at);
-    let (mut earlier, mut targets) = (Vec::new(), Vec::new());
-    arch.sweep(code, start, |at, target| {
-        earlier.extend(Some(at).filter(|&at| at < pc));
-        targets.extend(target);
-    });
-
-    let mut run = Vec::new();
-    let mut next = pc;
-    for &at in earlier.iter().rev().take(LOOK_BACK) {
-        let led_here = |it: &Instruction| it.falls_through && at + u64::from(it.length) == next;
-        let Some(instruction) = decode(at).filter(|it| led_here(it) && !targets.contains(&next)) else { break };
-        run.insert(0, (at, instruction));
-        next = at;
-    }
-    let executed = run.len();
-
-    let mut at = pc;
-    while let Some(instruction) = decode(at).filter(|_| run.len() < executed + LOOK_AHEAD) {
-        let (length, falls_through) = (instruction.length, instruction.falls_through);
-        run.push((at, instruction));
-        if !falls_through {
-            break;
-        }
-        at += u64::from(length);
-    }
-    (run, executed)
 }
 
 fn all_writes(instruction: &Instruction) -> u64 {

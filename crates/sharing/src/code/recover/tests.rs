@@ -47,7 +47,7 @@ fn x86_64_accesses_are_recovered_or_dropped() {
         ("mov al, [rax]; | ret", "8a00|c3", None),
         ("lock cmpxchg [rax], rcx; | ret", "f0480fb108|c3", None),
         ("mov [rbx], rax; again: | dec rcx; jnz again", "488903|48ffc975fb", None),
-        ("jz past; mov [rbx], rax; past: | mov [rsi], ecx", "7403488903|890e", Some((Store, 4, r(4)))),
+        ("jnz past; mov [rbx], rax; past: | mov [rsi], ecx", "7503488903|890e", Some((Store, 4, r(4)))),
         ("call qword ptr [rbx]; | ret", "ff13|c3", None),
         ("push rbx; | pop rbx", "53|5b", None),
         ("lea rax, [rbx+8]; nop dword ptr [rcx]; prefetcht0 [rsi]; | ret", "488d43080f1f010f180e|c3", None),
@@ -112,6 +112,42 @@ fn arm64_accesses_are_recovered_or_dropped() {
         ("b.eq past; str x1, [x0]; past: | ret", "40000054010000f9|c0035fd6", None),
         ("str x1, [x0]; dmb ish; | ret", "010000f9bf3b03d5|c0035fd6", Some((Store, 8, r(0)))),
         ("prfm pldl1keep, [x0]; | ret", "000080f9|c0035fd6", None),
+    ]);
+}
+
+/// Of the x86 flags, only overflow is set.
+#[test]
+#[rustfmt::skip]
+fn an_access_before_a_jump_target_counts_if_the_registers_rule_the_jump_out() {
+    check(Arch::X86_64, &[
+        ("jz past; lock inc qword ptr [rbx]; past: | ret", "7404f048ff03|c3", Some((Update, 8, r(1)))),
+        ("jnz past; lock inc qword ptr [rbx]; past: | ret", "7504f048ff03|c3", None),
+        ("jbe past; lock inc qword ptr [rbx]; past: | ret", "7604f048ff03|c3", Some((Update, 8, r(1)))),
+        ("ja past; lock inc qword ptr [rbx]; past: | ret", "7704f048ff03|c3", None),
+        ("js past; lock inc qword ptr [rbx]; past: | ret", "7804f048ff03|c3", Some((Update, 8, r(1)))),
+        ("jl past; lock inc qword ptr [rbx]; past: | ret", "7c04f048ff03|c3", None),
+        ("jge past; lock inc qword ptr [rbx]; past: | ret", "7d04f048ff03|c3", None),
+        ("jp past; lock inc qword ptr [rbx]; past: | ret", "7a04f048ff03|c3", None),
+        ("test al, al; jnz past; lock inc qword ptr [rbx]; past: | ret", "84c07504f048ff03|c3", Some((Update, 8, r(1)))),
+        ("test eax, eax; jnz past; lock inc qword ptr [rbx]; past: | ret", "85c07504f048ff03|c3", None),
+        ("test ah, ah; jnz past; lock inc qword ptr [rbx]; past: | ret", "84e47504f048ff03|c3", None),
+        ("test ecx, 4; jnz past; lock inc qword ptr [rbx]; past: | ret", "f7c1040000007504f048ff03|c3", Some((Update, 8, r(1)))),
+        ("test ecx, 0x100; jnz past; lock inc qword ptr [rbx]; past: | ret", "f7c1000100007504f048ff03|c3", None),
+        ("cmp ecx, -256; jnz past; lock inc qword ptr [rbx]; past: | ret", "81f900ffffff7504f048ff03|c3", Some((Update, 8, r(1)))),
+        ("cmp rcx, -256; jnz past; lock inc qword ptr [rbx]; past: | ret", "4881f900ffffff7504f048ff03|c3", None),
+        ("jz past; jnz past; lock inc qword ptr [rbx]; past: | ret", "74067504f048ff03|c3", None),
+        ("jmp past; lock inc qword ptr [rbx]; past: | ret", "eb04f048ff03|c3", None),
+        ("call past; lock inc qword ptr [rbx]; past: | ret", "e804000000f048ff03|c3", None),
+        ("jmp start; end: lock inc qword ptr [rbx]; start: | dec rcx; jnz end", "eb04f048ff03|48ffc975f7", Some((Update, 8, r(1)))),
+        ("jmp start; end: mov [rbx], rax; start: | dec rcx; jnz end", "eb03488903|48ffc975f8", None),
+    ]);
+    check(Arch::Arm64, &[
+        ("cbz w2, past; stadd x1, [x0]; past: | ret", "420000341f0021f8|c0035fd6", Some((Update, 8, r(0)))),
+        ("cbnz x2, past; stadd x1, [x0]; past: | ret", "420000b51f0021f8|c0035fd6", None),
+        ("tbnz x2, 0, past; stadd x1, [x0]; past: | ret", "420000371f0021f8|c0035fd6", Some((Update, 8, r(0)))),
+        ("tbnz x2, 32, past; stadd x1, [x0]; past: | ret", "420000b71f0021f8|c0035fd6", None),
+        ("tbz x2, 32, past; stadd x1, [x0]; past: | ret", "420000b61f0021f8|c0035fd6", Some((Update, 8, r(0)))),
+        ("b start; end: stadd x1, [x0]; start: | sub x2, x2, 1; cbnz x2, end", "020000141f0021f8|420400d1c2ffffb5", Some((Update, 8, r(0)))),
     ]);
 }
 

@@ -76,7 +76,7 @@ impl Session {
         collector.spe.tables = plan.spe_tables;
         let analysis = &mut collector.analysis;
         analysis.set_line_size(machine.line_size() as u64);
-        if let Scope::Process(pid) = *scope {
+        if let Scope::Process(pid) | Scope::ProcessTree(pid) = *scope {
             analysis.processes.get(pid, &mut analysis.code.modules);
         }
         let starts_by_itself = matches!(scope, Scope::Command(_));

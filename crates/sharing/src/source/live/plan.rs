@@ -8,7 +8,7 @@ use cpucache_pmu::sample::{Code, Fields, Options, Rate, Trigger};
 use foldhash::HashMap;
 use procfs::KernelVersion;
 
-use crate::code::STACK_BYTES;
+use crate::code::{STACK_BYTES, X86_FLAGS};
 use crate::source::Source;
 use crate::source::spe::Table;
 
@@ -42,6 +42,7 @@ impl Plan {
         let clock =
             Trigger { name: "cpu-clock".into(), ..Trigger::new(Code::CPU_CLOCK, Rate::Period(TIMER_NANOSECONDS)) };
         let mut plan = Self::new(Source::Timer, vec![clock], Fields::USER_REGISTERS | Fields::USER_STACK);
+        plan.options.user_registers |= 1 << X86_FLAGS;
         plan.options.user_stack_bytes = STACK_BYTES as u16;
         plan
     }

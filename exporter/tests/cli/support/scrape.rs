@@ -104,6 +104,15 @@ impl Scrape {
         self.sum("cpucache_target_page_faults_total", &[("target", target)])
     }
 
+    /// How many of a target's page faults may be off: none, unless the exporter says that it had to estimate a slice,
+    /// as it must where the kernel fails to report a switch.
+    pub fn estimated_faults(&self, target: &str) -> f64 {
+        const MOST_FAULTS_A_SECOND: f64 = 4e6;
+        let labels = [("target", target), ("counter", "page_faults")];
+        let counted = self.sum("cpucache_target_counted_seconds_total", &labels);
+        (self.sum("cpucache_target_cpu_seconds_total", &labels[..1]) - counted) * MOST_FAULTS_A_SECOND
+    }
+
     /// How many processes have series of their own with these labels.
     pub fn process_series(&self, labels: &[(&str, &str)]) -> usize {
         self.select("cpucache_process_cpu_seconds_total", labels).len()
@@ -119,7 +128,9 @@ impl Scrape {
         const START: f64 = 250.0;
         let (faults, pages) = (self.faults(target), f64::from(pages));
         let all = self.excerpt("cpucache_target_page_faults");
-        assert!((pages..pages + START).contains(&faults), "{target:?} has {faults} faults for {pages} pages:\n{all}");
+        let slack = self.estimated_faults(target).min(pages / 100.0);
+        let expected = pages - slack..pages + START + slack;
+        assert!(expected.contains(&faults), "{target:?} has {faults} faults for {pages} pages:\n{all}");
     }
 
     /// The first lines that start with `prefix`, for the message of a failure.

@@ -69,10 +69,10 @@ impl Analysis {
         }
     }
 
-    /// Switches come first: the thread id that the hardware records is the host's, whatever our PID namespace.
+    /// The thread id that the hardware records is the host's, and so unknown inside a PID namespace.
     fn attribute(&mut self, cpu: Option<u32>, tid: Option<u32>, access: Access) {
-        let running = cpu.and_then(|cpu| self.running.get(&cpu).copied());
-        if let Some(thread) = running.or_else(|| self.processes.thread(tid?)) {
+        let named = tid.and_then(|tid| self.processes.thread(tid));
+        if let Some(thread) = named.or_else(|| self.running.get(&cpu?).copied()) {
             self.add(Sample { thread, cpu, access }, Callers::default());
         }
     }
@@ -107,7 +107,7 @@ impl Analysis {
         let (mut line_address, mut left) = (address - u64::from(start), width.unwrap_or(1));
         while left > 0 {
             let bytes = left.min(self.line_size - start);
-            let side = Side { start, end: start + bytes, width, direction, spot };
+            let side = Side { start, end: start + bytes, width_is_known: width.is_some(), direction, spot };
             let site = Site { side, thread, cpu, line_address, callers, is_system, samples: 1, snoops };
             self.conflicts.add(process.memory(line_address), site);
             (line_address, start, left) = (line_address.wrapping_add(self.line_size.into()), 0, left - bytes);

@@ -234,6 +234,12 @@ fn a_command_and_its_daemons_are_ended_when_the_time_is_up_or_at_ctrl_c() {
 }
 
 #[test]
+fn a_reader_that_the_shell_started_is_not_ended_with_the_command() {
+    let script = r#"exec "$0" sharing -d 0.1 -- sleep 1000 > >(cat)"#;
+    assert!(stdout_of(Command::new("bash").args(["-c", script, &binary()]).output().unwrap()).contains("No findings."));
+}
+
+#[test]
 fn each_refusal_names_its_cause() {
     for (arguments, cause) in [
         ("", "required"),

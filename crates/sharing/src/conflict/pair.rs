@@ -10,7 +10,7 @@ pub(crate) struct Side {
     pub start: u16,
     /// One past `start` if the width is unknown.
     pub end: u16,
-    pub width: Option<u16>,
+    pub width_is_known: bool,
     pub direction: Direction,
     pub spot: SpotId,
 }
@@ -88,7 +88,7 @@ mod tests {
         let (start, width) = (random.u16(..3) * 4, random.choice([4, 8]).unwrap());
         let direction = if random.u8(..8) == 0 { Direction::Store } else { Direction::Load };
         Site {
-            side: Side { start, end: start + width, width: Some(width), direction, spot: SpotId(0) },
+            side: Side { start, end: start + width, width_is_known: true, direction, spot: SpotId(0) },
             thread: Thread { pid: 1, tid: random.u32(..threads) },
             cpu: (cpus > 0).then(|| random.u32(..cpus)),
             line_address: 0,

@@ -96,7 +96,7 @@ impl Builder<'_> {
         Some(sides.map(|side| Side {
             direction: side.direction,
             offset: side.start,
-            width: side.width,
+            width: side.width_is_known.then_some(side.end - side.start),
             samples: line.sides[&side].samples,
             variable: line.global.and_then(|global| self.symbols.variable(global.plus(side.start.into()))),
             location: self.locate(side.spot, line.sides[&side].callers).clone(),

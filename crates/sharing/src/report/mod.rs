@@ -113,7 +113,7 @@ pub struct Side {
     pub direction: Direction,
     /// Of its first byte in the line.
     pub offset: u16,
-    /// In bytes. Absent if the instruction could not be read.
+    /// Its bytes in this line. Absent if the instruction could not be read.
     pub width: Option<u16>,
     /// How often it was sampled at those bytes, in any thread.
     pub samples: u64,

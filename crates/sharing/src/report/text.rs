@@ -30,7 +30,7 @@ impl Display for Report {
         }
         match self.findings.len() {
             0 => writeln!(out, "\nNo findings."),
-            ..=FINDINGS_SHOWN => Ok(()),
+            1..=FINDINGS_SHOWN => Ok(()),
             all => writeln!(out, "\nAnd {} more, which --format and --json list.", all - FINDINGS_SHOWN),
         }
     }

@@ -126,6 +126,29 @@ fn the_pair_shown_is_in_the_users_code_though_a_librarys_is_stronger() {
 }
 
 #[test]
+fn the_instruction_gives_a_hardware_sample_its_width_and_shows_an_atomic() {
+    // mov [rdi], rax; lock xadd [rdi], eax; mov al, [rdi]
+    let (code, [store_8, atomic_4, load_1]) = (b"\x48\x89\x07\xf0\x0f\xc1\x07\x8a\x07", [64, 67, 71]);
+    let x86_64_header = words(&[0x01_0102_464c_457f, 0, 0x1_003e_0002, 0, 0, 0, 0, 0]);
+    let program = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&program, [&x86_64_header[..], code].concat()).unwrap();
+    let summary = |uses: [(u64, u64, u64); 2]| {
+        let mut recording = Recording::new();
+        recording.map(A, 0, "r-xp", 1, program.path().to_str().unwrap());
+        let [a, b] = [(A, uses[0]), (B, uses[1])].map(|(by, (pc, offset, source))| (by, pc, offset, source, 1));
+        repeat(&mut recording, 2, &[a, b]);
+        let line = recording.report().findings[0].to_line();
+        let fields: Vec<_> = line.split('|').collect();
+        [fields[0], fields[8], fields[10]].join(" ")
+    };
+    assert_eq!(summary([(store_8, 0, STORE), (load_1, 7, LOAD)]), "TS SL same-line;+0x0/+0x7;8B/1B");
+    assert_eq!(summary([(store_8, 0, STORE), (load_1, 8, LOAD)]), "FS SL adjacent;+0x0/+0x8;8B/1B");
+    assert_eq!(summary([(load_1, 3, LOAD), (atomic_4, 4, LOAD)]), "FS SL adjacent;+0x4/+0x3;4B/1B");
+    assert_eq!(summary([(store_8, 60, STORE), (atomic_4, 68, STORE)]), "FS SS adjacent;+0x0/+0x4;4B/4B", "straddles");
+    assert_eq!(summary([(load_1, 0, STORE), (load_1, 1, LOAD)]), "FS SL same-line;+0x0/+0x1;UNKNOWN/1B", "has skid");
+}
+
+#[test]
 fn a_hot_line_is_found_among_64_busy_threads() {
     let report = busy_service(20_000, 64, 20).report();
     let [finding] = &report.findings[..] else { panic!("{report}") };

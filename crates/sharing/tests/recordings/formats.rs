@@ -39,6 +39,7 @@ fn spe(trace_info: &[u64], cpu_id: &'static str) -> Recording {
     let mut recording = Recording { cpu_id, ..Recording::new() };
     recording.records.extend(record(79, 0, &words(&[1, 20, recording.time, 0, 0, 1])));
     recording.records.extend(record(70, 0, &words(&[&[4], trace_info].concat())));
+    recording.name(A, "app");
     [A, B].into_iter().for_each(|actor| recording.side_band(actor, 14, 0, &[]));
     recording.time += 100 * MS;
     recording.side_band(Actor { pid: 99, tid: 99, ..A }, 14, 0, &[]);
@@ -50,7 +51,7 @@ fn spe(trace_info: &[u64], cpu_id: &'static str) -> Recording {
             [&[0xb0], &pc[..], &[0xb2], &address, &rest, &words(&[1 + window * MS / 2])].concat()
         };
         let trace: Vec<_> = (0..4).flat_map(packets).collect();
-        recording.records.extend(record(71, 0, &words(&[trace.len() as u64, 0, 0, u64::MAX << 32 | cpu, cpu])));
+        recording.records.extend(record(71, 0, &words(&[trace.len() as u64, 0, 0, u64::from(A.tid) << 32 | cpu, cpu])));
         recording.records.extend(trace);
     }
     recording

@@ -10,7 +10,7 @@ use cpucache_sharing::{Place, RecordingError, Source, read_recording};
 fn folder() -> Option<PathBuf> {
     let folder = std::env::var_os("CPUCACHE_TEST_DATA").map(|data| PathBuf::from(data).join("perf-data"));
     if folder.is_none() {
-        writeln!(io::stderr(), "skipped: recordings from real hardware need CPUCACHE_TEST_DATA").unwrap();
+        io::stderr().write_all(b"SKIPPED: recordings from real hardware need CPUCACHE_TEST_DATA\n").unwrap();
     }
     folder
 }

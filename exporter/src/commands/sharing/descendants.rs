@@ -14,56 +14,72 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_
 
 /// How long processes get to obey each signal.
 const GRACE: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(20);
 
-/// Ends every descendant when dropped.
-pub struct Descendants(());
+/// When dropped, ends every descendant that was started since it was made.
+pub struct Descendants {
+    /// A shell leaves some, such as the `tee` in `> >(tee log)`.
+    inherited: Vec<i32>,
+}
 
 impl Descendants {
     pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        Ok(Self(()))
+        Ok(Self { inherited: descendants(&[]) })
+    }
+
+    fn signal(&self, signal: Signal) {
+        for pid in descendants(&self.inherited).into_iter().filter_map(Pid::from_raw) {
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    fn are_gone(&self) -> bool {
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+        descendants(&self.inherited).is_empty()
     }
 }
 
 impl Drop for Descendants {
     fn drop(&mut self) {
-        let began = Instant::now();
-        signal_all(Signal::TERM);
+        self.signal(Signal::TERM);
         // One that has changed its user may be out of reach for good.
-        while any_left() && began.elapsed() < 2 * GRACE {
-            if began.elapsed() > GRACE {
-                signal_all(Signal::KILL);
-            }
-            thread::sleep(POLL);
-        }
+        within_grace(|| self.are_gone().then_some(())).or_else(|| {
+            within_grace(|| {
+                self.signal(Signal::KILL);
+                self.are_gone().then_some(())
+            })
+        });
     }
 }
 
 /// Sampling ends as a process starts to exit, a moment before it has a status.
-pub fn status_if_ended(child: &mut Child) -> anyhow::Result<Option<ExitStatus>> {
-    let stat = Process::new(child.id().cast_signed())?.stat()?;
-    let is_ending = stat.flags & StatFlags::PF_EXITING.bits() != 0 && stat.num_threads <= 1;
-    Ok(if is_ending { Some(child.wait()?) } else { None })
+pub fn status_if_ended(child: &mut Child) -> Option<ExitStatus> {
+    let stat = Process::new(child.id().cast_signed()).and_then(|process| process.stat()).ok()?;
+    (stat.flags & StatFlags::PF_EXITING.bits() != 0).then(|| within_grace(|| child.try_wait().ok()?))?
 }
 
-fn any_left() -> bool {
+fn within_grace<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let began = Instant::now();
     loop {
-        match wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            waited => return waited.is_ok(),
+        match attempt() {
+            None if began.elapsed() < GRACE => thread::sleep(POLL),
+            outcome => return outcome,
         }
     }
 }
 
-fn signal_all(signal: Signal) {
+/// All below this process, but for those in `spared` and below them.
+fn descendants(spared: &[i32]) -> Vec<i32> {
     let mut children = HashMap::<_, Vec<_>>::new();
-    for stat in all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok()) {
+    let all = all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok());
+    for stat in all.filter(|stat| !spared.contains(&stat.pid)) {
         children.entry(stat.ppid).or_default().push(stat.pid);
     }
-    let mut due = children.remove(&getpid().as_raw_pid()).unwrap_or_default();
+    let (mut found, mut due) = (Vec::new(), children.remove(&getpid().as_raw_pid()).unwrap_or_default());
     while let Some(pid) = due.pop() {
         due.extend(children.remove(&pid).into_iter().flatten());
-        let _ = Pid::from_raw(pid).map(|pid| kill_process(pid, signal));
+        found.push(pid);
     }
+    found
 }

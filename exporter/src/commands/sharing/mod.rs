@@ -18,7 +18,7 @@ use clap::ArgGroup;
 use cpucache_pmu::Scope;
 use cpucache_pmu::machine::Machine;
 use cpucache_sampler::run::watch_process;
-use cpucache_sharing::{Report, Session, Verdict, read_recording};
+use cpucache_sharing::{Choice, Report, Session, Verdict, read_recording};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGINT;
 
@@ -142,7 +142,7 @@ fn launch(args: &Args) -> anyhow::Result<(Report, Option<ExitStatus>)> {
     let session = open(args, &Scope::Command(held.pid()))?;
     let mut child = child::release(held)?;
     let report = record(args, session, &mut interrupt)?;
-    let status = descendants::status_if_ended(&mut child)?;
+    let status = descendants::status_if_ended(&mut child);
     Ok((report, status.filter(|_| interrupt.signal().is_none())))
 }
 
@@ -155,10 +155,10 @@ fn open(args: &Args, scope: &Scope) -> anyhow::Result<Session> {
 }
 
 fn record(args: &Args, session: Session, interrupt: &mut Interrupt) -> anyhow::Result<Report> {
-    let choice = session.choice();
-    let reason = choice.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    tell(format_args!("Source: {}{reason}.", choice.source));
-    tell(format_args!("Sampling for up to {} s. Ctrl-C reports early.", args.duration.as_secs_f64()));
+    let Choice { source, reason } = session.choice();
+    let seconds = args.duration.as_secs_f64();
+    tell(format_args!("Sampling ({source}) for up to {seconds} s. Ctrl-C reports early."));
+    reason.iter().for_each(|reason| tell(format_args!("No hardware source: {reason}.")));
     Ok(session.record(args.duration, || interrupt.signal().is_some())?)
 }
 

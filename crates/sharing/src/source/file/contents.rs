@@ -64,9 +64,8 @@ impl Contents {
     pub fn add_feature(&mut self, feature: u64, mut bytes: &[u8]) -> Result<(), RecordingError> {
         match feature {
             FEATURE_BUILD_IDS => {
-                while let Some((header, body, rest)) = Header::split(bytes)? {
+                while let Some((header, body)) = Header::take(&mut bytes)? {
                     self.add_build_id(&header, Cursor(body));
-                    bytes = rest;
                 }
             }
             FEATURE_CPU_ID => self.set_cpu(&String::from_utf8_lossy(Cursor(bytes.get(4..).unwrap_or_default()).text())),

@@ -28,11 +28,11 @@ impl Header {
         Ok(Self { kind: u32::from_le_bytes([a, b, c, d]), misc: u16::from_le_bytes([e, f]), body_bytes })
     }
 
-    /// The first record and what follows it, if `bytes` hold all of it.
-    pub fn split(bytes: &[u8]) -> Result<Option<(Self, &[u8], &[u8])>, RecordingError> {
-        let Some((header, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    /// Takes the first record off `bytes`, if they hold all of it.
+    pub fn take<'a>(bytes: &mut &'a [u8]) -> Result<Option<(Self, &'a [u8])>, RecordingError> {
+        let Some(header) = bytes.first_chunk() else { return Ok(None) };
         let header = Self::parse(*header)?;
-        Ok(rest.split_at_checked(header.body_bytes).map(|(body, rest)| (header, body, rest)))
+        Ok(bytes.split_off(..Self::BYTES + header.body_bytes).map(|record| (header, &record[Self::BYTES..])))
     }
 }
 
@@ -91,9 +91,8 @@ impl Inflater {
             compressed = &compressed[progress.bytes_read..];
             self.pending.extend(&output[..progress.bytes_written]);
             let mut rest = &self.pending[..];
-            while let Some((header, body, after)) = Header::split(rest)? {
+            while let Some((header, body)) = Header::take(&mut rest)? {
                 contents.add_record(&header, body)?;
-                rest = after;
             }
             self.pending.drain(..self.pending.len() - rest.len());
         }

@@ -24,6 +24,8 @@ impl Decoder {
     /// A record without a time cannot be put in a window, and is left out.
     pub fn decode(&self, packets: &[u8], cpu: Option<u32>, tid: Option<u32>) -> impl Iterator<Item = (u64, Event)> {
         let table = cpu.and_then(|cpu| self.tables.get(&cpu).copied()).unwrap_or(self.usual_table);
+        // perf labels a CPU's buffer with the first thread that it follows.
+        let tid = tid.filter(|_| cpu.is_none());
         Records(packets).filter_map(move |record| {
             let unattributed = |access| Event::Unattributed { cpu, tid: record.context.or(tid), access };
             Some((self.clock?.to_time(record.ticks?), access(&record, table).map_or(Event::Blank, unattributed)))

@@ -98,7 +98,7 @@ fn as_perf_decodes(dump: &str) -> Vec<Record> {
 #[test]
 fn real_packets_decode_as_perf_decodes_them() {
     let Some(folder) = std::env::var_os("CPUCACHE_TEST_DATA").map(|data| PathBuf::from(data).join("spe")) else {
-        return writeln!(std::io::stderr(), "skipped: SPE packets from real hardware need CPUCACHE_TEST_DATA").unwrap();
+        return std::io::stderr().write_all(b"SKIPPED: real SPE packets need CPUCACHE_TEST_DATA\n").unwrap();
     };
     for name in ["arm-load-with-pa", "quipper-load-and-branch", "spe-b1-ts0", "spe-b1-ts1"] {
         // One stream stops before its last record's end.

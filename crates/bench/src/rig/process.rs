@@ -37,6 +37,13 @@ pub fn cpu_seconds(pid: u32) -> io::Result<f64> {
     }
 }
 
+/// Wall-clock time.
+pub fn seconds_to(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {
+    let start = Instant::now();
+    work()?;
+    Ok(start.elapsed().as_secs_f64())
+}
+
 /// Runs a command to its successful end.
 pub fn output(command: &mut Command) -> anyhow::Result<String> {
     let output = command.output().with_context(|| format!("cannot run {command:?}"))?;

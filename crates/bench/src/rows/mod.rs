@@ -6,6 +6,7 @@ mod otlp;
 mod redis;
 mod scrape;
 mod start;
+mod stat;
 mod switch;
 mod watch;
 
@@ -24,6 +25,7 @@ pub enum Group {
     Otlp,
     Start,
     Watch,
+    Stat,
 }
 
 impl Group {
@@ -38,6 +40,7 @@ impl Group {
             Self::Otlp => at_each_size(rig, otlp::measure),
             Self::Start => start::measure(rig),
             Self::Watch => watch::measure(rig),
+            Self::Stat => stat::measure(rig),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The work that goes through every process: a start, a reload and `cpucache check`.
 
 use std::process::Command;
-use std::time::Instant;
 
 use rustix::process::Signal;
 
@@ -9,7 +8,7 @@ use crate::compare::medians;
 use crate::rig::Rig;
 use crate::rig::crowd::Crowd;
 use crate::rig::exporter::Exporter;
-use crate::rig::process::output;
+use crate::rig::process::{output, seconds_to};
 use crate::table::{Row, Unit};
 
 use super::scrape::PEER;
@@ -36,14 +35,14 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         let peer = Exporter::process_exporter(rig, &[])?.seconds_to_ready;
         let mut exporter = start(&with_regexes("old"))?;
         let config = rig.file("cpucache.yaml", &with_regexes("new"))?;
-        let reloading = timed(|| {
+        let reloading = seconds_to(|| {
             exporter.process.signal(Signal::HUP)?;
             exporter
                 .process
                 .wait_until("a reload", |it| it.log().is_ok_and(|log| log.contains("configuration reloaded")))
         })?;
         let mut check = Command::new(&rig.options.cpucache);
-        let checking = timed(|| output(check.args(["check", "--config"]).arg(config)).map(drop))?;
+        let checking = seconds_to(|| output(check.args(["check", "--config"]).arg(config)).map(drop))?;
         Ok([ours, peer, exporter.seconds_to_ready, reloading, checking])
     })?;
     Ok(vec![
@@ -52,10 +51,4 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         Row::new("A reload that changes them all", Unit::Seconds, reloading),
         Row::new("`cpucache check` of that configuration", Unit::Seconds, checking),
     ])
-}
-
-fn timed(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {
-    let start = Instant::now();
-    work()?;
-    Ok(start.elapsed().as_secs_f64())
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 #[derive(Default)]
 struct Stats {
     requests: AtomicU64,
-    bytes: AtomicU64,
 }
 
 fn serve(stats: &Stats) {
@@ -16,7 +15,6 @@ fn serve(stats: &Stats) {
         let request = black_box(b"GET /cart/42 HTTP/1.1");
         black_box(request.split(|&byte| byte == b' ').nth(1));
         stats.requests.fetch_add(1, Relaxed);
-        stats.bytes.fetch_add(request.len() as u64, Relaxed);
     }
 }
 

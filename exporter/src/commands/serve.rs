@@ -50,6 +50,8 @@ struct Loaded {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // With huge pages always on, the kernel would fill in again the parts of the heap that are handed back.
+    _ = rustix::thread::disable_transparent_huge_pages(true);
     let loaded = args.load()?;
     let listeners = web::Listeners::bind(&args.web)?;
 

@@ -69,6 +69,7 @@ impl Builder<'_> {
         let mut ranks = BTreeMap::new();
         let describe = |(_, line, (verdict, tally)): (_, &Line, (Verdict, &Tally))| {
             let sides = self.strongest_pair(line, tally)?;
+            let threads = threads(line, self.analysis.line_size);
             Some(Finding {
                 verdict,
                 rank: *ranks.entry(verdict).and_modify(|rank| *rank += 1).or_insert(1),
@@ -78,9 +79,9 @@ impl Builder<'_> {
                 samples: line.samples,
                 share: line.samples as f64 / self.analysis.samples.taken as f64,
                 snoops: (source != Source::Timer).then_some(line.snoops),
-                fix: fix(verdict, &sides, self.analysis.line_size),
+                fix: fix(verdict, &sides, &threads, self.analysis.line_size),
                 sides,
-                threads: threads(line, self.analysis.line_size),
+                threads,
             })
         };
         ranked.into_iter().filter_map(describe).collect()
@@ -129,7 +130,7 @@ fn ranges(bytes: impl Iterator<Item = u16>) -> Vec<Range<u16>> {
     ranges
 }
 
-fn fix(verdict: Verdict, [a, b]: &[Side; 2], line_size: u16) -> String {
+fn fix(verdict: Verdict, [a, b]: &[Side; 2], threads: &[ThreadUse], line_size: u16) -> String {
     let (a_frame, b_frame) = (&a.location.frame, &b.location.frame);
     let align = match a_frame.file.as_deref().and_then(|file| file.rsplit_once('.')) {
         Some((_, "rs")) => format!("#[repr(align({line_size}))]"),
@@ -138,7 +139,9 @@ fn fix(verdict: Verdict, [a, b]: &[Side; 2], line_size: u16) -> String {
     };
     let same_code = a_frame.address == b_frame.address
         || a_frame.line.is_some() && (&a_frame.file, a_frame.line) == (&b_frame.file, b_frame.line);
-    match (verdict, b.direction.stores()) {
+    let is_written = |offset| threads.iter().flat_map(|thread| &thread.written).any(|bytes| bytes.contains(offset));
+    let both_written = b.direction.stores() || verdict == Verdict::FalseSharing && is_written(&b.offset);
+    match (verdict, both_written) {
         (Verdict::FalseSharing, false) => {
             format!("Move what is only read away from what is written, with {align} on each.")
         }

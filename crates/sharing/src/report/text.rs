@@ -87,8 +87,8 @@ fn write_side(out: &mut Formatter, side: &Side) -> fmt::Result {
         Direction::Store => "writes",
         Direction::Update => "updates",
     };
-    let bytes = side.width.map_or("bytes".to_owned(), |width| counted(width.into(), "byte"));
-    write!(out, "    {verb} {bytes} at +{:#x}", side.offset)?;
+    let bytes = side.width.map(|width| format!(" {}", counted(width.into(), "byte"))).unwrap_or_default();
+    write!(out, "    {verb}{bytes} at +{:#x}", side.offset)?;
     if let Some(variable) = &side.variable {
         write!(out, " ({}+{:#x})", plain(&variable.name), variable.offset)?;
     }

@@ -153,6 +153,7 @@ fn a_hot_line_is_found_among_64_busy_threads() {
     let report = busy_service(20_000, 64, 20).report();
     let [finding] = &report.findings[..] else { panic!("{report}") };
     assert_eq!((finding.verdict, finding.cache_line.0, finding.threads.len()), (Verdict::FalseSharing, 1 << 32, 64));
+    assert!(!finding.fix.contains("only read"), "each thread also writes its slot");
     assert!((0.18..0.22).contains(&finding.share));
 }
 

@@ -1,9 +1,10 @@
-//! Recordings from real hardware, against what perf makes of them.
+//! Recordings, most from real hardware, against what perf makes of them.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::process::Command;
 
 use cpucache_sharing::{Place, RecordingError, Source, read_recording};
 
@@ -48,4 +49,20 @@ fn a_compressed_stream_of_timer_samples_names_the_program_that_is_not_here() {
     let Some(folder) = folder() else { return };
     let error = read_recording(File::open(folder.join("pipe-zstd-not-memory.data")).unwrap()).unwrap_err();
     assert!(matches!(&error, RecordingError::NoCode(why) if why.contains("fib_example")), "{error}");
+}
+
+#[test]
+fn perf_c2c_counts_the_same_on_a_generated_recording() {
+    let (recording, file) = (crate::writer::busy_service(5000, 8, 20), tempfile::NamedTempFile::new().unwrap());
+    fs::write(&file, recording.file_form()).unwrap();
+    let Ok(perf) = Command::new("perf").args(["c2c", "report", "--stats", "-i"]).arg(file.path()).output() else {
+        return io::stderr().write_all(b"SKIPPED: the comparison with `perf c2c` needs perf\n").unwrap();
+    };
+    let text = String::from_utf8(perf.stdout).unwrap();
+    let count = |name| text.lines().find(|line| line.contains(name))?.rsplit(' ').next()?.parse().ok();
+    let report = recording.report();
+    assert_eq!(count("Total records"), Some(report.samples.taken), "{text}");
+    assert_eq!(count("Load Operations"), Some(report.loads.iter().map(|loads| loads.samples).sum()));
+    assert_eq!(count("Load Local HITM"), report.findings[0].snoops);
+    assert_eq!(count("Total Shared Cache Lines"), Some(report.findings.len() as u64));
 }

@@ -17,9 +17,11 @@ const BUSY_TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_millis(500);
 /// Collections that no snapshot asks for: while reads are being skipped, and in any case.
 const SKIPPING_INTERVAL: Duration = Duration::from_millis(250);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(20);
 /// A collection also comes after this many accounts were closed, so that their stints can be dropped.
 const MAX_BACKLOG: usize = 1024;
+/// How often memory that a burst took goes back to the kernel.
+const TRIM_INTERVAL: Duration = Duration::from_secs(5);
 /// A scan mends whatever the kernel failed to report without saying so.
 const ROUTINE_SCAN: Duration = Duration::from_secs(600);
 /// Scans that a loss calls for take no more than this share of the time.
@@ -33,6 +35,7 @@ pub struct Engine {
     follower: Follower,
     started: Moment,
     collected: Instant,
+    trimmed: Instant,
     is_skipping: bool,
     scanned: Instant,
     next_scan_allowed: Instant,
@@ -69,6 +72,7 @@ impl Engine {
             follower: Follower::new(),
             started: now,
             collected: now.instant,
+            trimmed: now.instant,
             is_skipping: false,
             scanned: now.instant,
             next_scan_allowed: now.instant,
@@ -134,6 +138,10 @@ impl Engine {
             tracing::info!("the hardware counters are in use again");
         }
         self.counters.maintain(&mut self.kernel, now.instant)?;
+        if self.collected > self.trimmed && now.instant - self.trimmed > TRIM_INTERVAL {
+            kernel::trim_heap();
+            self.trimmed = Instant::now();
+        }
         Ok(if notices > 0 { BUSY_TICK } else { IDLE_TICK.min(interval) })
     }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use aya::maps::{Map, MapData};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
-use aya::{Btf, Ebpf, EbpfLoader, Endianness};
+use aya::{Btf, Ebpf, EbpfLoader};
 use cpucache_ebpf::{Charge, Cpu, LINES_PER_CPU, Layout, Offsets, Process};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -96,7 +96,9 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<Hook>), Err
     };
     let fitted = object::fitted(&types, shape.clocks.len());
     let is_preemptible = object::can_disable_preemption(&types);
+    // aya makes its own, much larger, copy.
     drop(types);
+    drop(data);
 
     let mut ebpf = EbpfLoader::new()
         .btf(None)
@@ -114,7 +116,7 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<Hook>), Err
     let seconds = HOOKS.map(|(name, tracepoint)| (format!("{name}_2"), tracepoint));
     hooks.extend(seconds.into_iter().filter(|(name, _)| is_preemptible && ebpf.program(name).is_some()));
 
-    let btf = Btf::parse(&data, Endianness::default()).map_err(Error::kernel("read the kernel's BTF"))?;
+    let btf = Btf::from_sys_fs().map_err(Error::kernel("read the kernel's BTF"))?;
     let mut load_programs = || {
         for name in hooks.iter().map(|(name, _)| name.as_str()).chain(["flush", "redirect", "introduce"]) {
             program::<RawTracePoint>(&mut ebpf, name).load()?;

@@ -20,7 +20,8 @@ fn costly(names: &[&str]) -> String {
 }
 
 fn counted_share(scrape: &Scrape, target: &str) -> f64 {
-    let counted = scrape.value("cpucache_target_counted_seconds_total", &[("target", target), ("counter", "page_faults")]);
+    let counted =
+        scrape.value("cpucache_target_counted_seconds_total", &[("target", target), ("counter", "page_faults")]);
     counted / scrape.target("cpu_seconds_total", target)
 }
 

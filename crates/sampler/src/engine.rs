@@ -169,7 +169,12 @@ impl Engine {
 
     /// Posts everything that the CPUs have charged up to now.
     fn collect(&mut self) -> Result<Columns, Error> {
-        let ledger = self.kernel.collect()?;
+        self.kernel.turn()?;
+        self.post_ledger()
+    }
+
+    fn post_ledger(&mut self) -> Result<Columns, Error> {
+        let ledger = self.kernel.take_ledger()?;
         // After the flush, so that every account in the ledger has been reported.
         let now = Moment::now();
         self.catch_up(now)?;
@@ -234,7 +239,8 @@ impl Engine {
     fn begin_counting(&mut self) -> Result<(), Error> {
         self.counters.install(&mut self.kernel)?;
         self.counters.explain();
-        self.kernel.collect().map(drop)
+        self.kernel.turn()?;
+        self.kernel.take_ledger().map(drop)
     }
 
     /// The number of counters is fixed when the programs are loaded. The old ones count until the new ones can.
@@ -245,8 +251,10 @@ impl Engine {
         let mut notices = Vec::new();
         kernel.scan(&mut |notice| notices.push(notice))?;
         // Back to back, so that one takes over where the other ends.
-        kernel.collect()?;
-        self.collect()?;
+        kernel.turn()?;
+        self.kernel.turn()?;
+        kernel.take_ledger()?;
+        self.post_ledger()?;
 
         let (old, new) = (self.counters.columns(), counters.columns());
         let origins: Vec<_> = new.iter().map(|new| old.iter().position(|old| old.measure == new.measure)).collect();

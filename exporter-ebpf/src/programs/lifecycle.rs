@@ -94,6 +94,10 @@ pub fn change_cgroup(task: Task, cgroup: Address) -> Option<()> {
 /// The record stays, because the process has yet to free its memory and leave its CPU.
 #[inline(never)]
 pub fn exit(task: Task) -> Option<()> {
+    // Further on in its exit, the scheduler forgets when the task came on.
+    if let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.process != task.key()) {
+        schedule::reconsider(cpu);
+    }
     let process = maps::process(task.key()).filter(|process| process.exited == 0 && task.live_threads() == 0)?;
     process.exited = 1;
     report(Change::EXIT, task, process, 0, false);

@@ -31,8 +31,8 @@ pub fn switch(outgoing: TypedTask, incoming: TypedTask) -> Option<()> {
     Some(())
 }
 
-/// Gives the rest of the current task's turn to the account that it has just opened.
-#[inline(always)]
+/// Gives the rest of the current task's turn to its owner, which may be an account that it has just opened.
+#[inline(never)]
 pub fn reconsider(cpu: &mut Cpu) {
     if cpu.excluded != 0 {
         return;

@@ -178,14 +178,19 @@ impl Kernel {
         self.run("redirect", None, &[key, account.0, owner.0]).map(drop).map_err(Error::kernel("run an eBPF program"))
     }
 
-    /// Settles every CPU and takes all that was charged since the last call: owner, weight and charge.
-    pub fn collect(&mut self) -> Result<Ledger, Error> {
+    /// Settles every CPU, and turns it to the other ledger.
+    pub fn turn(&mut self) -> Result<(), Error> {
         self.assembler.is_urgent = false;
-        let full = self.side;
         for index in 0..self.cpus.len() {
-            self.flush(self.cpus[index], 1 - full, true)?;
+            self.flush(self.cpus[index], 1 - self.side, true)?;
         }
-        self.side = 1 - full;
+        self.side = 1 - self.side;
+        Ok(())
+    }
+
+    /// Takes all that was charged up to the last turn.
+    pub fn take_ledger(&mut self) -> Result<Ledger, Error> {
+        let full = 1 - self.side;
         let mut ledger = Ledger { entries: Vec::new(), charge_bytes: Charge::size(self.counters.len()) };
         let mut take = || {
             self.ledgers[full].drain(|key, value| ledger.push(key, value))?;

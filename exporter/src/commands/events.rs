@@ -133,14 +133,14 @@ fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
 fn write_text(out: &mut impl Write, listing: Listing, notes: &[String]) -> io::Result<()> {
     let Listing { cpu, vendor, family, events } = listing;
     writeln!(out, "{}: {vendor} {family}\n", cpu.as_deref().unwrap_or("This CPU"))?;
-    let titles = ["name", "pmu", "code", "unavailable", "unit", "counts"];
+    let titles = ["name", "pmu", "code", "unavailable", "unit", "description", "event"];
     let mut table = Table::new(titles.len(), titles);
     for Row { name, pmu, code, event, unit, description, unavailable } in events {
-        let counts = event.or(description.map(String::from));
-        table.push([Some(name), pmu, code, unavailable.map(String::from), unit.map(String::from), counts]);
+        let [unavailable, unit, description] = [unavailable, unit, description].map(|text| text.map(String::from));
+        table.push([Some(name), pmu, code, unavailable, unit, description, event]);
     }
     write!(out, "{table}")?;
-    notes.iter().try_for_each(|note| writeln!(out, "\n{note}"))
+    notes.iter().try_for_each(|note| writeln!(out, "\n{}", note.replace(". ", ".\n")))
 }
 
 fn hex(code: u64) -> String {

@@ -69,7 +69,8 @@ fn perf_encodes_each_x86_event_to_the_same_code() {
     let mut checked = 0;
     for line in CPUS.lines().filter(|line| !line.starts_with('#')) {
         let [_, family, product_line, models, pmu, ..] = line.split('\t').collect::<Vec<_>>()[..] else { panic!() };
-        if product_line.starts_with("arm") || family == "unknown" {
+        // perf 7.3 finds no event for `cpu_lowpower`. Its rows are those of Meteor Lake's E-cores.
+        if product_line.starts_with("arm") || family == "unknown" || pmu == "cpu_lowpower" {
             continue;
         }
         let (models, steppings) = models.split_once('/').unwrap_or((models, "0"));

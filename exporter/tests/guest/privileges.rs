@@ -57,6 +57,19 @@ fn debians_level_3_refuses_those_capabilities_and_the_error_says_so() {
 
 #[test]
 #[ignore = "needs a guest"]
+fn at_level_3_root_keeps_cap_sys_admin_so_that_a_reload_can_open_counters() {
+    let _paranoid = Setting::kernel("perf_event_paranoid", 3);
+    let program = Program::new();
+    let config = format!("targets: [{{name: t, comm: {program}}}]");
+    let exporter = Exporter::start(&config).unwrap();
+    assert_eq!(exporter.process().status().unwrap().capeff, 1 << 2 | 1 << 21 | 1 << 38 | 1 << 39);
+    exporter.reload(&format!("{config}\nevents: [minor-faults]"));
+    let usage = program.start().run("touch 5000");
+    assert_near(exporter.scrape().target("events_total", "t"), usage.faults, 0.01);
+}
+
+#[test]
+#[ignore = "needs a guest"]
 fn doctor_gives_the_advice_that_works_at_each_paranoid_level() {
     for (level, advice) in [
         (3, Some("Set it to 2 and grant CAP_PERFMON, or set it to 0")),

@@ -37,6 +37,7 @@ use lookup::Miss;
 pub use names::{Description, describe, descriptions};
 pub(crate) use names::{MISS, Rate, Source};
 pub use spelling::nearest;
+pub(crate) use spelling::same_word;
 pub(crate) use terms::parse_number;
 pub use terms::{TermError, encode};
 

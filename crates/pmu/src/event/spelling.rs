@@ -1,7 +1,7 @@
 //! Comparing words as people type them.
 
 /// Whether two words differ only in case, hyphens and underscores.
-pub(super) fn same_word(a: &str, b: &str) -> bool {
+pub(crate) fn same_word(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 

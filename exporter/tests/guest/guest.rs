@@ -5,11 +5,20 @@ use std::{fs, io};
 
 use cpucache_pmu::event;
 use cpucache_pmu::machine::Machine;
+use procfs::process::all_processes;
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 /// Ends the test unless this machine is a guest that is thrown away afterwards.
 pub fn assert_disposable() {
     let command_line = fs::read_to_string("/proc/cmdline").unwrap();
     assert!(command_line.contains("cpucache.disposable"), "run this through tests/system/guests/run");
+}
+
+pub fn first_cpu() -> CpuSet {
+    let mut set = CpuSet::new();
+    set.set(0);
+    set
 }
 
 /// A value written to a file of `/proc` or `/sys`.
@@ -25,6 +34,15 @@ impl Setting {
 
     pub fn second_cpu_offline() -> Self {
         Self::new("/sys/devices/system/cpu/cpu1/online".to_owned(), 0)
+    }
+
+    /// Only the kernel's workers are let go again.
+    pub fn kernel_threads_on_first_cpu() -> Self {
+        let workers = Self::new("/sys/devices/virtual/workqueue/cpumask".to_owned(), 1);
+        let threads = all_processes().unwrap().flatten().filter_map(|process| process.stat().ok());
+        // Those that belong to a CPU refuse.
+        threads.filter(|it| it.ppid == 2).for_each(|it| _ = sched_setaffinity(Pid::from_raw(it.pid), &first_cpu()));
+        workers
     }
 
     fn new(path: String, value: i32) -> Self {

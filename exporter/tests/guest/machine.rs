@@ -3,9 +3,10 @@
 use std::time::Duration;
 use std::{fs, thread};
 
+use rustix::thread::sched_setaffinity;
 use rustix::time::{ClockId, clock_gettime, clock_settime};
 
-use crate::guest::{Setting, assert_disposable};
+use crate::guest::{Setting, assert_disposable, first_cpu};
 use crate::support::*;
 
 const FAULTS: &str = "page_faults_total";
@@ -73,22 +74,23 @@ fn an_excluded_cpu_is_neither_counted_nor_interrupted() {
         row.split_whitespace().nth(2).unwrap().parse().unwrap()
     };
     let program = Program::new();
-    // Keeps this thread and the exporter, with their wake-ups and TLB flushes, off the second CPU.
-    let mut first_cpu = rustix::thread::CpuSet::new();
-    first_cpu.set(0);
-    rustix::thread::sched_setaffinity(None, &first_cpu).unwrap();
+    let _workers = Setting::kernel_threads_on_first_cpu();
+    sched_setaffinity(None, &first_cpu()).unwrap();
     let exporter = Exporter::start(&config(&program, "exclude_cpus: 1")).unwrap();
     let mut workload = program.start();
     assert_counts(&exporter, &mut workload, "touch 2000");
     workload.run("pin 1");
     assert_eq!(gain(&exporter, &mut workload, "touch 2000").0, 0.0);
 
+    // The scheduler calls on an idle CPU for help.
+    workload.send("spin 1000000");
+    exporter.scrape();
     let before = calls_to_second_cpu();
-    for _ in 0..10 {
+    for _ in 0..6 {
         exporter.scrape();
     }
     let calls = calls_to_second_cpu() - before;
-    assert!(calls < 5, "ten scrapes sent the CPU {calls} calls");
+    assert!(calls < 3, "six scrapes sent the CPU {calls} calls");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::env;
 use std::os::unix::process::CommandExt;
 
 use rustix::fs::{XattrFlags, removexattr, setxattr};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::guest::{Setting, assert_disposable};
 use crate::support::*;
@@ -37,6 +38,8 @@ fn serve_as_nobody(config: &str) -> Launch {
 #[ignore = "needs a guest"]
 fn cap_bpf_and_cap_perfmon_are_enough() {
     let (_capabilities, _paranoid) = (FileCapabilities::grant(), Setting::kernel("perf_event_paranoid", 2));
+    // What the error on Linux 5.10 advises.
+    setrlimit(Resource::Memlock, Rlimit { current: Some(64 << 20), maximum: Some(64 << 20) }).unwrap();
     let program = Program::new();
     let exporter = serve_as_nobody(&format!("targets: [{{name: t, exe: {program}}}]")).start().unwrap();
     let status = exporter.process().status().unwrap();

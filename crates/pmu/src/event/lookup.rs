@@ -58,7 +58,7 @@ fn portable(machine: &Machine, description: &Description) -> Found {
                 let is_cache_level = name.ends_with("_access") || name.ends_with("_miss");
                 let remedy =
                     if is_cache_level { "Name one under `cache_events`, or with --cache-event." } else { SEE_LIST };
-                absent(format!("No such event is known for this CPU's PMU `{}`. {remedy}", pmu.name()))
+                absent(format!("This CPU's PMU, `{}`, has no known event for that. {remedy}", pmu.name()))
             })
         })?,
         _ => on_every_core(machine, |pmu, core| Ok((name.clone(), generic(machine, pmu, core, *source))))?,

@@ -42,6 +42,9 @@ impl Address {
 
 /// What the scheduler's hook and the flush both ask of a task.
 pub trait Scheduled: Copy {
+    /// By how much the scheduler's account of its time may be behind.
+    const LAG_NS: u64;
+
     fn field<T: bytemuck::Pod>(self, offset: u64) -> T;
 
     /// The key of its process's record.
@@ -60,10 +63,10 @@ pub trait Scheduled: Copy {
         self.field::<u64>(offset!(task_mm)) != 0
     }
 
-    /// For how long the scheduler says that it has been on its CPU.
+    /// The longest that it can have been on its CPU.
     #[inline(always)]
     fn slice_ns(self) -> u64 {
-        self.field::<u64>(offset!(task_runtime)).wrapping_sub(self.field(offset!(task_earlier_runtime)))
+        self.field::<u64>(offset!(task_runtime)).wrapping_sub(self.field(offset!(task_earlier_runtime))) + Self::LAG_NS
     }
 }
 
@@ -72,6 +75,9 @@ pub trait Scheduled: Copy {
 pub struct TypedTask(pub u64);
 
 impl Scheduled for TypedTask {
+    /// It is brought up to date at a switch.
+    const LAG_NS: u64 = 0;
+
     #[inline(always)]
     fn field<T: bytemuck::Pod>(self, offset: u64) -> T {
         // SAFETY: the verifier checks the offset against `task_struct`.
@@ -91,6 +97,9 @@ impl From<TypedTask> for Task {
 }
 
 impl Scheduled for Task {
+    /// Between switches, it is brought up to date at each tick.
+    const LAG_NS: u64 = 4_000_000;
+
     #[inline(always)]
     fn field<T: bytemuck::Pod>(self, offset: u64) -> T {
         self.0.read(offset)

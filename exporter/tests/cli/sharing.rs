@@ -39,11 +39,11 @@ impl Contender {
     }
 }
 
-fn compile(name: &str, to: &Path, level: &str) {
+fn compile(name: &str, to: &Path, option: &str) {
     let mut cc = Command::new("cc");
     cc.current_dir(WORKLOADS).args([
         "-g",
-        level,
+        option,
         "-pthread",
         "-Wl,--build-id",
         "harness.c",
@@ -126,6 +126,16 @@ fn the_text_names_the_lines_the_variable_the_bytes_and_a_fix() {
         "Try: Move what is only read",
     ] {
         assert!(text.contains(expected), "no `{expected}` in:\n{text}");
+    }
+}
+
+#[test]
+fn an_access_inside_a_lock_is_charged_to_its_caller_even_in_a_static_program() {
+    let Some(contender) = Contender::build("contended_lock") else { return };
+    compile("contended_lock", &contender.path, "-static");
+    let report: Value = serde_json::from_str(&stdout_of(contender.sample("--json"))).unwrap();
+    for side in report["findings"][0]["sides"].as_array().unwrap() {
+        assert_eq!(side["location"]["function"], "deposit", "{side}");
     }
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashMapExt};
-use object::read::elf::{FileHeader, ProgramHeader};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{LittleEndian, ReadCache, elf};
 use rustix::fs::{Mode, OFlags};
 
@@ -140,7 +140,6 @@ pub(super) struct Elf {
     /// Absent if its instructions cannot be decoded. Its symbols may still be read.
     pub arch: Option<Arch>,
     loaded: Vec<Segment>,
-    frame_index: Option<Segment>,
     frames: OnceCell<Option<Frames>>,
 }
 
@@ -150,7 +149,7 @@ impl Elf {
         fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-        let mut elf = Self { file, arch: None, loaded: Vec::new(), frame_index: None, frames: OnceCell::new() };
+        let mut elf = Self { file, arch: None, loaded: Vec::new(), frames: OnceCell::new() };
         (elf.read(0, 4) == elf::ELFMAG).then_some(())?;
         let data = ReadCache::new(&elf.file);
         if let Ok(header) = elf::FileHeader64::<LittleEndian>::parse(&data) {
@@ -166,11 +165,7 @@ impl Elf {
                     addresses: address..address.checked_add(entry.p_memsz(LittleEndian))?,
                     executable: entry.p_flags(LittleEndian) & elf::PF_X != 0,
                 };
-                match entry.p_type(LittleEndian) {
-                    elf::PT_LOAD => elf.loaded.push(segment),
-                    elf::PT_GNU_EH_FRAME => elf.frame_index = Some(segment),
-                    _ => {}
-                }
+                elf.loaded.extend((entry.p_type(LittleEndian) == elf::PT_LOAD).then_some(segment));
             }
         }
         Some(elf)
@@ -207,16 +202,12 @@ impl Elf {
     }
 
     pub fn frames(&self) -> Option<&Frames> {
-        let read_range = |offsets: Range<u64>| {
-            self.read(offsets.start, offsets.end.saturating_sub(offsets.start).min(MAX_FRAME_BYTES))
-        };
-        let rest_of_segment = |address: u64| {
-            let segment = self.loaded.iter().find(|segment| segment.addresses.contains(&address))?;
-            Some(read_range(segment.offsets.start.checked_add(address - segment.addresses.start)?..segment.offsets.end))
-        };
         let read = || {
-            let index = self.frame_index.as_ref()?;
-            Frames::new(read_range(index.offsets.clone()), index.addresses.start, rest_of_segment)
+            let data = ReadCache::new(&self.file);
+            let sections = elf::FileHeader64::<LittleEndian>::parse(&data).ok()?.sections(LittleEndian, &data).ok()?;
+            let (_, section) = sections.section_by_name(LittleEndian, b".eh_frame")?;
+            let (offset, size) = section.file_range(LittleEndian)?;
+            Some(Frames::new(self.arch?, self.read(offset, size.min(MAX_FRAME_BYTES)), section.sh_addr(LittleEndian)))
         };
         self.frames.get_or_init(read).as_ref()
     }

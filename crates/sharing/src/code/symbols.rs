@@ -85,8 +85,19 @@ impl<'a> Symbols<'a> {
 /// Whether the code came into the user's program from a standard library or the compiler's runtime.
 fn is_toolchain(frame: &Frame) -> bool {
     const FOLDERS: [&str; 5] = ["/rustc/", "/rustlib/src/", "/usr/include/", "/include/c++/", "/lib/gcc/"];
-    const PREFIXES: [&str; 8] =
-        ["core::", "std::", "alloc::", "<core::", "<std::", "<alloc::", "__aarch64_", "__pthread_"];
+    const PREFIXES: [&str; 11] = [
+        "core::",
+        "std::",
+        "alloc::",
+        "<core::",
+        "<std::",
+        "<alloc::",
+        "__aarch64_",
+        "pthread_",
+        "__pthread_",
+        "___pthread_",
+        "__lll_",
+    ];
     frame.file.as_ref().is_some_and(|file| FOLDERS.iter().any(|folder| file.contains(folder)))
         || frame.function.as_ref().is_some_and(|name| PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
 }

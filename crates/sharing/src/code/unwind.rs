@@ -2,8 +2,8 @@
 //! helper can be charged to the line that called it. It needs no frame pointers.
 
 use gimli::{
-    AArch64, BaseAddresses, CfaRule, EhFrame, EhFrameHdr, LittleEndian, RegisterRule, UnwindContext, UnwindSection,
-    Vendor, X86_64,
+    AArch64, BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameOffset, EndianSlice, LittleEndian, RegisterRule,
+    UnwindContext, UnwindSection, Vendor, X86_64,
 };
 
 use super::{Arch, State};
@@ -12,9 +12,10 @@ use super::{Arch, State};
 const RETURN_ADDRESS_BITS: u64 = (1 << 48) - 1;
 
 pub(super) struct Frames {
-    index: Vec<u8>,
     table: Vec<u8>,
     bases: BaseAddresses,
+    /// Each function's address and entry, in order. A static program has no `.eh_frame_hdr` to take this from.
+    index: Vec<(u64, usize)>,
 }
 
 /// How to leave a function from one of its instructions. Offsets are from the caller's stack pointer.
@@ -26,27 +27,28 @@ pub(super) struct Step {
 }
 
 impl Frames {
-    /// `index` is `.eh_frame_hdr`, which is at `address`; `read` gives the bytes from an address on.
-    pub fn new(index: Vec<u8>, address: u64, read: impl Fn(u64) -> Option<Vec<u8>>) -> Option<Self> {
-        let bases = BaseAddresses::default().set_eh_frame_hdr(address);
-        let table_address =
-            EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?.eh_frame_ptr().direct().ok()?;
-        Some(Self { table: read(table_address)?, index, bases: bases.set_eh_frame(table_address) })
+    /// `table` is `.eh_frame`, which is at `address`.
+    pub fn new(arch: Arch, table: Vec<u8>, address: u64) -> Self {
+        let (bases, section) = (BaseAddresses::default().set_eh_frame(address), section(arch, &table));
+        let (mut entries, mut index) = (section.entries(&bases), Vec::new());
+        while let Ok(Some(entry)) = entries.next() {
+            if let CieOrFde::Fde(function) = entry {
+                index.extend(function.parse(EhFrame::cie_from_offset).map(|it| (it.initial_address(), it.offset())));
+            }
+        }
+        index.sort_unstable();
+        Self { table, bases, index }
     }
 
     pub fn step(&self, arch: Arch, address: u64) -> Option<Step> {
-        let (stack, frame, link, vendor) = match arch {
-            Arch::X86_64 => (X86_64::RSP, X86_64::RBP, X86_64::RA, Vendor::Default),
-            Arch::Arm64 => (AArch64::SP, AArch64::X29, AArch64::X30, Vendor::AArch64),
+        let (stack, frame, link) = match arch {
+            Arch::X86_64 => (X86_64::RSP, X86_64::RBP, X86_64::RA),
+            Arch::Arm64 => (AArch64::SP, AArch64::X29, AArch64::X30),
         };
-        let mut table = EhFrame::new(&self.table, LittleEndian);
-        table.set_vendor(vendor);
-        let index = EhFrameHdr::new(&self.index, LittleEndian).parse(&self.bases, 8).ok()?;
-        let mut context = UnwindContext::new();
-        let row = index
-            .table()?
-            .unwind_info_for_address(&table, &self.bases, &mut context, address, EhFrame::cie_from_offset)
-            .ok()?;
+        let (section, mut context) = (section(arch, &self.table), UnwindContext::new());
+        let (_, entry) = *self.index[..self.index.partition_point(|(start, _)| *start <= address)].last()?;
+        let function = section.fde_from_offset(&self.bases, EhFrameOffset(entry), EhFrame::cie_from_offset).ok()?;
+        let row = function.unwind_info_for_address(&section, &self.bases, &mut context, address).ok()?;
         let saved = |register| match row.register(register) {
             Some(RegisterRule::Offset(offset)) => Some(offset),
             _ => None,
@@ -61,6 +63,12 @@ impl Frames {
             _ => None,
         }
     }
+}
+
+fn section(arch: Arch, table: &[u8]) -> EhFrame<EndianSlice<'_, LittleEndian>> {
+    let mut section = EhFrame::new(table, LittleEndian);
+    section.set_vendor(if arch == Arch::Arm64 { Vendor::AArch64 } else { Vendor::Default });
+    section
 }
 
 #[derive(Clone, Copy)]

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::open::Opener;
-use super::{Counter, Counters, Counts, same_name};
+use super::{Counter, Counters, Counts};
+use crate::event::same_word;
 use crate::machine::Machine;
 use crate::metric::Metric;
 use crate::plan::{Plan, Planned, Request};
@@ -25,7 +26,7 @@ impl Builder {
     pub fn event(mut self, name: &str) -> Self {
         let measure = measure_named(name);
         let name = if matches!(measure, Measure::PageFaults) { name.trim().to_owned() } else { measure.to_string() };
-        if !self.wanted.iter().any(|(known, _)| same_name(known, &name)) {
+        if !self.wanted.iter().any(|(known, _)| same_word(known, &name)) {
             self.wanted.push((name, measure));
         }
         self
@@ -47,7 +48,7 @@ impl Builder {
     /// Adds a metric and the events that it needs. It replaces an earlier metric of the same name.
     pub fn metric(mut self, metric: Metric) -> Self {
         self = self.events(metric.events());
-        self.metrics.retain(|earlier| !same_name(earlier.name(), metric.name()));
+        self.metrics.retain(|earlier| !same_word(earlier.name(), metric.name()));
         self.metrics.push(metric);
         self
     }
@@ -104,7 +105,7 @@ impl Builder {
 /// The built-in measure with this name, or else a further event.
 pub fn measure_named(name: &str) -> Measure {
     let name = name.trim();
-    let built_in = Request::default().measures().find(|measure| same_name(&measure.to_string(), name));
+    let built_in = Request::default().measures().find(|measure| same_word(&measure.to_string(), name));
     built_in.unwrap_or_else(|| Measure::Event(name.to_owned()))
 }
 

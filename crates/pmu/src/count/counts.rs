@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::event::same_word;
 use crate::metric::Metric;
 use crate::plan::{Plan, Verdict, judge};
 use crate::{Kind, Level, Measure, RawCount, Reason, Scope, Unavailable};
@@ -68,12 +69,12 @@ impl Counts {
 
     /// A counter's value by name. `None` if it was not asked for or not measured.
     pub fn get(&self, name: &str) -> Option<u64> {
-        Some(self.count(self.counters.iter().find(|counter| same_name(&counter.name, name))?)?.value)
+        Some(self.count(self.counters.iter().find(|counter| same_word(&counter.name, name))?)?.value)
     }
 
     /// A metric's value by name. `None` if it was not added, an input is missing, or it is not a finite number.
     pub fn metric(&self, name: &str) -> Option<f64> {
-        self.metrics.iter().find(|metric| same_name(metric.name(), name))?.of(self)
+        self.metrics.iter().find(|metric| same_word(metric.name(), name))?.of(self)
     }
 
     /// The wall-clock time for which the counters were started.
@@ -142,12 +143,6 @@ impl Counts {
 
 const NEVER_SCHEDULED: &str = "The kernel found no room for them on the PMU. Count fewer events or run for longer; \
     if `cpucache serve` runs here, SIGUSR1 makes it release its counters.";
-
-/// Names differ neither by letter case nor by `-` against `_`.
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    let fold = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
-    a.bytes().map(fold).eq(b.bytes().map(fold))
-}
 
 #[cfg(test)]
 mod tests {

@@ -30,7 +30,6 @@ mod open;
 use std::time::{Duration, Instant};
 
 pub use builder::{Builder, measure_named, supported};
-pub(crate) use counts::same_name;
 pub use counts::{Count, Counter, Counts};
 use group::OpenGroup;
 

@@ -86,7 +86,7 @@ impl Metric {
     /// One of [`Metric::built_in`].
     pub fn named(name: &str) -> Result<Self, Error> {
         let all = Self::built_in();
-        all.iter().find(|metric| crate::count::same_name(&metric.name, name)).cloned().ok_or_else(|| {
+        all.iter().find(|metric| crate::event::same_word(&metric.name, name)).cloned().ok_or_else(|| {
             let names: Vec<_> = all.iter().map(Self::name).collect();
             Error::Invalid(format!("there is no metric `{name}`; the built-in ones are {}", names.join(", ")))
         })

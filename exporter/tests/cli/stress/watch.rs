@@ -11,7 +11,7 @@ pub const MAX_TARGETS: usize = 20;
 /// Those with fixed names, `other` among them.
 const MAX_FIXED_TARGETS: usize = 8;
 /// What the allocator and full tables may keep after a stress.
-const MEMORY_SLACK: f64 = 16e6;
+const MEMORY_SLACK: f64 = 8e6;
 
 /// An exporter with a bystander: a process whose counts must stay current and exact, whatever else happens.
 pub struct Watched {
@@ -67,24 +67,22 @@ impl Watched {
             }
             stress.join().unwrap();
             assert_near(previous.faults("bystander"), *touched, 0.01);
-            println!("up to {} of the bystander's faults were estimated", previous.estimated_faults("bystander"));
             previous
         })
     }
 
-    /// Waits for series and descriptors to be as at the start, and checks memory.
+    /// Waits for series, descriptors and memory to be as at the start.
     pub fn assert_back_at_baseline(&self) {
         let size = |scrape: &Scrape| {
             let containers = scrape.select("cpucache_container_processes", &[]).len();
             (scrape.process_series(&[]), containers, scrape.sum("cpucache_target_processes", &[]))
         };
         let gain = |now: &Scrape, name| now.value(name, &[]) - self.baseline.value(name, &[]);
-        let now = self.exporter.scrape_until("the baseline", |now| {
+        self.exporter.scrape_until("series and descriptors to return to their baseline", |now| {
             size(now) == size(&self.baseline) && gain(now, "process_open_fds") <= 0.0
         });
         for memory in ["process_resident_memory_bytes", "cpucache_sampler_map_memory_bytes"] {
-            println!("{memory} grew by {}", gain(&now, memory));
-            assert!(gain(&now, memory) < MEMORY_SLACK, "{memory} grew by {}", gain(&now, memory));
+            self.exporter.scrape_until(&format!("{memory} to come down"), |now| gain(now, memory) < MEMORY_SLACK);
         }
     }
 }

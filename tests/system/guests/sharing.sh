@@ -1,6 +1,7 @@
 # shellcheck shell=dash
 # In an arm64 guest whose two CPUs run at once: `sharing` decodes Arm's instructions from timer samples.
 set -ex
+export SIDE_BY_SIDE_MS=500
 cpucache sharing -F -d 60 -- ./atomic_counters | tee /tmp/findings
 head -n 1 /tmp/findings | grep -q '^FS|1|.*|count_hits@atomic_counters|.*|count_misses@atomic_counters|.*|adjacent;+0x0/+0x8;8B/8B$'
 cpucache sharing -F -d 60 -- ./padded >/tmp/findings

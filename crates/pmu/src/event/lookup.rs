@@ -49,21 +49,23 @@ pub(super) fn find(machine: &Machine, name: &str) -> Found {
 }
 
 fn portable(machine: &Machine, description: &Description) -> Found {
-    let Description { name, source, rate, .. } = description;
-    let event = match *source {
-        Source::Software(id) => Event::on_any_cpu(name, Encoding::new(abi::PERF_TYPE_SOFTWARE, id.into())),
-        Source::Catalogue => on_every_core(machine, |pmu, core| {
-            let choice = core.choices().find(|choice| choice.name == name);
-            choice.and_then(|choice| chosen(machine, pmu, core, choice)).ok_or_else(|| {
-                let is_cache_level = name.ends_with("_access") || name.ends_with("_miss");
-                let remedy =
-                    if is_cache_level { "Name one under `cache_events`, or with --cache-event." } else { SEE_LIST };
-                absent(format!("This CPU's PMU, `{}`, has no known event for that. {remedy}", pmu.name()))
-            })
-        })?,
-        _ => on_every_core(machine, |pmu, core| Ok((name.clone(), generic(machine, pmu, core, *source))))?,
+    let event = match description.source {
+        Source::Software(id) => Event::on_any_cpu(&description.name, Encoding::new(abi::PERF_TYPE_SOFTWARE, id.into())),
+        _ => on_every_core(machine, |pmu, core| portable_on_core(machine, pmu, core, description))?,
     };
-    Ok(Event { rate: *rate, source: Some(*source), ..event })
+    Ok(Event { rate: description.rate, source: Some(description.source), ..event })
+}
+
+fn portable_on_core(machine: &Machine, pmu: &Pmu, core: &Core, of: &Description) -> Result<(String, Encoding), Miss> {
+    if !of.differs_by_cpu() {
+        return Ok((of.name.clone(), generic(machine, pmu, core, of.source)));
+    }
+    let choice = core.choices().find(|choice| choice.name == of.name);
+    choice.and_then(|choice| chosen(machine, pmu, core, choice)).ok_or_else(|| {
+        let is_cache_level = of.name.ends_with("_access") || of.name.ends_with("_miss");
+        let remedy = if is_cache_level { "Name one under `cache_events`, or with --cache-event." } else { SEE_LIST };
+        absent(format!("This CPU's PMU, `{}`, has no known event for that. {remedy}", pmu.name()))
+    })
 }
 
 fn chosen(machine: &Machine, pmu: &Pmu, core: &Core, choice: Choice) -> Option<(String, Encoding)> {
@@ -168,12 +170,20 @@ fn with_terms(machine: &Machine, name: &str, pmu_name: &str, terms: &str) -> Fou
             Miss::Bad(format!("No PMU is called `{pmu_name}`.{}", hint(&pmu_name, known)))
         });
     };
+    let index = machine.core_pmus().iter().position(|core| *core == pmu);
+    let on_this_pmu = |encoding| Event { encodings: vec![(index, encoding)], ..Event::on_any_cpu(name, encoding) };
+    // Such as `cpu_core/cycles/`. Its zero is possible, since that type of core may have done no work.
+    if let (Some(index), Some(description)) = (index, describe(terms))
+        && !matches!(description.source, Source::Software(_))
+    {
+        let (_, encoding) = portable_on_core(machine, &pmu, &machine.cores()[index], description)?;
+        return Ok(Event { source: Some(description.source), ..on_this_pmu(encoding) });
+    }
     let encoding = encode(&pmu, terms).map_err(|error| match error {
         TermError::Unknown(word) => absent(format!("The PMU `{pmu_name}` has no `{word}` here. {SEE_LIST}")),
         error => bad_term(error),
     })?;
-    let index = machine.core_pmus().iter().position(|core| *core == pmu);
-    Ok(Event { encodings: vec![(index, encoding)], ..Event::on_any_cpu(name, encoding) })
+    Ok(on_this_pmu(encoding))
 }
 
 /// Tracepoints differ between kernels and architectures, so one that is missing is never a bad name.

@@ -58,6 +58,8 @@ fn each_core_type_gets_its_own_pmu_and_code() {
     assert_eq!(codes(&fixture, "llc_miss"), [(4, 0x20d1), (7, 0x20d2)]);
     assert_eq!(codes(&fixture, "cycles"), [(0, 0x4_0000_0000), (0, 0x7_0000_0000)]);
     assert_eq!(codes(&fixture, "cpu_atom/event=0x3c/"), [(7, 0x3c)]);
+    assert_eq!(codes(&fixture, "cpu_atom/cycles/"), [(0, 0x7_0000_0000)]);
+    assert_eq!(codes(&fixture, "cpu_core/VFPSpec/"), [(4, 0x03c7)]);
     assert_eq!(codes(&Fixture::big_little(), "l1_access"), [(8, 0x04), (9, 0x40)]);
     assert_eq!(codes(&Fixture::big_little(), "cycles"), [(8, 0x11), (9, 0x11)]);
 }

@@ -1,6 +1,7 @@
 //! The facts that `doctor` gathers. The JSON is this, field for field.
 
 use cpucache_pmu::machine::{Cache, Machine, format_cpu_list};
+use cpucache_pmu::plan::Plan;
 use cpucache_sampler::{Error, Sampler, Settings};
 use serde::Serialize;
 use tracing::subscriber::{NoSubscriber, with_default};
@@ -23,6 +24,8 @@ pub struct Report {
     pub counters: Vec<CounterState>,
     /// `None` if no hardware counter ran.
     pub multiplexed: Option<bool>,
+    /// Whether this CPU has room for all the counters at once, if nobody else uses any.
+    pub should_fit: bool,
     pub sharing: Sharing,
     pub problems: Vec<Problem>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,6 +100,7 @@ impl Report {
             paranoid: machine.paranoid(),
             can_serve,
             multiplexed: counters.iter().filter_map(CounterState::takes_turns).reduce(|a, b| a || b),
+            should_fit: !Plan::new(machine, &settings.counters)?.multiplexes(),
             counters,
             sharing: Sharing { source: sharing.source.to_string(), reason: sharing.reason },
             problems,

@@ -38,6 +38,9 @@ fn facts(report: &Report) -> [(&'static str, String); 10] {
     });
     let kernel = report.kernel.as_deref().unwrap_or("unknown");
     let multiplexing = match report.multiplexed {
+        Some(true) if report.should_fit => {
+            "yes, though they should fit: a program such as `serve` shares the PMU, or a hypervisor shrank it"
+        }
         Some(true) if report.nmi_watchdog => "yes, so counts are scaled; kernel.nmi_watchdog=0 would free a counter",
         Some(true) => "yes, so counts are scaled",
         Some(false) => "no",

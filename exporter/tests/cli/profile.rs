@@ -168,6 +168,7 @@ fn a_reader_that_stalls_cannot_keep_a_signal_from_saving_the_file() {
     let arguments = ["profile", "--csv-log", "--json", &std::process::id().to_string(), "10"];
     let mut profile = Profile::spawn(cpucache().args(arguments).stdout(full));
     profile.signal(Signal::TERM);
+    eventually("its end", || profile.child.try_wait().unwrap());
     assert!(refusal_of(profile.finish()).contains("stalled"));
     assert_eq!(column(&profile.only_file(), "page_faults").len(), 1);
 }

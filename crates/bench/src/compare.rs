@@ -25,9 +25,6 @@ pub fn interleave<M>(
         random.shuffle(&mut order);
         for &index in &order {
             let times = visit(methods.get(index))?;
-            if std::env::var_os("CPUCACHE_RAW").is_some() {
-                eprintln!("RAW {index} {times:?}");
-            }
             batches[index].extend(times);
         }
     }

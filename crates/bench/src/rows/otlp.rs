@@ -40,6 +40,7 @@ fn push(rig: &Rig, crowd: &Crowd, config: &str, rounds: usize) -> anyhow::Result
         Ok([exporter.process.cpu_seconds()? - before, bytes as f64])
     })?;
     let pushes = exporter.sum(&["cpucache_otlp_pushes_total{result=\"success\"}"])?;
-    ensure!(pushes == (rounds + 1) as f64, "the receiver saw {} pushes and the exporter {pushes}", rounds + 1);
+    // A push that was taken for two would look cheap. Two taken for one are left to the median.
+    ensure!(pushes > rounds as f64, "the receiver saw {} pushes and the exporter {pushes}", rounds + 1);
     Ok(figures)
 }

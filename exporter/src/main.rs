@@ -1,10 +1,11 @@
 //! The `cpucache` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cli;
 mod commands;
 mod config;
+mod footprint;
 mod kubernetes;
 mod logging;
 mod metrics;

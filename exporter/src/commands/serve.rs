@@ -13,7 +13,7 @@ use tracing::{error, info};
 use crate::kubernetes::{self, Watch};
 use crate::metrics::Reporter;
 use crate::otlp::{self, Identity, Pusher, Pushing};
-use crate::{config, privileges, web};
+use crate::{config, footprint, privileges, web};
 
 const RELEASE: Duration = Duration::from_mins(10);
 
@@ -50,8 +50,7 @@ struct Loaded {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    // With huge pages always on, the kernel would fill in again the parts of the heap that are handed back.
-    _ = rustix::thread::disable_transparent_huge_pages(true);
+    footprint::refuse_huge_pages();
     let loaded = args.load()?;
     let listeners = web::Listeners::bind(&args.web)?;
 
@@ -82,6 +81,7 @@ async fn serve(args: &Args, loaded: Loaded, listeners: web::Listeners) -> anyhow
     let reporter = Arc::new(Reporter::new(sampler, pod_watch));
     let mut pushing = pusher.map(|pusher| pusher.start(Arc::clone(&reporter)));
     let server = listeners.serve(Arc::clone(&reporter))?;
+    footprint::unmap_start_up_code();
 
     loop {
         tokio::select! {

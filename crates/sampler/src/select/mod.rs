@@ -9,6 +9,7 @@ mod tests;
 
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -125,7 +126,14 @@ fn base_name(path: &[u8]) -> &[u8] {
 
 /// The kernel knows an executable by its real path, which `/bin/sh` is not.
 fn spellings(exe: &str) -> impl Iterator<Item = Vec<u8>> {
-    let real = exe.contains('/').then(|| fs::canonicalize(exe).ok()).flatten();
+    // The file may be gone or yet to come, so as much of the path is resolved as exists.
+    let path = Path::new(exe);
+    let resolve = |existing: &Path| {
+        let mut real = fs::canonicalize(existing).ok()?;
+        real.extend(path.strip_prefix(existing).ok()?);
+        Some(real)
+    };
+    let real = exe.contains('/').then(|| path.ancestors().find_map(resolve)).flatten();
     real.map(|path| path.into_os_string().into_vec()).into_iter().chain([exe.as_bytes().to_vec()])
 }
 

@@ -45,6 +45,15 @@ fn an_executable_path_matches_through_a_symbolic_link() {
 }
 
 #[test]
+fn an_executable_that_does_not_exist_yet_matches_through_a_linked_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let (link, real) = (folder.path().join("link"), folder.path().canonicalize().unwrap());
+    std::os::unix::fs::symlink(&real, &link).unwrap();
+    let rules = vec![Rule { exe: vec![link.join("bin/later").to_str().unwrap().into()], ..rule("t") }];
+    assert!(target_of(rules, "x", real.join("bin/later").to_str().unwrap(), "", "/").is_some());
+}
+
+#[test]
 fn a_cgroup_matches_by_whole_components() {
     let matches = |selector: &str, path| {
         target_of(vec![Rule { cgroup: vec![selector.into()], ..rule("t") }], "x", "", "", path).is_some()

@@ -1,5 +1,6 @@
 //! What the fork, exec and exit of a process gain in time, and what they cost the exporter.
 
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use crate::table::{Row, Unit};
 
 use super::start::regex_targets;
 
+/// Counters that are only open on each CPU are the floor for any tool that keeps them there.
+const PEERS: [(&str, &[&str]); 2] = [("`perf stat`", &[]), ("`perf stat -a`, which attributes nothing", &["-a"])];
 const ROUNDS: usize = 20;
 const BATCHES: usize = 16;
 const BATCH_PROCESSES: usize = 20;
@@ -22,12 +25,17 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         ("a process that 100 regular-expression targets turn down", "unfollowed", rig.config(&regex_targets(""))),
     ];
     let mut exporter_seconds = [const { Vec::new() }; 3];
-    let found = interleave(rig.rounds(ROUNDS), &[0, 1, 2], |kind| {
-        let Some(&kind) = kind else { return batches(rig, "unfollowed") };
-        let (_, name, config) = &kinds[kind];
+    let found = interleave(rig.rounds(ROUNDS), &[0, 1, 2, 3, 4], |kind| {
+        let Some(&kind) = kind else { return batches(forker(rig, "unfollowed")) };
+        let Some((_, name, config)) = kinds.get(kind) else {
+            let (mut perf, forker) = (Command::new("perf"), forker(rig, "unfollowed"));
+            perf.args(["stat", "-o", "/dev/null", "-e", &rig.events.join(",")]).args(PEERS[kind - kinds.len()].1);
+            perf.args(rig.has_pmu().then_some("--all-user")).arg(forker.get_program()).args(forker.get_args());
+            return batches(perf);
+        };
         let exporter = Exporter::cpucache(rig, config)?;
         let before = exporter.process.cpu_seconds()?;
-        let times = batches(rig, name)?;
+        let times = batches(forker(rig, name))?;
         // The scrape makes it finish what it has put off, and is not shared with an earlier collection.
         sleep(Duration::from_millis(20));
         exporter.page()?;
@@ -35,22 +43,25 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         Ok(times)
     })?;
     let mut rows = Vec::new();
-    for (((kind, ..), added), seconds) in kinds.iter().zip(found.added).zip(exporter_seconds) {
+    for (((kind, ..), added), seconds) in kinds.iter().zip(&found.added).zip(exporter_seconds) {
         let work = format!("Added to the fork, exec and exit ({}) of {kind}", Unit::Seconds.show(found.baseline));
-        rows.push(
-            Row::new(work, Unit::Share, added / found.baseline).noise(found.noise / found.baseline).at_most(0.02),
-        );
+        let row = Row::new(work, Unit::Share, added / found.baseline).noise(found.noise / found.baseline);
+        let [per_task, open] = [0, 1].map(|peer| found.added[kinds.len() + peer] / found.baseline);
+        rows.push(row.beside(PEERS[0].0, per_task).also(PEERS[1].0, open).at_most(0.02));
         rows.push(Row::new("The exporter's own CPU for each", Unit::Seconds, median(seconds)));
     }
     Ok(rows)
 }
 
+fn forker(rig: &Rig, name: &str) -> Command {
+    rig.workload(name, &format!("repeat {BATCHES} report fork {BATCH_PROCESSES} exec /bin/true"))
+}
+
 /// The CPU seconds of parent and child for each process, in each batch.
-fn batches(rig: &Rig, parent_name: &str) -> anyhow::Result<Vec<f64>> {
-    let steps = format!("repeat {} report fork {BATCH_PROCESSES} exec /bin/true", BATCHES);
+fn batches(mut forker: Command) -> anyhow::Result<Vec<f64>> {
     let nanoseconds = |report: &str| -> f64 {
         report.split(' ').filter_map(|field| field.split_once("cpu_ns=")?.1.parse::<f64>().ok()).sum()
     };
-    let totals: Vec<_> = output(&mut rig.workload(parent_name, &steps))?.lines().map(nanoseconds).collect();
+    let totals: Vec<_> = output(&mut forker)?.lines().map(nanoseconds).collect();
     Ok(totals.windows(2).map(|pair| (pair[1] - pair[0]) / 1e9 / BATCH_PROCESSES as f64).collect())
 }

@@ -55,13 +55,22 @@ fn a_compressed_stream_of_timer_samples_names_the_program_that_is_not_here() {
 fn perf_c2c_counts_the_same_on_a_generated_recording() {
     let (recording, file) = (crate::writer::busy_service(5000, 8, 20), tempfile::NamedTempFile::new().unwrap());
     fs::write(&file, recording.file_form()).unwrap();
-    let Ok(perf) = Command::new("perf").args(["c2c", "report", "--stats", "-i"]).arg(file.path()).output() else {
+    // Looking for the source of a file that does not exist can kill perf with SIGPIPE.
+    let Ok(perf) =
+        Command::new("perf").args(["c2c", "report", "--stats", "--no-source", "-i"]).arg(file.path()).output()
+    else {
         return io::stderr().write_all(b"SKIPPED: the comparison with `perf c2c` needs perf\n").unwrap();
     };
     let text = String::from_utf8(perf.stdout).unwrap();
     let count = |name| text.lines().find(|line| line.contains(name))?.rsplit(' ').next()?.parse().ok();
     let report = recording.report();
-    assert_eq!(count("Total records"), Some(report.samples.taken), "{text}");
+    assert_eq!(
+        count("Total records"),
+        Some(report.samples.taken),
+        "{text}{}{}",
+        perf.status,
+        perf.stderr.escape_ascii()
+    );
     assert_eq!(count("Load Operations"), Some(report.loads.iter().map(|loads| loads.samples).sum()));
     assert_eq!(count("Load Local HITM"), report.findings[0].snoops);
     assert_eq!(count("Total Shared Cache Lines"), Some(report.findings.len() as u64));

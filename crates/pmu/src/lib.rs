@@ -26,5 +26,5 @@ pub mod table;
 
 pub use error::Error;
 pub use measure::{Kind, Level, Measure, Reason, Unavailable};
-pub use scope::Scope;
+pub use scope::{Scope, raise_descriptor_limit};
 pub use sys::{Held, RawCount};

@@ -6,6 +6,8 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use crate::Error;
 use crate::machine::{self, Machine};
 use crate::sys::{Attr, Subject};
@@ -118,6 +120,14 @@ impl Scope {
             _ => Error::Invalid("none of the events exists on the chosen CPUs".into()),
         }
     }
+}
+
+/// Raises the soft limit on descriptors to the hard one, since an event takes one for each thread or CPU in scope.
+/// Children inherit the limit, so fork a command first.
+pub fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // A refusal shows in the error of whatever runs out.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// A place that is named twice would count twice.

@@ -19,7 +19,6 @@ use cpucache_pmu::Scope;
 use cpucache_pmu::machine::Machine;
 use cpucache_sampler::run::watch_process;
 use cpucache_sharing::{Choice, Report, Session, Verdict, read_recording};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::SIGINT;
 
 use self::descendants::Descendants;
@@ -147,9 +146,8 @@ fn launch(args: &Args) -> anyhow::Result<(Report, Option<ExitStatus>)> {
 }
 
 fn open(args: &Args, scope: &Scope) -> anyhow::Result<Session> {
-    // Each thread takes a descriptor for each CPU. A command has been forked by now, and keeps its own limit.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    // A command has been forked by now, and keeps its own limit.
+    cpucache_pmu::raise_descriptor_limit();
     let open = if args.timer { Session::open_timer } else { Session::open };
     Ok(open(&Machine::detect(), scope)?)
 }
@@ -175,7 +173,7 @@ fn print(args: &Args, report: &Report) -> io::Result<()> {
     out.flush()
 }
 
-/// A closed standard error must not cost the report.
+/// One write, so that a launched command's output cannot split it. A closed standard error must not cost the report.
 fn tell(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{message}");
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }

@@ -73,7 +73,7 @@ impl Sink for CsvSink {
     fn emit(&mut self, snapshot: &ProcessSnapshot) -> Result<(), Failure> {
         let mut writer = csv::Writer::from_writer(&mut self.buffer);
         if self.rows == 0 {
-            writer.write_record(cells(snapshot).map(|(name, _)| name))?;
+            writer.write_record(cells(snapshot).map(|(name, _)| name.into_owned()))?;
         }
         writer.write_record(cells(snapshot).map(|(_, cell)| cell.to_string()))?;
         writer.flush()?;

@@ -3,39 +3,37 @@
 use std::io::Write;
 
 use serde::Serializer;
-use serde_json::Value;
 
-use super::row::{Cell, cells};
+use super::row::cells;
 use super::{Failure, ProcessSnapshot, Sink};
 
 /// Writes an object on a line for each snapshot, with the CSV's columns as its keys. What was not measured is `null`.
 #[derive(Debug)]
-pub struct JsonSink<W>(W);
+pub struct JsonSink<W> {
+    output: W,
+    line: Vec<u8>,
+}
 
 impl<W: Write> JsonSink<W> {
     /// Writes to `output`, and flushes it after each line.
     pub fn new(output: W) -> Self {
-        Self(output)
+        Self { output, line: Vec::new() }
     }
 }
 
 impl<W: Write> Sink for JsonSink<W> {
     fn emit(&mut self, snapshot: &ProcessSnapshot) -> Result<(), Failure> {
-        let value = |cell| match cell {
-            Cell::Time(_) => Value::from(cell.to_string()),
-            Cell::Seconds(time) => Value::from(time.as_micros() as f64 / 1e6),
-            Cell::Count(count) => Value::from(count),
-            Cell::Unmeasured => Value::Null,
-        };
-        let mut line = Vec::new();
-        serde_json::Serializer::new(&mut line).collect_map(cells(snapshot).map(|(name, cell)| (name, value(cell))))?;
-        line.push(b'\n');
-        super::write_out(&mut self.0, &line)
+        self.line.clear();
+        serde_json::Serializer::new(&mut self.line).collect_map(cells(snapshot))?;
+        self.line.push(b'\n');
+        super::write_out(&mut self.output, &self.line)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]

@@ -1,11 +1,23 @@
 //! The names, order and values of a snapshot's cells, which all built-in sinks share.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use cpucache_pmu::{Kind, Level, Measure};
+use serde::{Serialize, Serializer};
 
 use super::ProcessSnapshot;
+
+/// These columns are always there, and in the same place.
+static READS: [(&str, Measure); 6] = [
+    ("l1_read_accesses", Measure::Reads(Level::L1, Kind::Access)),
+    ("l1_read_misses", Measure::Reads(Level::L1, Kind::Miss)),
+    ("l2_read_accesses", Measure::Reads(Level::L2, Kind::Access)),
+    ("l2_read_misses", Measure::Reads(Level::L2, Kind::Miss)),
+    ("llc_read_accesses", Measure::Reads(Level::Llc, Kind::Access)),
+    ("llc_read_misses", Measure::Reads(Level::Llc, Kind::Miss)),
+];
 
 #[derive(Clone, Copy)]
 pub enum Cell {
@@ -26,11 +38,22 @@ impl fmt::Display for Cell {
     }
 }
 
-/// The whole row. The six cache columns are always there, and in the same place.
-pub fn cells(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (String, Cell)> {
+impl Serialize for Cell {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match *self {
+            Self::Time(_) => serializer.collect_str(self),
+            Self::Seconds(time) => serializer.serialize_f64(time.as_micros() as f64 / 1e6),
+            Self::Count(count) => serializer.serialize_u64(count),
+            Self::Unmeasured => serializer.serialize_none(),
+        }
+    }
+}
+
+/// The whole row.
+pub fn cells(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (Cow<'_, str>, Cell)> {
     [("time".into(), Cell::Time(snapshot.taken)), ("pid".into(), Cell::Count(snapshot.pid.into()))]
         .into_iter()
-        .chain(counters(snapshot).map(|(measure, cell)| (name(&measure), cell)))
+        .chain(counters(snapshot).map(|(measure, cell)| (name(measure), cell)))
         .chain([
             ("context_switches".into(), Cell::Count(snapshot.totals.context_switches)),
             ("cpu_seconds".into(), Cell::Seconds(snapshot.totals.cpu_time)),
@@ -38,19 +61,15 @@ pub fn cells(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (String, Cell)>
         ])
 }
 
-pub fn counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (Measure, Cell)> {
-    let reads = Level::ALL.into_iter().flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
-    let others = snapshot.columns.iter().map(|it| it.measure.clone()).filter(|it| !matches!(it, Measure::Reads(..)));
-    reads.chain(others).map(|measure| {
-        let cell = snapshot.count(&measure).map_or(Cell::Unmeasured, Cell::Count);
-        (measure, cell)
-    })
+pub fn counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&Measure, Cell)> {
+    let others = snapshot.columns.iter().map(|it| &it.measure).filter(|it| !matches!(it, Measure::Reads(..)));
+    let all = READS.iter().map(|(_, measure)| measure).chain(others);
+    all.map(|measure| (measure, snapshot.count(measure).map_or(Cell::Unmeasured, Cell::Count)))
 }
 
-fn name(measure: &Measure) -> String {
+fn name(measure: &Measure) -> Cow<'_, str> {
     match measure {
-        Measure::Reads(level, Kind::Access) => format!("{}_read_accesses", level.as_str()),
-        Measure::Reads(level, Kind::Miss) => format!("{}_read_misses", level.as_str()),
-        other => other.to_string(),
+        Measure::Event(name) => name.into(),
+        _ => READS.iter().find(|(_, it)| it == measure).map_or_else(|| measure.to_string().into(), |it| it.0.into()),
     }
 }

@@ -1,6 +1,6 @@
 //! The command line's definition, and the one place where an error becomes a message and an exit status.
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -48,10 +48,8 @@ pub fn run() -> ExitCode {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        for line in format!("error: {error:#}").lines() {
-            // With standard error closed too, only the status is left to tell.
-            let _ = writeln!(io::stderr(), "{}", printable(line));
-        }
+        let message = format!("error: {error:#}");
+        logging::tell(message.lines().map(printable).collect::<Vec<_>>().join("\n"));
         error.downcast_ref().map_or(ExitCode::FAILURE, StartError::exit_code)
     })
 }

@@ -1,5 +1,7 @@
-//! Sends the log to standard error.
+//! Sends the log and other messages to standard error.
 
+use std::fmt::Display;
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io};
 
@@ -36,6 +38,12 @@ pub fn start(flag: Option<Level>, variables: &[&str]) -> anyhow::Result<()> {
     let format = tracing_subscriber::fmt().with_writer(writer).with_target(false).log_internal_errors(false);
     format.with_max_level(level).finish().with(targets).init();
     Ok(())
+}
+
+/// Writes a message and its newline in one piece, as the log does, so that a launched command's lines fall outside it.
+pub fn tell(message: impl Display) {
+    // With standard error closed there is nobody to tell.
+    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }
 
 /// Drops all further messages, which would be drawn over a full-screen display.

@@ -15,7 +15,6 @@ use cpucache_pmu::metric::Report;
 use cpucache_pmu::plan::Request;
 use cpucache_pmu::{Reason, Scope};
 use cpucache_sampler::run::{printable, watch_process};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::child;
 use super::counter_args::CounterArgs;
@@ -158,8 +157,7 @@ fn count_process(
 ) -> anyhow::Result<Counts> {
     let exit_notice = watch_process(pid)?;
     // Each thread takes a descriptor for each counter.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    cpucache_pmu::raise_descriptor_limit();
     let mut counters = open(builder.clone(), Scope::ProcessTree(pid)).or_else(|error| {
         let alone = open(builder, Scope::Process(pid))?;
         tracing::warn!("the children that process {pid} already has are left out: {error:#}");
@@ -208,6 +206,7 @@ impl Destination {
         })
     }
 
+    /// In one piece, since what the command left running may write to the same stream.
     fn write(self, report: &str) -> io::Result<()> {
         match self {
             Self::Stdout => io::stdout().write_all(report.as_bytes()),

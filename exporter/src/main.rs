@@ -5,13 +5,17 @@
 mod cli;
 mod commands;
 mod config;
+mod duration;
 mod footprint;
 mod kubernetes;
 mod logging;
 mod metrics;
 mod otlp;
+mod pem;
 mod privileges;
+mod throttle;
 mod web;
+mod yaml;
 
 use std::process::ExitCode;
 

@@ -137,11 +137,7 @@ impl Args {
             "with --web.disable and no OTLP endpoint, the metrics would go nowhere\n  \
              Set `otlp.endpoint` in the configuration, or OTEL_EXPORTER_OTLP_ENDPOINT."
         );
-        ensure!(
-            self.kubernetes.node_name.is_some() || config.sampler.rules.iter().all(|rule| rule.kubernetes.is_none()),
-            "a target has a `kubernetes` selector, but no pods are being watched\n  \
-             Name this node with --kubernetes.node-name or CPUCACHE_NODE_NAME."
-        );
+        self.kubernetes.check(&config.sampler.rules)?;
         Ok(Loaded { sampler: config.sampler, otlp })
     }
 }

@@ -6,8 +6,7 @@ use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{Plan, Request};
 use cpucache_pmu::{Kind, Level, event};
 
-use super::document::{Fault, Node};
-use super::value::{Fields, unknown_key};
+use crate::yaml::{Fault, Fields, Node, unknown_key};
 
 pub fn read(fields: &Fields) -> Result<Request, Fault> {
     let mut request = Request::default();

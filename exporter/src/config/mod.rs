@@ -1,14 +1,11 @@
 //! The configuration file. Whatever is refused is refused with its line.
 
 mod counters;
-mod document;
-pub mod file;
 mod pattern;
 mod reach;
 mod targets;
 #[cfg(test)]
 mod tests;
-mod value;
 
 use std::path::Path;
 use std::time::Duration;
@@ -16,11 +13,10 @@ use std::time::Duration;
 use anyhow::Context;
 use cpucache_pmu::machine::parse_cpu_list;
 use cpucache_sampler::Settings;
-use serde::Deserialize;
 
-use self::document::{Fault, Node};
-use self::file::YamlFile;
+use crate::duration::DAY;
 use crate::otlp;
+use crate::yaml::{self, Fault, Node};
 
 const KEYS: [&str; 10] = [
     "targets",
@@ -34,8 +30,7 @@ const KEYS: [&str; 10] = [
     "exclude_cpus",
     "otlp",
 ];
-const MAX_SERIES_LIMIT: usize = 1_000_000;
-const MAX_KEEP_EXITED: Duration = Duration::from_hours(24);
+pub const MAX_SERIES_LIMIT: usize = 1_000_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -45,30 +40,23 @@ pub struct Config {
 
 /// With no file, every process is followed.
 pub fn load(path: Option<&Path>) -> anyhow::Result<Config> {
-    path.map_or(Ok(Config::default()), |path| file::read(path, parse))
-}
-
-fn parse(file: &YamlFile) -> anyhow::Result<Config> {
-    #[derive(Deserialize)]
-    struct Typed {
-        otlp: Option<otlp::Config>,
-    }
+    let Some(path) = path else { return Ok(Config::default()) };
     // More likely a save in progress than a wish to follow everything.
-    let root = file.root().context("the file is empty; add `targets`, or leave out --config to follow everything")?;
-    let sampler = settings(root).map_err(|fault| file.explain(fault))?;
-    Ok(Config { sampler, otlp: file.deserialize::<Typed>()?.and_then(|typed| typed.otlp) })
+    yaml::read(path, interpret)?.with_context(|| {
+        format!("{}: the file is empty; add `targets`, or leave out --config to follow everything", path.display())
+    })
 }
 
-fn settings(root: &Node) -> Result<Settings, Fault> {
+fn interpret(root: &Node) -> Result<Config, Fault> {
     let fields = root.fields(&KEYS)?;
     let mut settings = Settings { counters: counters::read(&fields)?, ..Settings::default() };
     fields.read("targets", &mut settings.rules, targets::read)?;
     fields.read("max_processes", &mut settings.max_processes, |limit| limit.whole_number(0..=MAX_SERIES_LIMIT))?;
     fields.read("max_targets", &mut settings.max_targets, |limit| limit.whole_number(0..=MAX_SERIES_LIMIT))?;
-    fields.read("keep_exited", &mut settings.keep_exited, |time| time.duration(MAX_KEEP_EXITED))?;
+    fields.read("keep_exited", &mut settings.keep_exited, |time| time.duration(Duration::ZERO..=DAY))?;
     fields.read("overhead_budget", &mut settings.overhead_budget, Node::share)?;
     fields.read("exclude_cpus", &mut settings.exclude_cpus, cpus)?;
-    Ok(settings)
+    Ok(Config { sampler: settings, otlp: fields.optional("otlp", otlp::Config::read)? })
 }
 
 fn cpus(list: &Node) -> Result<Vec<u32>, Fault> {

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use cpucache_sampler::{PodSelector, Rule, RuleError, Template};
 
-use super::document::{Fault, Node, Value};
 use super::pattern::Compiler;
 use super::reach::Reach;
+use crate::yaml::{Fault, Node, Value};
 
 const KEYS: [&str; 9] = ["name", "pids", "comm", "exe", "cmdline", "cgroup", "kubernetes", "children", "per_process"];
 const MAX_ENTRIES: usize = 1000;
@@ -150,7 +150,7 @@ fn pods(node: &Node) -> Result<PodSelector, Fault> {
     fields.read("namespaces", &mut pods.namespaces, |list| names(list, literal))?;
     fields.read("labels", &mut pods.labels, |labels| match labels.entries()? {
         [] => Err(empty_selector(labels)),
-        labels => labels.iter().map(|label| Ok((label.key.clone(), label.value.text()?.to_owned()))).collect(),
+        _ => labels.pairs(),
     })?;
     Ok(pods)
 }

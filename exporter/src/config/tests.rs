@@ -16,7 +16,7 @@ keep_exited: 90s
 "#;
 
 fn parse(bytes: &[u8]) -> anyhow::Result<Config> {
-    super::parse(&YamlFile::new(bytes)?)
+    yaml::parse(bytes, interpret)?.context("the file is empty")
 }
 
 fn sampler(yaml: &str) -> Settings {
@@ -87,6 +87,24 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 }
 
 #[test]
+fn text_that_looks_like_a_number_stays_as_it_was_written() {
+    let names = ["1.10", "0x1f", "+5", "1e3", "True", "007", "-170141183460469231731687303715884105728"];
+    let yaml = format!("max_targets: &n 1e+02\ntargets: {{name: *n, exe: [{}]}}", names.join(", "));
+    let settings = sampler(&yaml);
+    assert_eq!(settings.rules[0].exe, names);
+    assert_eq!((settings.rules[0].name.to_string().as_str(), settings.max_targets), ("1e+02", 100));
+}
+
+#[test]
+fn the_otlp_block_is_read_like_the_rest() {
+    let otlp = |yaml: &str| parse(yaml.as_bytes()).unwrap().otlp;
+    let clean = otlp("otlp: {endpoint: 'c:1', insecure: true, interval: 2m}");
+    assert!(clean.is_some() && otlp("otlp:").is_none());
+    assert_eq!(otlp("otlp: {<<: {endpoint: 'c:1'}, insecure: Yes, interval: 2M, timeout: }"), clean);
+    assert_eq!(otlp("<<: {otlp: {endpoint: 'c:1', insecure: 'true', interval: 120s}}"), clean);
+}
+
+#[test]
 fn a_bad_selector_is_refused_with_its_line_and_cause() {
     for (line, cause) in [
         ("comn: a", "did you mean `comm`?"),
@@ -99,7 +117,6 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("comm: redis*", "wildcard"),
         ("comm: redis, nginx", "[redis, nginx] for several"),
         ("  comm: a", "indentation"),
-        ("comm: 1.10", "in quotes"),
         ("comm: !x y", "in quotes"),
         ("exe: bin/java", "relative path"),
         ("pids: 0", "from 1 to"),
@@ -140,7 +157,7 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         ("targets: [{name: '{{comm', comm: a}]", "never closes"),
         ("targets: [{name: 'a/${comm}', comm: a}]", "double braces: `{{comm}}`"),
         ("keep_exited: 120", "with a unit"),
-        ("keep_exited: 2y", "longer than the limit"),
+        ("keep_exited: 2y", "between 0s and 24h"),
         ("overhead_budget: 0", "above 0"),
         ("overhead_budget: 2", "`2%`"),
         ("overhead_budget: .nan", "above 0"),
@@ -163,7 +180,7 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         assert!(!message.contains(char::is_control), "{message:?}");
     }
     assert!(refusal("max_targets:\u{a0}1\nkeep_exited: 1s").contains("line 1 has a no-break space"));
-    assert!(refusal("# nothing\n").contains("empty"));
+    assert!(load(Some(Path::new("/dev/null"))).unwrap_err().to_string().contains("empty"));
     assert!(refusal(b"# a\n# caf\xe9\n").starts_with("line 2: this is not UTF-8"));
     assert!(refusal("targets:\n- name: a\n  comm:\n  - b\n  - b\n").starts_with("line 5: "));
 }

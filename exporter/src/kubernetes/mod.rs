@@ -8,12 +8,12 @@ mod watch;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::Context;
-use cpucache_sampler::PodDirectory;
+use anyhow::{Context, ensure};
+use cpucache_sampler::{PodDirectory, Rule};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::task::AbortHandle;
 
-/// The flags of `serve` that turn the pod watch on.
+/// The flags that turn the pod watch on.
 #[derive(Debug, Default, clap::Args)]
 #[group(id = "kubernetes")]
 pub struct Args {
@@ -24,6 +24,18 @@ pub struct Args {
     /// How to reach the API server from outside a pod [default: the pod's service account]
     #[arg(long = "kubernetes.kubeconfig", value_name = "FILE", requires = "node_name")]
     pub kubeconfig: Option<PathBuf>,
+}
+
+impl Args {
+    /// Refuses rules that could match nothing without the watch.
+    pub fn check(&self, rules: &[Rule]) -> anyhow::Result<()> {
+        ensure!(
+            self.node_name.is_some() || rules.iter().all(|rule| rule.kubernetes.is_none()),
+            "a target has a `kubernetes` selector, but no pods are being watched\n  \
+             Name this node with --kubernetes.node-name or CPUCACHE_NODE_NAME."
+        );
+        Ok(())
+    }
 }
 
 /// A running watch of one node's pods. Dropping it ends the watch.

@@ -1,6 +1,7 @@
 //! The `otlp` block of the configuration file.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -8,16 +9,33 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use hyper::Uri;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
-use serde::Deserialize;
+
+use crate::duration::DAY;
+use crate::yaml::{Fault, Node};
+
+const KEYS: [&str; 11] = [
+    "endpoint",
+    "protocol",
+    "interval",
+    "timeout",
+    "compression",
+    "headers",
+    "insecure",
+    "ca_file",
+    "cert_file",
+    "key_file",
+    "resource_attributes",
+];
+/// For intervals and timeouts.
+pub(super) const PERIODS: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY;
 
 /// The `otlp` block. What it leaves out comes from the `OTEL_*` variables.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "keys such as `endpoint` and `protocol`")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     pub(super) endpoint: Option<Endpoint>,
     pub(super) protocol: Option<Protocol>,
-    pub(super) interval: Option<Period>,
-    pub(super) timeout: Option<Period>,
+    pub(super) interval: Option<Duration>,
+    pub(super) timeout: Option<Duration>,
     pub(super) compression: Option<Compression>,
     pub(super) headers: Headers,
     pub(super) insecure: Option<bool>,
@@ -27,30 +45,24 @@ pub struct Config {
     pub(super) resource_attributes: BTreeMap<String, String>,
 }
 
-/// Deserializes as `FromStr` parses, so that the file and the variables accept the same words.
-macro_rules! deserialize_from_str {
-    ($($type:ty),*) => {$(
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_str(Parsed(std::marker::PhantomData))
-            }
-        }
-    )*};
-}
-deserialize_from_str!(Endpoint, Protocol, Period, Compression);
-
-/// An error raised inside a visitor carries the value's own line.
-struct Parsed<T>(std::marker::PhantomData<T>);
-
-impl<T: FromStr<Err = anyhow::Error>> serde::de::Visitor<'_> for Parsed<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("text")
-    }
-
-    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
-        text.trim().parse().map_err(|error| E::custom(format!("{error:#}")))
+impl Config {
+    pub fn read(block: &Node) -> Result<Self, Fault> {
+        let fields = block.fields(&KEYS)?;
+        let period = |key| fields.optional(key, |time| time.duration(PERIODS));
+        let file = |key| fields.optional(key, |path| path.text().map(PathBuf::from));
+        Ok(Self {
+            endpoint: fields.optional("endpoint", |url| url.parse(str::parse))?,
+            protocol: fields.optional("protocol", |name| name.parse(str::parse))?,
+            interval: period("interval")?,
+            timeout: period("timeout")?,
+            compression: fields.optional("compression", |name| name.parse(str::parse))?,
+            headers: fields.optional("headers", Headers::read)?.unwrap_or_default(),
+            insecure: fields.optional("insecure", Node::flag)?,
+            ca_file: file("ca_file")?,
+            cert_file: file("cert_file")?,
+            key_file: file("key_file")?,
+            resource_attributes: fields.optional("resource_attributes", Node::pairs)?.unwrap_or_default(),
+        })
     }
 }
 
@@ -110,32 +122,8 @@ impl FromStr for Compression {
     }
 }
 
-/// An interval or a timeout.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Period(pub Duration);
-
-impl Period {
-    const SHORTEST: Duration = Duration::from_millis(100);
-    pub const LONGEST: Duration = Duration::from_hours(24);
-
-    pub fn new(length: Duration) -> anyhow::Result<Self> {
-        let shown = humantime::format_duration(length);
-        ensure!((Self::SHORTEST..=Self::LONGEST).contains(&length), "{shown} is not between 100ms and 24h");
-        Ok(Self(length))
-    }
-}
-
-impl FromStr for Period {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        Self::new(humantime::parse_duration(text).with_context(|| format!("{text:?} is not a duration like `30s`"))?)
-    }
-}
-
 /// Request headers. Their values are secrets: neither `Debug` nor an error shows them.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(try_from = "yaml_serde::Value")]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Headers(pub HeaderMap);
 
 impl Headers {
@@ -148,20 +136,13 @@ impl Headers {
         self.0.insert(name, value);
         Ok(())
     }
-}
 
-impl TryFrom<yaml_serde::Value> for Headers {
-    type Error = anyhow::Error;
-
-    fn try_from(yaml: yaml_serde::Value) -> anyhow::Result<Self> {
-        const FORM: &str = "write `headers` as a map of `name: \"value\"`";
+    fn read(map: &Node) -> Result<Self, Fault> {
         let mut headers = Self::default();
-        if !yaml.is_null() {
-            for (name, value) in yaml.as_mapping().context(FORM)? {
-                let number = value.as_u64().map(|number| number.to_string());
-                let value = value.as_str().or(number.as_deref()).context(FORM)?;
-                headers.insert(name.as_str().context(FORM)?, value.as_bytes())?;
-            }
+        for entry in map.entries()? {
+            // The message about a value would begin with its key.
+            let value = entry.value.text().map_err(|_| entry.fault("write each header as `name: \"value\"`"))?;
+            headers.insert(&entry.key, value.as_bytes()).map_err(|error| entry.fault(error))?;
         }
         Ok(headers)
     }
@@ -172,20 +153,20 @@ mod tests {
     use super::*;
 
     fn refusal(yaml: &str) -> String {
-        yaml_serde::from_str::<Config>(yaml).unwrap_err().to_string()
+        crate::yaml::parse(yaml.as_bytes(), Config::read).unwrap_err().to_string()
     }
 
     #[test]
     fn a_bad_value_is_refused_with_its_cause_and_line() {
         for (line, cause) in [
             ("protocol: http/json", "use `grpc` or `http/protobuf`"),
-            ("interval: 30", "like `30s`"),
+            ("interval: 30", "with a unit"),
             ("interval: 1ms", "between 100ms and 24h"),
             ("compression: zstd", "use `gzip` or `none`"),
             ("endpoint: grpc://collector:4317", "unknown scheme"),
             ("endpoint: http://collector:99999", "invalid port"),
             ("endpoint: /v1/metrics", "no host"),
-            ("endpont: x", "unknown field"),
+            ("endpont: x", "did you mean `endpoint`?"),
         ] {
             let message = refusal(&format!("insecure: true\n{line}"));
             assert!(message.contains(cause) && message.contains("line 2"), "{message}");
@@ -200,12 +181,14 @@ mod tests {
             "headers: {a: [s3cret]}",
             "headers: {a: \"s3cret\\0x\"}",
             "headers: {Bearer s3cret: a}",
+            "headers: {authorization:s3cret}",
             "endpoint: https://me:s3cret@collector",
         ] {
             assert!(!refusal(yaml).contains("s3cret"), "{yaml}");
         }
-        let config: Config = yaml_serde::from_str("headers: {Authorization: s3cret, tenant: 7}").unwrap();
-        assert_eq!(config.headers.0["tenant"], "7");
+        let config =
+            crate::yaml::parse(b"headers: {Authorization: s3cret, tenant: 0x7}", Config::read).unwrap().unwrap();
+        assert_eq!(config.headers.0["tenant"], "0x7");
         assert!(!format!("{config:?}").contains("s3cret"));
     }
 }

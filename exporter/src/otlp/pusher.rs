@@ -17,7 +17,7 @@ use super::resource::{Identity, Resource};
 use super::response::Outcome;
 use super::transport::{Connection, Connector};
 use crate::metrics::{Pushes, Reporter};
-use crate::web::Throttle;
+use crate::throttle::Throttle;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 /// The longest that a receiver can ask to be left alone.

@@ -8,10 +8,15 @@ use anyhow::{Context, bail, ensure};
 use hyper::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
 
-use super::config::{Compression, Config, Endpoint, Headers, Period, Protocol};
+use super::config::{Compression, Config, Endpoint, Headers, PERIODS, Protocol};
+use crate::duration;
 
 const HTTP_PATH: &str = "/v1/metrics";
 const GRPC_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+/// The specification's defaults.
+const INTERVAL: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const PUSH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where and how to push.
 #[derive(Clone, Debug)]
@@ -78,8 +83,7 @@ impl Settings {
         resource_attributes.extend(env.get("OTEL_SERVICE_NAME").map(|name| ("service.name".to_owned(), name)));
         resource_attributes.extend(block.resource_attributes);
 
-        let or_seconds = |period: Option<Period>, seconds| period.map_or(Duration::from_secs(seconds), |given| given.0);
-        let timeout = or_seconds(env.fill(block.timeout, &env.exporter("TIMEOUT"), time_limit)?, 10);
+        let timeout = env.fill(block.timeout, &env.exporter("TIMEOUT"), time_limit)?.unwrap_or(TIMEOUT);
         let push_timeout = env.fill(None, "OTEL_METRIC_EXPORT_TIMEOUT", time_limit)?;
         let compression = env.fill(block.compression, &env.exporter("COMPRESSION"), str::parse)?;
         Ok(Some(Self {
@@ -87,9 +91,9 @@ impl Settings {
             protocol,
             compression: compression.unwrap_or(Compression::Gzip),
             headers,
-            interval: or_seconds(env.fill(block.interval, "OTEL_METRIC_EXPORT_INTERVAL", milliseconds)?, 60),
+            interval: env.fill(block.interval, "OTEL_METRIC_EXPORT_INTERVAL", milliseconds)?.unwrap_or(INTERVAL),
             timeout,
-            push_timeout: push_timeout.map_or(timeout.max(Duration::from_secs(30)), |given| given.0),
+            push_timeout: push_timeout.unwrap_or(timeout.max(PUSH_TIMEOUT)),
             ca_file,
             client_files,
             resource_attributes,
@@ -153,14 +157,14 @@ fn is_true(text: &str) -> bool {
     text.eq_ignore_ascii_case("true")
 }
 
-fn milliseconds(text: &str) -> anyhow::Result<Period> {
+fn milliseconds(text: &str) -> anyhow::Result<Duration> {
     let count = text.parse().ok().with_context(|| format!("{text:?} is not a whole number of milliseconds"))?;
-    Period::new(Duration::from_millis(count))
+    duration::within(Duration::from_millis(count), PERIODS).map_err(anyhow::Error::msg)
 }
 
 /// Zero stands for no limit.
-fn time_limit(text: &str) -> anyhow::Result<Period> {
-    if text == "0" { Ok(Period(Period::LONGEST)) } else { milliseconds(text) }
+fn time_limit(text: &str) -> anyhow::Result<Duration> {
+    if text == "0" { Ok(*PERIODS.end()) } else { milliseconds(text) }
 }
 
 fn headers(list: &str) -> anyhow::Result<Headers> {
@@ -189,7 +193,7 @@ mod tests {
 
     /// In `variables`, `~` stands for `OTEL_EXPORTER_OTLP_`.
     fn merge(block: Option<&str>, variables: &[&str]) -> anyhow::Result<Option<Settings>> {
-        let block: Option<Config> = block.map(|yaml| yaml_serde::from_str(yaml).unwrap());
+        let block = block.and_then(|yaml| crate::yaml::parse(yaml.as_bytes(), Config::read).unwrap());
         let lookup = |name: &str| {
             let mut all = variables.iter().map(|variable| variable.split_once('=').unwrap());
             all.find(|(known, _)| known.replace('~', "OTEL_EXPORTER_OTLP_") == name).map(|(_, value)| value.to_owned())

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use super::Settings;
 use super::config::{Compression, Protocol};
 use super::response::{self, Outcome};
-use crate::web::pem::{Pem, provider};
+use crate::pem::{Pem, provider};
 
 /// Opens connections to the receiver.
 pub struct Connector {

@@ -4,17 +4,14 @@ mod address;
 mod clients;
 mod landing;
 mod negotiate;
-pub mod pem;
 mod policy;
 mod routes;
 mod server;
-mod throttle;
 
 use std::path::PathBuf;
 
 use address::Address;
 pub use server::Listeners;
-pub use throttle::Throttle;
 
 /// The flags of `serve` that shape the HTTP endpoint.
 #[derive(Debug, clap::Args)]

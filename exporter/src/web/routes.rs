@@ -9,8 +9,9 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
 use hyper::{HeaderMap, StatusCode};
 
 use super::clients::{Client, Clients};
-use super::{Throttle, landing, negotiate};
+use super::{landing, negotiate};
 use crate::metrics::Reporter;
+use crate::throttle::Throttle;
 
 const HEALTH: &str = "/healthz";
 const READINESS: &str = "/readyz";

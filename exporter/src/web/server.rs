@@ -21,11 +21,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tracing::info;
 
+use super::Args;
 use super::clients::Client;
 use super::policy::{LivePolicy, Policy};
 use super::routes::Site;
-use super::{Args, Throttle};
 use crate::metrics::Reporter;
+use crate::throttle::Throttle;
 
 const MAX_HEADER_BYTES: usize = 32 << 10;
 /// How long responses under way may take to finish when the server stops.

@@ -18,10 +18,8 @@ pub struct Node {
 
 pub enum Value {
     Null,
-    /// Whole numbers and booleans too.
+    /// Numbers and booleans too, as they were written.
     Text(String),
-    /// Apart from text, since `1.10` cannot be told from `1.1` any more.
-    Decimal(f64),
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
@@ -40,19 +38,19 @@ pub struct Fault {
 
 impl Node {
     pub fn fault(&self, message: impl fmt::Display) -> Fault {
-        Fault { node: self.number, message: message.to_string() }
+        Fault { node: self.number, message: format!("{message:#}") }
     }
 }
 
 impl Entry {
     pub fn fault(&self, message: impl fmt::Display) -> Fault {
-        Fault { node: self.key_number, message: message.to_string() }
+        Fault { node: self.key_number, message: format!("{message:#}") }
     }
 }
 
 impl Fault {
     /// The parser gives a position only to an error, so this reads the text again and fails at the node.
-    pub fn locate(self, text: &str) -> yaml_serde::Error {
+    pub(super) fn locate(self, text: &str) -> yaml_serde::Error {
         let unplaced = de::Error::custom(&self.message);
         Reader { stop_at: Some(self), ..Reader::default() }.documents(text).err().unwrap_or(unplaced)
     }
@@ -61,7 +59,10 @@ impl Fault {
 /// The documents in `text` that are not empty, with aliases and `<<` resolved.
 pub fn read(text: &str) -> yaml_serde::Result<Vec<Node>> {
     refuse_early(text)?;
-    Reader::default().documents(text)
+    // The parser turns `1.10` into 1.1 and `0x1f` into 31, unless it is asked for text. So it reads twice.
+    let mut first = Reader::default();
+    first.documents(text)?;
+    Reader { converted: first.converted, ..Reader::default() }.documents(text)
 }
 
 /// The parser takes in a whole document before any limit applies, in time that grows with the square of its nesting.
@@ -84,13 +85,21 @@ struct Reader {
     depth: usize,
     values: usize,
     text_bytes: usize,
+    /// The nodes that the parser takes for numbers or booleans.
+    converted: HashSet<usize>,
     stop_at: Option<Fault>,
 }
 
 impl Reader {
-    fn documents(mut self, text: &str) -> yaml_serde::Result<Vec<Node>> {
+    fn documents(&mut self, text: &str) -> yaml_serde::Result<Vec<Node>> {
         let documents = yaml_serde::Deserializer::from_str(text).map(|document| self.deserialize(document));
         documents.filter(|document| !matches!(document, Ok(Node { value: Value::Null, .. }))).collect()
+    }
+
+    fn note_converted<E: de::Error>(&mut self) -> Result<Node, E> {
+        let number = self.admit(0)?;
+        self.converted.insert(number);
+        Ok(Node { number, value: Value::Text(String::new()) })
     }
 
     /// Numbers the next node, if the limits allow one more.
@@ -116,7 +125,11 @@ impl<'de> DeserializeSeed<'de> for &mut Reader {
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
         self.depth += 1;
-        let node = deserializer.deserialize_any(&mut *self);
+        let node = if self.converted.contains(&(self.values + 1)) {
+            deserializer.deserialize_str(&mut *self)
+        } else {
+            deserializer.deserialize_any(&mut *self)
+        };
         self.depth -= 1;
         // The parser's own guard may trip before ours, and it names no line.
         node.map_err(|error| match error.to_string().as_str() {
@@ -145,24 +158,28 @@ impl<'de> Visitor<'de> for &mut Reader {
         Ok(Node { number: self.admit(text.len())?, value: Value::Text(text.to_owned()) })
     }
 
-    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Node, E> {
-        self.visit_str(&flag.to_string())
+    fn visit_bool<E: de::Error>(self, _: bool) -> Result<Node, E> {
+        self.note_converted()
     }
 
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Node, E> {
-        self.visit_str(&number.to_string())
+    fn visit_u64<E: de::Error>(self, _: u64) -> Result<Node, E> {
+        self.note_converted()
     }
 
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Node, E> {
-        self.visit_str(&number.to_string())
+    fn visit_i64<E: de::Error>(self, _: i64) -> Result<Node, E> {
+        self.note_converted()
     }
 
-    fn visit_u128<E: de::Error>(self, number: u128) -> Result<Node, E> {
-        self.visit_str(&number.to_string())
+    fn visit_u128<E: de::Error>(self, _: u128) -> Result<Node, E> {
+        self.note_converted()
     }
 
-    fn visit_f64<E: de::Error>(self, decimal: f64) -> Result<Node, E> {
-        Ok(Node { number: self.admit(0)?, value: Value::Decimal(decimal) })
+    fn visit_i128<E: de::Error>(self, _: i128) -> Result<Node, E> {
+        self.note_converted()
+    }
+
+    fn visit_f64<E: de::Error>(self, _: f64) -> Result<Node, E> {
+        self.note_converted()
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {

@@ -1,12 +1,13 @@
 //! Reads a node as the kind of value that a key takes, in each way that people write it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::slice;
 use std::time::Duration;
 
 use super::document::{Entry, Fault, Node, Value};
+use crate::duration;
 
 /// The message for a word that is not among `valid`.
 pub fn unknown_key(key: &str, valid: &[&str]) -> String {
@@ -33,15 +34,29 @@ impl<'a> Fields<'a> {
     ) -> Result<(), Fault> {
         self.get(key).map_or(Ok(()), |node| read(node).map(|value| *setting = value))
     }
+
+    /// Reads the value, if the key is there and has one.
+    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Node) -> Result<T, Fault>) -> Result<Option<T>, Fault> {
+        self.get(key).filter(|node| !node.is_blank()).map(read).transpose()
+    }
 }
 
 impl Node {
+    pub fn is_blank(&self) -> bool {
+        matches!(self.value, Value::Null) || self.text().is_ok_and(|text| text.trim().is_empty())
+    }
+
     pub fn entries(&self) -> Result<&[Entry], Fault> {
         match &self.value {
             Value::Map(entries) => Ok(entries),
             Value::Null => Ok(&[]),
             _ => Err(self.fault("expected `key: value` pairs, with a space after each colon")),
         }
+    }
+
+    /// A map of any keys to text.
+    pub fn pairs(&self) -> Result<BTreeMap<String, String>, Fault> {
+        self.entries()?.iter().map(|entry| Ok((entry.key.clone(), entry.value.text()?.to_owned()))).collect()
     }
 
     pub fn fields(&self, valid: &[&str]) -> Result<Fields<'_>, Fault> {
@@ -76,7 +91,6 @@ impl Node {
         match &self.value {
             Value::Text(text) => Ok(text),
             Value::Null => Err(self.fault("a value is missing")),
-            Value::Decimal(_) => Err(self.fault("YAML reads this as a number; put it in quotes")),
             Value::List(_) => Err(self.fault("expected one value, not a list; put it in quotes if it starts with `[`")),
             Value::Map(_) => Err(self.fault("expected one value, not a map; put it in quotes if it holds `: `")),
         }
@@ -84,10 +98,7 @@ impl Node {
 
     /// Text that is to be parsed.
     pub fn word(&self) -> Result<String, Fault> {
-        match &self.value {
-            Value::Decimal(decimal) => Ok(decimal.to_string()),
-            _ => Ok(self.text()?.trim().to_owned()),
-        }
+        Ok(self.text()?.trim().to_owned())
     }
 
     pub fn parse<T, E: Display>(&self, parse: impl FnOnce(&str) -> Result<T, E>) -> Result<T, Fault> {
@@ -100,18 +111,15 @@ impl Node {
 
     pub fn whole_number(&self, range: RangeInclusive<usize>) -> Result<usize, Fault> {
         self.parse(|word| {
-            let number = word.parse().ok().filter(|number| range.contains(number));
+            // Helm may write a million as `1e+06`.
+            let whole = word.parse().ok().filter(|number: &f64| *number >= 0.0 && number.fract() == 0.0);
+            let number = whole.map(|number| number as usize).filter(|number| range.contains(number));
             number.ok_or_else(|| format!("`{word}` is not a whole number from {} to {}", range.start(), range.end()))
         })
     }
 
-    pub fn duration(&self, longest: Duration) -> Result<Duration, Fault> {
-        // In lower case, or `2M` would be two months.
-        self.parse(|word| match humantime::parse_duration(&word.to_lowercase()) {
-            Ok(duration) if duration <= longest => Ok(duration),
-            Ok(_) => Err(format!("`{word}` is longer than the limit, {}", humantime::format_duration(longest))),
-            Err(_) => Err(format!("`{word}` is not a duration with a unit, such as `90s`, `2m` or `1h`")),
-        })
+    pub fn duration(&self, allowed: RangeInclusive<Duration>) -> Result<Duration, Fault> {
+        self.parse(|word| duration::parse(word, allowed))
     }
 
     /// A share above zero, or `None` for `off`.

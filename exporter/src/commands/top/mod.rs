@@ -23,10 +23,9 @@ use state::State;
 
 use super::counter_args::CounterArgs;
 use super::interrupt::Interrupt;
-use crate::{config, kubernetes, logging};
+use crate::{config, duration, kubernetes, logging};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// Show a live table of who is missing the caches
 ///
@@ -66,7 +65,7 @@ pub struct Args {
     iterations: Option<u64>,
 
     /// Take targets and counters from the file that `serve` reads [default: every process, by name]
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     config: Option<PathBuf>,
 
     #[command(flatten)]
@@ -80,6 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::catch()?;
     let mut settings = config::load(args.config.as_deref())?.sampler;
     settings.counters = args.counters.add_to(settings.counters);
+    args.kubernetes.check(&settings.rules)?;
     let watch = watch_pods(&args.kubernetes)?;
     let interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
     if interactive {
@@ -87,7 +87,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     // An exited process is shown once more, and then only takes up room.
     let (keep_exited, pods) = (2 * args.interval, watch.as_ref().map(kubernetes::Watch::pods));
-    let sampler = Sampler::start(Settings { keep_exited, pods, ..settings })?;
+    // The limit spares a metrics store. Here it could hide the very process that belongs on top.
+    let sampler = Sampler::start(Settings { keep_exited, pods, max_processes: config::MAX_SERIES_LIMIT, ..settings })?;
     let mut top = Top {
         history: History::new(sampler.snapshot()?),
         sampler,
@@ -185,7 +186,5 @@ fn watch_pods(args: &kubernetes::Args) -> anyhow::Result<Option<kubernetes::Watc
 }
 
 fn interval(text: &str) -> Result<Duration, String> {
-    let interval = super::parse_time(text)?;
-    let allowed = SHORTEST_INTERVAL..=LONGEST_INTERVAL;
-    allowed.contains(&interval).then_some(interval).ok_or_else(|| "it must be between 100ms and 24h".into())
+    duration::within(super::parse_time(text)?, SHORTEST_INTERVAL..=duration::DAY)
 }

@@ -90,7 +90,7 @@ fn keys(state: &State) -> Line<'static> {
     }
 }
 
-/// Why columns or rows are missing.
+/// Why columns are missing.
 fn notes(history: &History) -> Vec<String> {
     let mut by_cause = BTreeMap::<_, Vec<_>>::new();
     for column in &history.latest.columns {
@@ -100,11 +100,7 @@ fn notes(history: &History) -> Vec<String> {
     }
     // The cause comes first, since a narrow screen cuts off the end.
     let note = |(advice, names): (String, Vec<String>)| format!("{advice} Left out: {}.", names.join(", "));
-    let mut notes: Vec<_> = by_cause.into_iter().map(|cause| printable(&note(cause)).into_owned()).collect();
-    if let beyond @ 1.. = history.latest.health.processes_over_limit {
-        notes.push(format!("{beyond} processes are beyond max_processes, and count only in their targets."));
-    }
-    notes
+    by_cause.into_iter().map(|cause| printable(&note(cause)).into_owned()).collect()
 }
 
 fn name(view: View) -> &'static str {

@@ -10,27 +10,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use axum::response::{IntoResponse, Response};
-use hyper::header::{AUTHORIZATION, HeaderName, WWW_AUTHENTICATE};
+use hyper::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, StatusCode};
 
-use self::file::{HttpServer, Sources};
+use self::file::File;
 use self::passwords::Passwords;
 use self::rate_limit::RateLimit;
 use self::tls::Tls;
-use super::Throttle;
+use crate::throttle::Throttle;
 
 /// The files are read again when a client comes and this much time has passed.
 const RECHECK: Duration = Duration::from_secs(1);
-
-const ALLOWED_HEADERS: [&str; 5] = [
-    "content-security-policy",
-    "strict-transport-security",
-    "x-content-type-options",
-    "x-frame-options",
-    "x-xss-protection",
-];
 
 /// The default lets everyone in, without TLS.
 #[derive(Default)]
@@ -43,12 +35,12 @@ pub struct Policy {
 }
 
 impl Policy {
-    fn new(Sources { file, pems, .. }: &Sources) -> anyhow::Result<Self> {
+    fn new(file: &File) -> anyhow::Result<Self> {
         Ok(Self {
-            tls: Tls::new(&file.tls_server_config, pems).context("tls_server_config")?,
-            headers: headers(&file.http_server_config).context("http_server_config")?,
-            passwords: Passwords::new(&file.basic_auth_users).context("basic_auth_users")?,
-            rate_limit: RateLimit::new(&file.rate_limit).context("rate_limit")?,
+            tls: Tls::new(&file.tls).context("tls_server_config")?,
+            headers: file.headers.clone(),
+            passwords: (!file.hashes.is_empty()).then(|| Passwords::new(file.hashes.clone())),
+            rate_limit: file.rate.map(RateLimit::new),
         })
     }
 
@@ -75,27 +67,13 @@ impl Policy {
     }
 }
 
-fn headers(config: &HttpServer) -> anyhow::Result<HeaderMap> {
-    ensure!(!config.http2, "`http2: true` is not supported: the server speaks HTTP/1.1, as every scraper does");
-    let mut headers = HeaderMap::new();
-    for (name, value) in &config.headers {
-        let Some(known) = ALLOWED_HEADERS.into_iter().find(|known| known.eq_ignore_ascii_case(name)) else {
-            bail!("the header {name:?} cannot be set; these can: {}", ALLOWED_HEADERS.join(", "));
-        };
-        if !value.trim().is_empty() {
-            headers.insert(HeaderName::from_static(known), value.trim().parse().context(known)?);
-        }
-    }
-    Ok(headers)
-}
-
 /// A policy that follows its files.
 #[derive(Default)]
 pub struct LivePolicy(Mutex<(Arc<Policy>, Option<Origin>)>);
 
 struct Origin {
     path: PathBuf,
-    sources: Sources,
+    file: File,
     checked: Instant,
     failures: Throttle,
 }
@@ -103,9 +81,9 @@ struct Origin {
 impl LivePolicy {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let load = || {
-            let sources = Sources::read(path)?;
-            let policy = Arc::new(Policy::new(&sources)?);
-            let origin = Origin { path: path.into(), sources, checked: Instant::now(), failures: Throttle::default() };
+            let file = File::read(path)?;
+            let policy = Arc::new(Policy::new(&file)?);
+            let origin = Origin { path: path.into(), file, checked: Instant::now(), failures: Throttle::default() };
             anyhow::Ok(Self(Mutex::new((policy, Some(origin)))))
         };
         load().context("cannot use --web.config.file")
@@ -113,7 +91,7 @@ impl LivePolicy {
 
     pub fn files(&self) -> Vec<PathBuf> {
         let (_, origin) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        origin.iter().flat_map(|origin| origin.sources.paths.clone()).collect()
+        origin.iter().flat_map(|origin| origin.file.paths.clone()).collect()
     }
 
     pub fn current(&self) -> Arc<Policy> {
@@ -130,16 +108,16 @@ impl LivePolicy {
 
 impl Origin {
     fn refresh(&mut self, policy: &mut Arc<Policy>) -> anyhow::Result<()> {
-        let sources = Sources::read(&self.path)?;
-        if sources == self.sources {
+        let file = File::read(&self.path)?;
+        if file == self.file {
             return Ok(());
         }
-        let new = Policy::new(&sources)?;
-        // A file that is caught half written, or empty, is valid and would open the endpoint to everyone.
+        let new = Policy::new(&file)?;
+        // A file that is caught half written may be valid, and would open the endpoint to everyone.
         for ((protection, was_on), (_, is_on)) in policy.protections().into_iter().zip(new.protections()) {
             ensure!(is_on || !was_on, "turning off {protection} takes a restart");
         }
-        (*policy, self.sources) = (Arc::new(new), sources);
+        (*policy, self.file) = (Arc::new(new), file);
         tracing::info!("reloaded the web configuration");
         Ok(())
     }

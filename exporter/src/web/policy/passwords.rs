@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::header::HeaderValue;
 use ring::digest::{SHA256, digest};
@@ -25,16 +24,18 @@ pub struct Passwords {
     turns: Mutex<HashMap<IpAddr, Weak<Turn<()>>>>,
 }
 
+/// No message repeats the text, which may be a password.
+pub fn checked_hash(text: &str) -> Result<String, String> {
+    match text.parse().map_or(0, |parts: bcrypt::HashParts| parts.get_cost()) {
+        ..4 => Err("this is not a bcrypt hash: make one with `htpasswd -nBC 10 NAME`".into()),
+        4..=MAX_COST => Ok(text.to_owned()),
+        _ => Err(format!("the hash has a cost above {MAX_COST}, too slow for a scrape")),
+    }
+}
+
 impl Passwords {
-    pub fn new(hashes: &BTreeMap<String, String>) -> anyhow::Result<Option<Self>> {
-        let hashes: BTreeMap<_, _> = hashes.iter().map(|(user, hash)| (user.clone(), hash.trim().to_owned())).collect();
-        for (user, hash) in &hashes {
-            ensure!(!user.contains(':'), "a user's name cannot hold a colon: write each as `name: hash`");
-            let cost = hash.parse().map_or(0, |parts: bcrypt::HashParts| parts.get_cost());
-            ensure!(cost >= 4, "the password of {user:?} is not a bcrypt hash: make one with `htpasswd -nBC 10 NAME`");
-            ensure!(cost <= MAX_COST, "the hash of {user:?} has a cost above {MAX_COST}, too slow for a scrape");
-        }
-        Ok((!hashes.is_empty()).then(|| Self { hashes, verdicts: Mutex::default(), turns: Mutex::default() }))
+    pub fn new(hashes: BTreeMap<String, String>) -> Self {
+        Self { hashes, verdicts: Mutex::default(), turns: Mutex::default() }
     }
 
     pub async fn accept(&self, authorization: Option<&HeaderValue>, peer: IpAddr) -> bool {

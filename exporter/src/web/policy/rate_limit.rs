@@ -3,9 +3,12 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
-
-use super::file;
+/// One request in each interval, and this many at once.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Rate {
+    pub interval: Duration,
+    pub burst: u32,
+}
 
 pub struct RateLimit {
     interval: Duration,
@@ -16,17 +19,8 @@ pub struct RateLimit {
 }
 
 impl RateLimit {
-    pub fn new(config: &file::RateLimit) -> anyhow::Result<Option<Self>> {
-        if *config == file::RateLimit::default() {
-            return Ok(None);
-        }
-        let interval = humantime::parse_duration(&config.interval).context("`interval` is not a duration like `1s`")?;
-        if interval.is_zero() {
-            return Ok(None);
-        }
-        ensure!(interval <= Duration::from_hours(24), "`interval` is longer than a day");
-        ensure!(config.burst > 0, "`burst` must be at least 1, or no request would be answered");
-        Ok(Some(Self { interval, refill: interval * config.burst, full: Mutex::new(Instant::now()) }))
+    pub fn new(Rate { interval, burst }: Rate) -> Self {
+        Self { interval, refill: interval * burst, full: Mutex::new(Instant::now()) }
     }
 
     pub fn allow(&self, now: Instant) -> bool {
@@ -46,14 +40,9 @@ mod tests {
 
     #[test]
     fn allows_a_burst_and_then_one_in_each_interval() {
-        let limit = RateLimit::new(&file::RateLimit { interval: "10s".into(), burst: 2 }).unwrap().unwrap();
+        let limit = RateLimit::new(Rate { interval: Duration::from_secs(10), burst: 2 });
         let start = Instant::now();
         let allowed = [0, 0, 0, 9, 10, 11, 99, 99, 99].map(|second| limit.allow(start + Duration::from_secs(second)));
         assert_eq!(allowed, [true, true, false, false, true, false, true, true, false]);
-    }
-
-    #[test]
-    fn an_interval_of_zero_turns_it_off() {
-        assert!(RateLimit::new(&file::RateLimit { interval: "0".into(), burst: 5 }).unwrap().is_none());
     }
 }

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::file::{Pems, TlsServer};
+use super::file::TlsServer;
 
 /// What is encrypted ahead for a client that is not reading: one record.
 const BUFFER_BYTES: usize = 16 << 10;
@@ -27,14 +27,14 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub(super) fn new(config: &TlsServer, pems: &Pems) -> anyhow::Result<Option<Self>> {
+    pub(super) fn new(config: &TlsServer) -> anyhow::Result<Option<Self>> {
         if *config == TlsServer::default() {
             return Ok(None);
         }
-        let cert = pems.cert.as_ref().context("`cert_file` is missing")?;
-        let identity = cert.identity(pems.key.as_ref().context("`key_file` is missing")?)?;
+        let cert = config.cert.as_ref().context("`cert_file` is missing")?;
+        let identity = cert.identity(config.key.as_ref().context("`key_file` is missing")?)?;
         let provider = Arc::new(provider(config)?);
-        let verifier = client_verifier(config, pems, &provider)?;
+        let verifier = client_verifier(config, &provider)?;
 
         let (requires_certificate, allowed_names) = (verifier.client_auth_mandatory(), &config.client_allowed_sans);
         ensure!(
@@ -75,15 +75,11 @@ fn has_name(certificate: &CertificateDer, name: &str) -> bool {
     })
 }
 
-fn client_verifier(
-    config: &TlsServer,
-    pems: &Pems,
-    provider: &Arc<CryptoProvider>,
-) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
+fn client_verifier(config: &TlsServer, provider: &Arc<CryptoProvider>) -> anyhow::Result<Arc<dyn ClientCertVerifier>> {
     let choices =
         [("NoClientCert", None), ("VerifyClientCertIfGiven", Some(false)), ("RequireAndVerifyClientCert", Some(true))];
-    let required = choose("client_auth_type", or(&config.client_auth_type, "NoClientCert"), &choices)?;
-    match (required, &pems.client_ca) {
+    let required = choose("client_auth_type", config.client_auth_type.as_deref().unwrap_or("NoClientCert"), &choices)?;
+    match (required, &config.client_ca) {
         (None, None) => Ok(WebPkiClientVerifier::no_client_auth()),
         (None, Some(_)) => bail!("a client CA does nothing without `client_auth_type: RequireAndVerifyClientCert`"),
         (Some(_), None) => bail!("`client_ca_file` is missing, so no client's certificate could be verified"),
@@ -97,14 +93,14 @@ fn client_verifier(
 fn versions(config: &TlsServer) -> anyhow::Result<&'static [&'static SupportedProtocolVersion]> {
     static VERSIONS: [&SupportedProtocolVersion; 2] = [&TLS12, &TLS13];
     let names = [("TLS12", 0), ("TLS13", 1)];
-    let min = choose("min_version", or(&config.min_version, "TLS12"), &names)?;
-    let max = choose("max_version", or(&config.max_version, "TLS13"), &names)?;
+    let min = choose("min_version", config.min_version.as_deref().unwrap_or("TLS12"), &names)?;
+    let max = choose("max_version", config.max_version.as_deref().unwrap_or("TLS13"), &names)?;
     ensure!(min <= max, "`min_version` is above `max_version`");
     Ok(&VERSIONS[min..=max])
 }
 
 fn provider(config: &TlsServer) -> anyhow::Result<CryptoProvider> {
-    let mut provider = crate::web::pem::provider();
+    let mut provider = crate::pem::provider();
     if !config.cipher_suites.is_empty() {
         // The list is for TLS 1.2, as in the toolkit.
         let is_tls12 = |suite: &SupportedCipherSuite| matches!(suite, SupportedCipherSuite::Tls12(_));
@@ -121,10 +117,6 @@ fn provider(config: &TlsServer) -> anyhow::Result<CryptoProvider> {
         provider.kx_groups = chosen.collect::<Result<_, _>>()?;
     }
     Ok(provider)
-}
-
-fn or<'a>(value: &'a str, default: &'a str) -> &'a str {
-    if value.is_empty() { default } else { value }
 }
 
 fn choose<T: Copy>(key: &str, name: &str, choices: &[(&str, T)]) -> anyhow::Result<T> {

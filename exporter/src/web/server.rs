@@ -166,6 +166,8 @@ impl Connection {
         let this = self.clone();
         let service = service_fn(move |request| this.clone().respond(request));
         let mut http = http1::Builder::new();
+        // The buffer's limit alone lets through headers that arrive complete in one larger read.
+        http.max_header_size(MAX_HEADER_BYTES);
         // Without `writev`, each connection would get its own copy of the body.
         http.writev(true).half_close(true).max_buf_size(MAX_HEADER_BYTES).header_read_timeout(None);
         // What fails here is the client's doing, and hyper has told it so.

@@ -5,11 +5,11 @@ mod support;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
-use std::io::Write;
 
 use cpucache_pmu::count::{self, Counters};
 use cpucache_pmu::metric::Metric;
 use cpucache_pmu::{Reason, Scope};
+use support::skip::skip;
 use support::{FreshPages, Worker};
 
 /// Faults that a test's own code and stack may add.
@@ -35,12 +35,6 @@ unsafe impl GlobalAlloc for Counting {
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-/// Writes to the real standard error, which the harness does not capture.
-fn skip(reason: &str) {
-    let line = format!("SKIPPED {}: {reason}\n", std::thread::current().name().unwrap());
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
-}
 
 fn faults_in(scope: Scope) -> Counters {
     Counters::builder().event("page-faults").scope(scope).open().unwrap()

@@ -1,5 +1,7 @@
 //! Work whose counts are known.
 
+pub mod skip;
+
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
@@ -14,6 +16,8 @@ impl FreshPages {
         let memory = MmapMut::map_anon(count * page_size()).unwrap();
         // A kernel without huge pages refuses the advice, and does not need it.
         let _ = memory.advise(Advice::NoHugePage);
+        // Another test's fork would make the pages read-only, and one could then fault twice.
+        memory.advise(Advice::DontFork).unwrap();
         Self(memory)
     }
 

@@ -3,4 +3,5 @@
 mod findings;
 mod formats;
 mod real;
+mod skip;
 mod writer;

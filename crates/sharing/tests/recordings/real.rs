@@ -2,23 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::Command;
 
 use cpucache_sharing::{Place, RecordingError, Source, read_recording};
 
-fn folder() -> Option<PathBuf> {
-    let folder = std::env::var_os("CPUCACHE_TEST_DATA").map(|data| PathBuf::from(data).join("perf-data"));
-    if folder.is_none() {
-        io::stderr().write_all(b"SKIPPED: recordings from real hardware need CPUCACHE_TEST_DATA\n").unwrap();
-    }
-    folder
-}
+use crate::skip::{installed, test_data};
 
 #[test]
 fn skylake_loads_are_served_where_perf_says() {
-    let Some(folder) = folder() else { return };
+    let Some(folder) = test_data("perf-data") else { return };
     let mut expected = BTreeMap::<_, Vec<_>>::new();
     for line in fs::read_to_string(folder.join("skylakex-load-latency.expected.txt")).unwrap().lines() {
         let places =
@@ -37,7 +29,7 @@ fn skylake_loads_are_served_where_perf_says() {
 
 #[test]
 fn other_recordings_have_as_many_samples_as_perf_counts_and_none_of_memory() {
-    let Some(folder) = folder() else { return };
+    let Some(folder) = test_data("perf-data") else { return };
     for (name, samples) in [("lost-samples", 191), ("raptorlake-hybrid-cycles", 7)] {
         let error = read_recording(File::open(folder.join(format!("{name}.data"))).unwrap()).unwrap_err();
         assert!(matches!(error, RecordingError::NoMemorySamples(count) if count == samples), "{name}: {error}");
@@ -46,21 +38,21 @@ fn other_recordings_have_as_many_samples_as_perf_counts_and_none_of_memory() {
 
 #[test]
 fn a_compressed_stream_of_timer_samples_names_the_program_that_is_not_here() {
-    let Some(folder) = folder() else { return };
+    let Some(folder) = test_data("perf-data") else { return };
     let error = read_recording(File::open(folder.join("pipe-zstd-not-memory.data")).unwrap()).unwrap_err();
     assert!(matches!(&error, RecordingError::NoCode(why) if why.contains("fib_example")), "{error}");
 }
 
 #[test]
 fn perf_c2c_counts_the_same_on_a_generated_recording() {
+    if !installed("perf") {
+        return;
+    }
     let (recording, file) = (crate::writer::busy_service(5000, 8, 20), tempfile::NamedTempFile::new().unwrap());
     fs::write(&file, recording.file_form()).unwrap();
     // Looking for the source of a file that does not exist can kill perf with SIGPIPE.
-    let Ok(perf) =
-        Command::new("perf").args(["c2c", "report", "--stats", "--no-source", "-i"]).arg(file.path()).output()
-    else {
-        return io::stderr().write_all(b"SKIPPED: the comparison with `perf c2c` needs perf\n").unwrap();
-    };
+    let perf =
+        Command::new("perf").args(["c2c", "report", "--stats", "--no-source", "-i"]).arg(file.path()).output().unwrap();
     let text = String::from_utf8(perf.stdout).unwrap();
     let count = |name| text.lines().find(|line| line.contains(name))?.rsplit(' ').next()?.parse().ok();
     let report = recording.report();

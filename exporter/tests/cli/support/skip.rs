@@ -1,0 +1,1 @@
+../../../../crates/pmu/tests/support/skip.rs

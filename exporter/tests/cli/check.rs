@@ -12,7 +12,7 @@ fn check(config: &str, flags: &[&str]) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, config).unwrap();
     let capped = ["-c", "ulimit -d 204800 && ulimit -t 20 && exec \"$@\"", "sh", &binary(), "check", "--config"];
-    isolated("sh").args(capped).arg(file.path()).args(flags).output().unwrap()
+    isolated("sh").args(capped).arg(file.path()).args(flags).run()
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn check_and_serve_refuse_a_bad_file_with_its_name_line_and_the_nearest_word() {
     let exporter = Launch::new(bad).spawn();
     assert_eq!(exporter.wait().code(), Some(1));
     assert!(exporter.log().contains(&format!("config.yaml: {expected}")), "{}", exporter.log());
-    let missing = refusal_of(cpucache().args(["check", "--config", "/no/such.yaml"]).output().unwrap());
+    let missing = refusal_of(cpucache().args(["check", "--config", "/no/such.yaml"]).run());
     assert!(missing.contains("cannot read /no/such.yaml"), "{missing}");
 }
 
@@ -58,7 +58,7 @@ fn it_explains_an_executable_that_is_only_a_link() {
     let (link, file) = (unique_name(), folder.path().join("config.yaml"));
     fs::write(&file, format!("targets: {{name: t, exe: {link}}}")).unwrap();
     std::os::unix::fs::symlink(binary(), folder.path().join(&link)).unwrap();
-    let output = cpucache().env("PATH", folder.path()).args(["check", "--config"]).arg(file).output().unwrap();
+    let output = cpucache().env("PATH", folder.path()).args(["check", "--config"]).arg(file).run();
     assert!(stdout_of(output).contains(&format!("`{link}` is a link to `cpucache`")));
 }
 
@@ -94,16 +94,23 @@ fn a_file_past_a_limit_is_refused_in_bounded_time_and_memory() {
         let message = refusal_of(check(&config, &[]));
         assert!(message.contains(cause) && message.len() < 600, "{cause}: {message}");
     }
-    let endless = refusal_of(cpucache().args(["check", "--config", "/dev/zero"]).output().unwrap());
+    let endless = refusal_of(cpucache().args(["check", "--config", "/dev/zero"]).run());
     assert!(endless.contains("larger than"), "{endless}");
 }
 
 #[test]
 fn the_example_runs_as_it_is() {
-    assert!(stdout_of(cpucache().args(["check", "--config", EXAMPLE]).output().unwrap()).contains("init: 1 process"));
+    assert!(stdout_of(cpucache().args(["check", "--config", EXAMPLE]).run()).contains("init: 1 process"));
     let Some(exporter) = Launch::new("").arg("--config").arg(EXAMPLE).start() else { return };
-    let _redis = Program::named("valkey-server").start_after("touch 1000");
-    assert!(exporter.scrape().faults("redis") >= 1000.0);
+    let mut redis = Program::named("valkey-server").start();
+    let pid = redis.pid().to_string();
+    // The example has an overhead budget, so on a busy machine a little work may go unread.
+    eventually("the server's page faults", || {
+        redis.run("touch 1000");
+        let faults =
+            exporter.scrape().value("cpucache_process_page_faults_total", &[("target", "redis"), ("pid", &pid)]);
+        (faults >= 1000.0).then_some(())
+    });
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_brief_container_is_counted_and_a_restarted_one_keeps_its_series() {
         // The cgroup is gone again before the exporter collects.
         let container = root.child(&format!("docker-{}.scope", id(1)));
         let steps = format!("cgroup {} fork 2 exec {} touch 2000", container.folder(), program.path());
-        stdout_of(program.command(&steps).output().unwrap());
+        stdout_of(program.command(&steps).run());
         drop(container);
         let scrape = exporter.scrape();
         assert_near(scrape.value(FAULTS, &[("container", &id(1)[..12])]), runs * 4125.0, 0.03);

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use procfs::{CurrentSI, KernelStats};
+
 use crate::support::*;
 
 fn following(program: &Program, settings: &str) -> Option<Exporter> {
@@ -13,13 +15,21 @@ struct Gain {
     before: Scrape,
     after: Scrape,
     usage: Usage,
+    /// What interrupts and a hypervisor took from all CPUs. A clock counts that, and the scheduler leaves it out.
+    stolen_seconds: f64,
+}
+
+fn stolen_seconds() -> f64 {
+    let time = KernelStats::current().unwrap().total;
+    [time.steal_ms(), time.irq_ms(), time.softirq_ms()].into_iter().flatten().sum::<u64>() as f64 / 1e3
 }
 
 impl Gain {
     fn of(exporter: &Exporter, workload: &mut Workload, steps: &str) -> Self {
-        let (start, before) = (workload.usage(), exporter.scrape());
+        // The first report itself takes page faults, so start from a later one.
+        let (start, before, stolen) = (workload.run(""), exporter.scrape(), stolen_seconds());
         let usage = workload.run(steps) - start;
-        Self { before, after: exporter.scrape(), usage }
+        Self { before, after: exporter.scrape(), usage, stolen_seconds: stolen_seconds() - stolen }
     }
 
     fn target(&self, family: &str) -> f64 {
@@ -53,7 +63,7 @@ fn a_whole_life_agrees_with_perf_stat() {
     let program = Program::new();
     let Some(exporter) = installed("perf").then(|| following(&program, "")).flatten() else { return };
     let perf = ["stat", "-x,", "--log-fd=1", "-e", "page-faults", &program.path(), "threads", "4", "touch", "2500"];
-    let report = stdout_of(Command::new("perf").args(perf).output().unwrap());
+    let report = stdout_of(Command::new("perf").args(perf).run());
     assert_near(exporter.scrape().faults("t"), report.split(',').next().unwrap().trim().parse().unwrap(), 0.001);
 }
 
@@ -73,9 +83,12 @@ fn cpu_time_and_context_switches_agree_with_getrusage() {
     let program = Program::new();
     let Some(exporter) = following(&program, "") else { return };
     let mut workload = program.start();
-    let gain = Gain::of(&exporter, &mut workload, "threads 2 repeat 200 spin 0.5 sleep 0.1");
-    // The scheduler leaves out time that a hypervisor or an interrupt took, and a clock does not.
-    assert_near(gain.target("cpu_seconds_total"), gain.usage.cpu_seconds, 0.1);
+    let gain = Gain::of(&exporter, &mut workload, "threads 2 repeat 50 spin 3 sleep 0.1");
+    let (counted, used) = (gain.target("cpu_seconds_total"), gain.usage.cpu_seconds);
+    assert!((0.9 * used..1.1 * used + gain.stolen_seconds).contains(&counted), "{counted} s for {used} s");
+
+    // The two disagree on a few switches, as a thread ends and around a report.
+    let gain = Gain::of(&exporter, &mut workload, "threads 2 repeat 500 sleep 0.2");
     assert_near(gain.target("context_switches_total"), gain.usage.switches, 0.02);
     assert_near(gain.process("context_switches_total", workload.pid()), gain.usage.switches, 0.02);
 }
@@ -106,7 +119,7 @@ fn a_sleeper_is_charged_for_neither_idle_time_nor_a_busy_neighbour() {
         busy.send(beside);
         let gain = Gain::of(&exporter, &mut workload, "repeat 20 sleep 15");
         busy.wait();
-        let most = gain.usage.cpu_seconds + 0.03;
+        let most = gain.usage.cpu_seconds + gain.stolen_seconds + 0.03;
         assert!(gain.target("cpu_seconds_total") < most, "{}", gain.target("cpu_seconds_total"));
         assert!((1e-6..most).contains(&(gain.target("events_total") / 1e9)), "{} ns", gain.target("events_total"));
         assert!(gain.target("page_faults_total") <= gain.usage.faults + 5.0);
@@ -184,7 +197,7 @@ fn an_exited_process_keeps_its_final_count_for_a_while_and_its_target_for_good()
     let program = Program::new();
     let Some(exporter) = following(&program, "keep_exited: 1h") else { return };
     let mut workload = program.start();
-    let baseline = exporter.scrape().samples.len();
+    let parent = workload.pid().to_string();
     workload.run("fork 1 listen");
     let child = workload.pid();
     workload.send("touch 1000 crowd 50 sleep 300");
@@ -197,7 +210,10 @@ fn an_exited_process_keeps_its_final_count_for_a_while_and_its_target_for_good()
     assert_eq!(scrape.target("processes", "t"), 1.0);
 
     exporter.reload(&exact(&format!("targets: [{{name: t, comm: {program}}}]\nkeep_exited: 100ms")));
-    let later = exporter.scrape_until("the series to return to their number", |now| now.samples.len() == baseline);
+    let later = exporter.scrape_until("the children's series to go", |now| {
+        now.samples.iter().all(|sample| ["", &parent].contains(&sample.label("pid")))
+    });
+    assert_eq!(later.process_series(&[]), 1);
     assert!(later.faults("t") >= scrape.faults("t"));
 }
 
@@ -216,17 +232,23 @@ fn nothing_is_counted_on_an_excluded_cpu() {
 fn a_hardware_counter_either_counts_or_is_absent_with_a_reason() {
     let program = Program::new();
     let Some(exporter) = following(&program, "") else { return };
-    let _workload = program.start_after("spin 50");
-    let scrape = exporter.scrape();
-    let cycles = scrape.select("cpucache_counter_available", &[("counter", "cycles")])[0];
-    if cycles.value == 1.0 {
-        assert!(scrape.target("cycles_total", "t") > 1e6 && scrape.target("instructions_total", "t") > 1e6);
-    } else {
-        skip("hardware counts need a PMU; checked their absence");
-        assert_ne!(cycles.label("reason"), "");
-        assert!(scrape.select("cpucache_target_cycles_total", &[]).is_empty());
+    let mut workload = program.start();
+    let reason = |scrape: &Scrape, counter| {
+        let available = scrape.select("cpucache_counter_available", &[("counter", counter)])[0];
+        assert_eq!(available.value == 1.0, available.label("reason").is_empty(), "{available:?}");
+        available.label("reason").to_owned()
+    };
+    let count = |scrape: &Scrape, counter| scrape.get(&format!("cpucache_target_{counter}_total"), &[]);
+    // On a small or shared PMU, it takes the exporter seconds to find groups that run.
+    workload.send("repeat 100000 spin 1 sleep 1");
+    let scrape = exporter.scrape_until("a count or a reason", |now| {
+        ["cycles", "instructions"].into_iter().all(|it| count(now, it) > Some(1e6) || !reason(now, it).is_empty())
+    });
+    for counter in ["cycles", "instructions"].into_iter().filter(|counter| !reason(&scrape, counter).is_empty()) {
+        skip(&format!("needs a PMU that counts {counter}; checked their absence"));
+        assert_eq!(count(&scrape, counter), None);
     }
-    if cycles.label("reason") == "no_pmu" {
+    if reason(&scrape, "cycles") == "no_pmu" {
         assert!(scrape.select("cpucache_target_reads_total", &[]).is_empty());
         assert_eq!(exporter.log().lines().filter(|line| line.contains("WARN") && line.contains("PMU")).count(), 1);
     }

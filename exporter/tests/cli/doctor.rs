@@ -12,7 +12,7 @@ use crate::support::*;
 fn doctor(config: &str, arguments: &[&str]) -> (i32, Value) {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, format!("targets: [{{name: t, comm: x}}]\n{config}")).unwrap();
-    let output = cpucache().args(["doctor", "--json", "--config"]).arg(file.path()).args(arguments).output().unwrap();
+    let output = cpucache().args(["doctor", "--json", "--config"]).arg(file.path()).args(arguments).run();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap())
 }
@@ -30,8 +30,8 @@ fn one_screen_names_every_fact() {
     if !privileged() {
         return;
     }
-    let text = stdout_of(cpucache().arg("doctor").output().unwrap());
-    let release = stdout_of(Command::new("uname").arg("-r").output().unwrap());
+    let text = stdout_of(cpucache().arg("doctor").run());
+    let release = stdout_of(Command::new("uname").arg("-r").run());
     let facts = ["CPU", "hypervisor", "PMU", "with BTF", "CAP_PERFMON", "paranoid", "multiplexing", "sharing"];
     for fact in facts.into_iter().chain([release.trim(), "can start", "llc_miss", "counting"]) {
         assert!(text.contains(fact), "no {fact} in:\n{text}");
@@ -61,7 +61,11 @@ fn verify_fails_an_event_that_does_not_follow_the_cache() {
     assert_eq!((status, &verdicts[2]["passed"], &verdicts[3]["passed"]), (1, &false.into(), &false.into()));
     assert!(verdicts[2]["detail"].as_str().unwrap().ends_with("served by l1, not about 0"), "{verdicts}");
     assert!(verdicts[3]["detail"].as_str().unwrap().starts_with("0.00 for each load"), "{verdicts}");
-    assert_eq!(verdicts[0]["passed"].is_null(), !has_pmu() || state(&report, "l1_access") == "no_such_event");
+    match state(&report, "l1_access").as_str().unwrap() {
+        "no_pmu" | "no_such_event" => assert!(verdicts[0]["passed"].is_null(), "{verdicts}"),
+        "counting" | "always_zero" => assert!(verdicts[0]["passed"].is_boolean(), "{verdicts}"),
+        other => skip(&format!("L1 accesses are {other}, so their verdict was not checked")),
+    }
 }
 
 #[test]

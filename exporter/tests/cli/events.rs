@@ -12,7 +12,7 @@ use crate::support::*;
 const CPUS: &str = include_str!("../../../crates/pmu/data/cpus.tsv");
 
 fn events(arguments: &[&str]) -> Vec<Value> {
-    let listing = stdout_of(cpucache().args(["events", "--json"]).args(arguments).output().unwrap());
+    let listing = stdout_of(cpucache().args(["events", "--json"]).args(arguments).run());
     serde_json::from_str::<Value>(&listing).unwrap()["events"].as_array().unwrap().clone()
 }
 
@@ -30,7 +30,7 @@ fn only_what_opens_is_listed_unless_all_is_asked_for() {
     assert!(countable.iter().all(|event| event["unavailable"].is_null()));
     assert_eq!(all.iter().filter(|event| event["unavailable"].is_null()).count(), countable.len());
     if installed("perf") {
-        let perf = Command::new("perf").args(["stat", "-x,", "-e", "instructions:u", "true"]).output().unwrap();
+        let perf = Command::new("perf").args(["stat", "-x,", "-e", "instructions:u", "true"]).run();
         let perf_counts = perf.status.success() && !String::from_utf8_lossy(&perf.stderr).contains("<not supported>");
         assert_eq!(row(&all, "instructions")["unavailable"].is_null(), perf_counts);
     }
@@ -38,7 +38,7 @@ fn only_what_opens_is_listed_unless_all_is_asked_for() {
 
 #[test]
 fn another_cpus_choice_is_shown_with_codes_in_hex() {
-    let text = stdout_of(cpucache().args(["events", "--cpu", "GenuineIntel-6-8F-6"]).output().unwrap());
+    let text = stdout_of(cpucache().args(["events", "--cpu", "GenuineIntel-6-8F-6"]).run());
     assert!(text.starts_with("GenuineIntel-6-8F-6: intel sapphirerapids\n"), "{text}");
     let line = text.lines().find(|line| line.starts_with("llc_miss")).unwrap();
     assert!(line.contains("0x20d1") && line.ends_with("MEM_LOAD_RETIRED.L3_MISS"), "{line}");
@@ -56,9 +56,7 @@ fn another_cpus_choice_is_shown_with_codes_in_hex() {
 
 #[test]
 fn a_bad_cpu_id_is_refused_with_an_example() {
-    assert!(
-        refusal_of(cpucache().args(["events", "--cpu", "skylake"]).output().unwrap()).contains("GenuineIntel-6-8F")
-    );
+    assert!(refusal_of(cpucache().args(["events", "--cpu", "skylake"]).run()).contains("GenuineIntel-6-8F"));
 }
 
 /// perf encodes for any CPU, given its id and a sysfs with a PMU. It must be as new as the catalogue, so
@@ -107,9 +105,8 @@ fn write_sysfs(root: &Path, pmu: &str) {
 
 fn perfs_code(sysfs: &Path, id: &str, event: &str) -> u64 {
     let mut perf = Command::new(env::var_os("CPUCACHE_PERF").unwrap());
-    let output =
-        perf.env("SYSFS_PATH", sysfs).env("PERF_CPUID", id).args(["stat", "-vv", "-e", event, "true"]).output();
-    let log = String::from_utf8_lossy(&output.unwrap().stderr).into_owned();
+    let output = perf.env("SYSFS_PATH", sysfs).env("PERF_CPUID", id).args(["stat", "-vv", "-e", event, "true"]).run();
+    let log = String::from_utf8_lossy(&output.stderr).into_owned();
     let code = log.lines().find_map(|line| line.trim().strip_prefix("config ")?.trim().strip_prefix("0x"));
     let code = code.unwrap_or_else(|| panic!("perf does not know {event} on {id}:\n{log}"));
     u64::from_str_radix(code.split(' ').next().unwrap(), 16).unwrap()

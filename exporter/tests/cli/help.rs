@@ -1,12 +1,12 @@
 //! What every command has: examples, a manual page and completions; and the log level.
 
-use std::process::Command;
+use std::process::Stdio;
 use std::{fs, io};
 
 use crate::support::*;
 
 fn printed(arguments: &[&str]) -> String {
-    stdout_of(cpucache().args(arguments).output().unwrap())
+    stdout_of(cpucache().args(arguments).run())
 }
 
 fn commands() -> Vec<String> {
@@ -54,7 +54,7 @@ fn bash_completes_a_flag() {
     }
     let script = r#"source <("$0" completions bash); COMP_WORDS=(cpucache profile --csv-fl); COMP_CWORD=2
         _cpucache cpucache --csv-fl profile; echo "${COMPREPLY[@]}""#;
-    let completed = stdout_of(Command::new("bash").args(["-c", script, &binary()]).output().unwrap());
+    let completed = stdout_of(isolated("bash").args(["-c", script, &binary()]).run());
     assert_eq!(completed, "--csv-flush-samples\n");
 }
 
@@ -62,21 +62,21 @@ fn bash_completes_a_flag() {
 fn a_closed_pipe_is_no_error() {
     for arguments in [&["--help"][..], &["man"], &["completions", "zsh"], &["stat", "-o", "-", "--", "true"]] {
         let (_, closed) = io::pipe().unwrap();
-        let output = cpucache().args(arguments).stdout(closed).output().unwrap();
+        let output = cpucache().args(arguments).start_with(Stdio::null(), closed).finish();
         assert!(output.status.success() && output.stderr.is_empty(), "{arguments:?}: {output:?}");
     }
 }
 
 #[test]
 fn no_color_wins_over_a_wish_for_colour() {
-    let help = |no_color| cpucache().arg("--help").env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_color).output();
-    assert!(help("").unwrap().stdout.contains(&0x1b));
-    assert!(!help("1").unwrap().stdout.contains(&0x1b));
+    let help = |no_color| cpucache().arg("--help").env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_color).run();
+    assert!(help("").stdout.contains(&0x1b));
+    assert!(!help("1").stdout.contains(&0x1b));
 }
 
 #[test]
 fn a_bad_log_level_names_its_variable_and_the_flag_overrides_it() {
-    let man = |flags: &[&str]| cpucache().arg("man").args(flags).env("CPUCACHE_LOG_LEVEL", "loud").output().unwrap();
+    let man = |flags: &[&str]| cpucache().arg("man").args(flags).env("CPUCACHE_LOG_LEVEL", "loud").run();
     assert!(refusal_of(man(&[])).contains("CPUCACHE_LOG_LEVEL is `loud`"));
     stdout_of(man(&["--log-level", "WARN"]));
 }

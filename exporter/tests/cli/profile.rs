@@ -1,11 +1,10 @@
 //! `cpucache profile`, against a process whose page faults are known.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStderr, Command, Output, Stdio};
-use std::{fs, mem};
+use std::process::{Command, Stdio};
 
-use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -13,50 +12,26 @@ use crate::support::*;
 
 /// A `profile` that has attached, in a folder of its own.
 struct Profile {
-    child: Child,
-    log: BufReader<ChildStderr>,
+    process: Running,
     folder: TempDir,
 }
 
 impl Profile {
     fn start(arguments: &str) -> Self {
-        Self::spawn(cpucache().arg("profile").args(arguments.split_whitespace()).stdout(Stdio::piped()))
+        Self::spawn(cpucache().arg("profile").args(arguments.split_whitespace()), Stdio::piped())
     }
 
-    fn spawn(command: &mut Command) -> Self {
+    fn spawn(command: &mut Command, stdout: impl Into<Stdio>) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut child = command.current_dir(&folder).stderr(Stdio::piped()).spawn().unwrap();
-        let (mut log, mut seen) = (BufReader::new(child.stderr.take().unwrap()), String::new());
-        while !seen.contains("following process") {
-            assert_ne!(log.read_line(&mut seen).unwrap(), 0, "{seen}");
-        }
-        Self { child, log, folder }
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
-    }
-
-    fn finish(&mut self) -> Output {
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        if let Some(mut pipe) = mem::take(&mut self.child.stdout) {
-            pipe.read_to_end(&mut stdout).unwrap();
-        }
-        self.log.read_to_end(&mut stderr).unwrap();
-        Output { status: self.child.wait().unwrap(), stdout, stderr }
+        let mut process = command.current_dir(&folder).start_with(Stdio::null(), stdout);
+        process.wait_for_log("following process");
+        Self { process, folder }
     }
 
     fn only_file(&self) -> PathBuf {
         let files: Vec<_> = fs::read_dir(&self.folder).unwrap().map(|file| file.unwrap().path()).collect();
         let [file] = &files[..] else { panic!("{files:?}") };
         file.clone()
-    }
-}
-
-impl Drop for Profile {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
     }
 }
 
@@ -80,7 +55,7 @@ fn counts_start_at_zero_and_the_last_row_has_the_totals_at_the_exit() {
     workload.run("fork 1 touch 7000");
     workload.run("threads 4 touch 5000");
     workload.send("leave");
-    let table = stdout_of(profile.finish());
+    let table = stdout_of(profile.process.finish());
     assert!(table.lines().count() == 2 && table.contains("page_faults"), "{table}");
 
     let file = profile.only_file();
@@ -105,8 +80,8 @@ fn every_signal_that_can_be_caught_saves_the_buffered_rows() {
     let profiles = [Signal::INT, Signal::TERM, Signal::QUIT].map(|signal| (Profile::start(&arguments), signal));
     workload.run("touch 5000 sleep 50");
     for (mut profile, signal) in profiles {
-        profile.signal(signal);
-        assert_eq!(stdout_of(profile.finish()), "");
+        profile.process.signal(signal);
+        assert_eq!(stdout_of(profile.process.finish()), "");
         let faults = column(&profile.folder.path().join("a/b/c"), "page_faults");
         assert!(faults.is_sorted());
         assert_near(*faults.last().unwrap(), 5000.0, 0.01);
@@ -123,7 +98,8 @@ fn json_deltas_sum_to_the_total_with_the_children() {
     let mut profile = Profile::start(&format!("--json --delta --children -e minor-faults {} 50", workload.pid()));
     workload.run("fork 4 sleep 30 touch 10000");
     workload.send("leave");
-    let rows: Vec<Value> = stdout_of(profile.finish()).lines().map(|it| serde_json::from_str(it).unwrap()).collect();
+    let rows: Vec<Value> =
+        stdout_of(profile.process.finish()).lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     for name in ["page_faults", "minor-faults"] {
         assert_near(rows.iter().map(|row| row[name].as_f64().unwrap()).sum(), 40_000.0, 0.01);
     }
@@ -136,7 +112,7 @@ fn the_duration_ends_it_and_the_log_level_is_heeded() {
     }
     let mut command = cpucache();
     command.args(["profile", "--json", &std::process::id().to_string(), "10", "205"]);
-    let output = command.env("CACHE_PROFILER_LOG_LEVEL", "Error").output().unwrap();
+    let output = command.env("CACHE_PROFILER_LOG_LEVEL", "Error").run();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     let rows = stdout_of(output);
     assert!(rows.lines().count() <= 21, "{rows}");
@@ -151,9 +127,11 @@ fn a_closed_pipe_ends_it_quietly_with_the_file_complete() {
     }
     let (_, closed) = io::pipe().unwrap();
     let arguments = ["profile", "--csv-log", "--terminal-log", &std::process::id().to_string(), "10"];
-    let mut profile = Profile::spawn(cpucache().args(arguments).stdout(closed));
-    let output = profile.finish();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    let mut profile = Profile::spawn(cpucache().args(arguments), closed);
+    let output = profile.process.finish();
+    // A hardware counter can turn out to be silent at any time.
+    let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(|line| line.contains("not counting"));
+    assert!(output.status.success() && is_quiet, "{output:?}");
     assert!(!column(&profile.only_file(), "page_faults").is_empty());
 }
 
@@ -166,10 +144,9 @@ fn a_reader_that_stalls_cannot_keep_a_signal_from_saving_the_file() {
     let room = rustix::pipe::fcntl_getpipe_size(&full).unwrap();
     io::copy(&mut io::repeat(0).take(room as u64), &mut full).unwrap();
     let arguments = ["profile", "--csv-log", "--json", &std::process::id().to_string(), "10"];
-    let mut profile = Profile::spawn(cpucache().args(arguments).stdout(full));
-    profile.signal(Signal::TERM);
-    eventually("its end", || profile.child.try_wait().unwrap());
-    assert!(refusal_of(profile.finish()).contains("stalled"));
+    let mut profile = Profile::spawn(cpucache().args(arguments), full);
+    profile.process.signal(Signal::TERM);
+    assert!(refusal_of(profile.process.finish()).contains("stalled"));
     assert_eq!(column(&profile.only_file(), "page_faults").len(), 1);
 }
 
@@ -178,11 +155,12 @@ fn rows_that_find_no_room_are_printed_and_the_file_stays_whole() {
     if !privileged() || !installed("prlimit") {
         return;
     }
-    let mut command = Command::new("prlimit");
+    let mut command = isolated("prlimit");
     command.args(["--fsize=1000", &binary(), "profile", "--csv-log", "--csv-flush-samples=3", "--terminal-log"]);
-    let mut profile = Profile::spawn(command.args([&std::process::id().to_string(), "10"]).stdout(Stdio::piped()));
-    let output = profile.finish();
-    let taken = output.stdout.lines().count() - 1;
+    let mut profile = Profile::spawn(command.args([&std::process::id().to_string(), "10"]), Stdio::piped());
+    let output = profile.process.finish();
+    // The header comes again when a hardware counter gets its column.
+    let taken = String::from_utf8_lossy(&output.stdout).lines().filter(|line| !line.contains("seconds")).count();
     let refusal = refusal_of(output);
     assert!(refusal.contains("cannot write ./") && refusal.contains("File too large"), "{refusal}");
     let printed = refusal.lines().filter(|line| line.contains("Z,")).count();
@@ -197,37 +175,35 @@ fn an_existing_file_is_never_overwritten() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("old.csv"), "earlier").unwrap();
     let arguments = ["profile", "--csv-log", "--csv-filename=old.csv", &std::process::id().to_string(), "10", "10"];
-    assert!(refusal_of(cpucache().args(arguments).current_dir(&folder).output().unwrap()).contains("already exists"));
+    assert!(refusal_of(cpucache().args(arguments).current_dir(&folder).run()).contains("already exists"));
     assert_eq!(fs::read_to_string(folder.path().join("old.csv")).unwrap(), "earlier");
 }
 
 #[test]
 fn bad_arguments_are_refused_and_leave_no_file() {
     let folder = tempfile::tempdir().unwrap();
-    let mut exited = Command::new("true").spawn().unwrap();
-    let process = procfs::process::Process::new(exited.id() as i32).unwrap();
+    let exited = Command::new("true").start();
+    let process = procfs::process::Process::new(exited.pid() as i32).unwrap();
     eventually("a zombie", || (process.stat().unwrap().state == 'Z').then_some(()));
     let thread = std::thread::scope(|scope| {
         let refuse_own_id = || {
             let id = rustix::thread::gettid().as_raw_pid().to_string();
-            refusal_of(cpucache().args(["profile", &id, "10"]).output().unwrap())
+            refusal_of(cpucache().args(["profile", &id, "10"]).run())
         };
         scope.spawn(refuse_own_id).join().unwrap()
     });
     assert!(thread.contains(&format!("is a thread of process {}", std::process::id())), "{thread}");
     for (arguments, cause) in [
         ("--csv-log 2147483647 10", "there is no process"),
-        (&format!("--csv-log {} 10", exited.id()), "has already exited"),
+        (&format!("--csv-log {} 10", exited.pid()), "has already exited"),
         ("1 0", "INTERVAL_MS"),
         ("1 10 0", "DURATION_MS"),
         ("--csv-path runs 1 10", "--csv-log"),
         ("--csv-log --csv-filename ../up.csv 1 10", "--csv-path"),
         ("--csv-log --csv-flush-samples 0 1 10", "--csv-flush-samples"),
     ] {
-        let refusal =
-            refusal_of(cpucache().arg("profile").args(arguments.split(' ')).current_dir(&folder).output().unwrap());
+        let refusal = refusal_of(cpucache().arg("profile").args(arguments.split(' ')).current_dir(&folder).run());
         assert!(refusal.contains(cause), "{arguments}: {refusal}");
     }
-    exited.wait().unwrap();
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }

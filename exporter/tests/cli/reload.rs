@@ -83,7 +83,7 @@ fn reloads_during_work_lose_nothing_and_forget_no_ancestor() {
     let Some(exporter) = Exporter::start(&with("")) else { return };
     // Nothing in /proc tells any more whose descendant it is.
     let mut daemon = parent.start_after(&format!("orphan exec {}", child.path()));
-    let (start, before) = (daemon.usage(), exporter.scrape().faults("t"));
+    let (start, before) = (daemon.run(""), exporter.scrape().faults("t"));
     daemon.send("repeat 200 touch 100 sleep 1");
     for round in 0..6 {
         assert!(exporter.reload(&with(&format!("{{name: t{round}, cmdline: '^{child}'}},"))).contains(RELOADED));
@@ -139,7 +139,7 @@ fn every_thread_keeps_only_the_needed_capabilities_and_another_users_file_still_
         assert_eq!([thread.capeff, thread.capprm, thread.capbnd.unwrap()], [needed.bits(); 3], "{}", thread.name);
         assert_eq!((thread.capinh, thread.capamb, thread.nonewprivs), (0, Some(0), Some(1)));
     }
-    chown(exporter.config_path(), Some(65534), Some(65534)).unwrap();
+    chown(exporter.config_path(), Some(NOBODY), Some(NOBODY)).unwrap();
     fs::set_permissions(exporter.config_path(), Permissions::from_mode(0o600)).unwrap();
     assert!(exporter.reload("events: cpu-clock").contains(RELOADED));
     assert_eq!(exporter.scrape().value("cpucache_counter_available", &[("counter", "cpu-clock")]), 1.0);
@@ -168,7 +168,7 @@ fn dac_override_stays_only_for_a_file_that_needs_it() {
     if !(privileged() && installed("setpriv")) {
         return;
     }
-    for (owner, is_kept) in [(0, false), (65534, true)] {
+    for (owner, is_kept) in [(0, false), (NOBODY, true)] {
         let config = tempfile::NamedTempFile::new().unwrap();
         fs::write(&config, "max_targets: 1").unwrap();
         chown(&config, Some(owner), None).unwrap();
@@ -195,6 +195,6 @@ fn another_user_can_serve_on_a_low_port_with_ambient_capabilities_and_keeps_none
     assert_eq!(exporter.address().port(), 80);
     assert!(exporter.reload("events: cpu-clock").contains(RELOADED));
     let status = exporter.process().status().unwrap();
-    assert_eq!((status.euid, status.capamb), (65534, Some(0)));
+    assert_eq!((status.euid, status.capamb), (NOBODY, Some(0)));
     assert!(!CapabilitySet::from_bits_retain(status.capprm).contains(CapabilitySet::NET_BIND_SERVICE));
 }

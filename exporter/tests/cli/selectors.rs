@@ -5,8 +5,6 @@ use std::os::unix::fs::symlink;
 
 use crate::support::*;
 
-const NOBODY: u32 = 65534;
-
 #[test]
 fn each_selector_matches_processes_from_before_and_after_the_start() {
     let long = Program::named(&format!("{}-has-a-long-name", unique_name()));

@@ -1,12 +1,10 @@
 //! `cpucache sharing`. The whole set of workloads runs in `tests/system/sharing`.
 
-use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
-use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -35,46 +33,27 @@ impl Contender {
     }
 
     fn sample(&self, options: &str) -> Output {
-        sharing(&format!("--timer -d 100 {options} --")).arg(&self.path).output().unwrap()
+        sharing(&format!("--timer -d 100 {options} --")).arg(&self.path).run()
+    }
+
+    /// Starts it for as long as a test can take.
+    fn start(&self) -> Running {
+        let running = Command::new(&self.path).env("SIDE_BY_SIDE_MS", patience().as_millis().to_string()).start();
+        let threads = || fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap().count();
+        eventually("the workload's threads", || (threads() == 3).then_some(()));
+        running
     }
 }
 
 fn compile(name: &str, to: &Path, option: &str) {
-    let mut cc = Command::new("cc");
-    cc.current_dir(WORKLOADS).args([
-        "-g",
-        option,
-        "-pthread",
-        "-Wl,--build-id",
-        "harness.c",
-        &format!("{name}.c"),
-        "-o",
-    ]);
-    stdout_of(cc.arg(to).output().unwrap());
+    let words = format!("-g {option} -pthread -Wl,--build-id harness.c {name}.c -o");
+    stdout_of(Command::new("cc").current_dir(WORKLOADS).args(words.split(' ')).arg(to).run());
 }
 
 fn sharing(arguments: &str) -> Command {
     let mut command = cpucache();
     command.arg("sharing").args(arguments.split_whitespace());
     command
-}
-
-/// A workload that goes on until it is dropped.
-struct Running(Child);
-
-impl Running {
-    fn start(command: &mut Command) -> Self {
-        let running = Self(command.env("SIDE_BY_SIDE_MS", "100000").spawn().unwrap());
-        let threads = || fs::read_dir(format!("/proc/{}/task", running.0.id())).unwrap().count();
-        eventually("the workload's threads", || (threads() == 3).then_some(()));
-        running
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
 }
 
 /// On a loaded machine, a short run may never see both threads at once.
@@ -91,7 +70,7 @@ fn assert_atomic_counters(findings: &str) {
 #[test]
 fn adjacent_counters_are_found_without_privileges_and_fail_a_job() {
     let Some(contender) = Contender::build("atomic_counters") else { return };
-    let mut command = Command::new("env");
+    let mut command = isolated("env");
     if rustix::process::geteuid().is_root() && installed("setpriv") {
         command.args(["setpriv", "--bounding-set=-all", "--inh-caps=-all"]);
     }
@@ -99,7 +78,7 @@ fn adjacent_counters_are_found_without_privileges_and_fail_a_job() {
         .arg(binary())
         .args(["sharing", "--timer", "-d", "100", "-F", "--fail-on-false-sharing"])
         .arg(&contender.path);
-    let output = command.output().unwrap();
+    let output = command.run();
     assert_eq!(output.status.code(), Some(3), "{output:?}");
     assert_atomic_counters(&String::from_utf8(output.stdout).unwrap());
 }
@@ -156,19 +135,15 @@ fn a_process_whose_program_only_its_container_sees_is_named_after_it_has_gone() 
     fs::create_dir(&hidden).unwrap();
     let script = r#"mount -t tmpfs none "$1" && cp "$2" "$1" && exec "$1/atomic_counters""#;
     let mut command = sharing("--timer -F -d 100 -- unshare --mount --pid --fork sh -c");
-    assert_atomic_counters(&stdout_of(
-        command.args([script, "sh"]).arg(&hidden).arg(&contender.path).output().unwrap(),
-    ));
+    assert_atomic_counters(&stdout_of(command.args([script, "sh"]).arg(&hidden).arg(&contender.path).run()));
 }
 
 #[test]
 fn a_running_process_is_sampled_though_its_program_was_deleted() {
     let Some(contender) = Contender::build("atomic_counters") else { return };
-    let running = Running::start(&mut Command::new(&contender.path));
+    let running = contender.start();
     fs::remove_file(&contender.path).unwrap();
-    assert_atomic_counters(&first_nonempty(|| {
-        sharing(&format!("--timer -F -d 0.3 -p {}", running.0.id())).output().unwrap()
-    }));
+    assert_atomic_counters(&first_nonempty(|| sharing(&format!("--timer -F -d 0.3 -p {}", running.pid())).run()));
 }
 
 #[test]
@@ -183,13 +158,11 @@ fn a_cgroup_is_sampled_by_its_path_or_its_folder() {
     };
     let Ok(folder) = tempfile::tempdir_in(&mount.mount_point) else { return skip("needs a writable cgroup") };
     let Some(contender) = Contender::build("atomic_counters") else { return };
-    let running = Running::start(&mut Command::new(&contender.path));
-    fs::write(folder.path().join("cgroup.procs"), running.0.id().to_string()).unwrap();
+    let running = contender.start();
+    fs::write(folder.path().join("cgroup.procs"), running.pid().to_string()).unwrap();
     let path = Path::new("/").join(folder.path().file_name().unwrap());
     for (option, name) in [("-c", &*path), ("--cgroupName", folder.path())] {
-        assert_atomic_counters(&first_nonempty(|| {
-            sharing("--timer -F -d 0.3").arg(option).arg(name).output().unwrap()
-        }));
+        assert_atomic_counters(&first_nonempty(|| sharing("--timer -F -d 0.3").arg(option).arg(name).run()));
     }
     drop(running);
     eventually("the cgroup's removal", || fs::remove_dir(folder.path()).ok());
@@ -201,25 +174,20 @@ fn perfs_timer_recordings_give_the_finding_until_the_program_is_rebuilt() {
         return;
     }
     let Some(contender) = Contender::build("atomic_counters") else { return };
-    let record = |options: &[&str]| {
+    let record = |options: &str, stdout: Stdio| {
+        let words = format!("record -q -N -e cpu-clock:u --user-regs --no-bpf-event {options}");
         let mut perf = Command::new("perf");
-        perf.current_dir(&contender.folder).args([
-            "record",
-            "-q",
-            "-N",
-            "-e",
-            "cpu-clock:u",
-            "--user-regs",
-            "--no-bpf-event",
-        ]);
-        perf.args(options).arg(&contender.path).stdout(Stdio::piped()).spawn().unwrap()
+        perf.current_dir(&contender.folder).args(words.split(' ')).arg(&contender.path);
+        perf.start_with(Stdio::null(), stdout)
     };
     let read = |input: &str, stdin: Stdio| {
-        sharing("-F -i").arg(input).current_dir(&contender.folder).stdin(stdin).output().unwrap()
+        sharing("-F -i").arg(input).current_dir(&contender.folder).start_with(stdin, Stdio::piped()).finish()
     };
-    let mut streaming = record(&["-z", "-o", "-"]);
-    assert_atomic_counters(&stdout_of(read("-", streaming.stdout.take().unwrap().into())));
-    assert!(streaming.wait().unwrap().success() && record(&["-o", "perf.data"]).wait().unwrap().success());
+    let (reader, writer) = io::pipe().unwrap();
+    let mut streaming = record("-z -o -", writer.into());
+    assert_atomic_counters(&stdout_of(read("-", reader.into())));
+    stdout_of(streaming.finish());
+    stdout_of(record("-o perf.data", Stdio::null()).finish());
     assert_atomic_counters(&stdout_of(read("perf.data", Stdio::null())));
 
     compile("atomic_counters", &contender.path, "-O0");
@@ -229,16 +197,15 @@ fn perfs_timer_recordings_give_the_finding_until_the_program_is_rebuilt() {
 
 #[test]
 fn a_command_and_its_daemons_are_ended_when_the_time_is_up_or_at_ctrl_c() {
-    for (duration, signal) in [("1", None), ("1000", Some(Signal::INT))] {
-        let mut command = sharing(&format!("--json -d {duration} -- sh -c"));
-        command.arg("(setsid sleep 1000 & echo daemon $!); exec sleep 1000");
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-        let daemon = lines.find_map(|line| Some(format!("/proc/{}", line.strip_prefix("daemon ")?))).unwrap();
-        if let Some(signal) = signal {
-            kill_process(Pid::from_child(&child), signal).unwrap();
-        }
-        let report: Value = serde_json::from_str(&stdout_of(child.wait_with_output().unwrap())).unwrap();
+    // Should the daemon be missed, it ends with the tests.
+    let script =
+        format!("(setsid tail -f /dev/null --pid {} & echo daemon $! >&2); exec sleep 1000", std::process::id());
+    // The shell must have started the daemon by the time that the duration is over.
+    for (duration, signal) in [("3", None), ("1000", Some(Signal::INT))] {
+        let mut sampling = sharing(&format!("--json -d {duration} -- sh -c")).arg(&script).start();
+        let daemon = format!("/proc/{}", sampling.wait_for_log("daemon ").rsplit(' ').next().unwrap());
+        signal.into_iter().for_each(|signal| sampling.signal(signal));
+        let report: Value = serde_json::from_str(&stdout_of(sampling.finish())).unwrap();
         assert!(report["findings"].is_array() && !Path::new(&daemon).exists());
     }
 }
@@ -246,7 +213,7 @@ fn a_command_and_its_daemons_are_ended_when_the_time_is_up_or_at_ctrl_c() {
 #[test]
 fn a_reader_that_the_shell_started_is_not_ended_with_the_command() {
     let script = r#"exec "$0" sharing -d 0.1 -- sleep 1000 > >(cat)"#;
-    assert!(stdout_of(Command::new("bash").args(["-c", script, &binary()]).output().unwrap()).contains("No findings."));
+    assert!(stdout_of(isolated("bash").args(["-c", script, &binary()]).run()).contains("No findings."));
 }
 
 #[test]
@@ -262,10 +229,10 @@ fn each_refusal_names_its_cause() {
         ("-i /dev/zero", "perf c2c record"),
         ("-- false", "the command failed (exit status: 1)"),
     ] {
-        let message = refusal_of(sharing(arguments).output().unwrap());
+        let message = refusal_of(sharing(arguments).run());
         assert!(message.contains(cause), "{arguments}: {message}");
     }
-    let missing = sharing("-- /no/such/program").output().unwrap();
+    let missing = sharing("-- /no/such/program").run();
     assert_eq!(missing.status.code(), Some(127));
     assert!(String::from_utf8_lossy(&missing.stderr).contains("cannot run `/no/such/program`: No such file"));
 }

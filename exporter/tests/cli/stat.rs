@@ -1,12 +1,10 @@
 //! `cpucache stat`, against work whose page faults are known.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 
 use crate::support::*;
@@ -20,8 +18,13 @@ fn stat(flags: &str) -> Command {
 fn report(flags: &str, steps: &str) -> Value {
     let program = Program::new();
     let mut command = stat(&format!("--json -o - {flags} --"));
-    serde_json::from_str(&stdout_of(command.arg(program.path()).args(steps.split_whitespace()).output().unwrap()))
-        .unwrap()
+    serde_json::from_str(&stdout_of(command.arg(program.path()).args(steps.split_whitespace()).run())).unwrap()
+}
+
+fn attach(pid: u32) -> Running {
+    let mut counting = stat(&format!("--json -p {pid}")).start();
+    counting.wait_for_log("counting process");
+    counting
 }
 
 fn counter<'a>(report: &'a Value, name: &str) -> &'a Value {
@@ -41,7 +44,7 @@ fn threads_and_children_are_counted_as_perf_counts_them() {
         let program = Program::new();
         let mut perf = Command::new("perf");
         perf.args(["stat", "-x,", "-e", "page-faults", "--", &program.path()]).args(steps.split_whitespace());
-        let line = String::from_utf8(perf.output().unwrap().stderr).unwrap();
+        let line = String::from_utf8(perf.run().stderr).unwrap();
         assert_near(faults, line.split(',').next().unwrap().parse().unwrap(), 0.005);
     }
 }
@@ -74,12 +77,12 @@ fn repeats_have_a_spread_and_units_of_work_divide_the_counts() {
 
 #[test]
 fn the_command_keeps_its_output_and_its_status() {
-    let output = stat("-- sh -c").arg("echo \x1b[31mout; exit 7").output().unwrap();
+    let output = stat("-- sh -c").arg("echo \x1b[31mout; exit 7").run();
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"\x1b[31mout\n"[..]));
     let table = String::from_utf8(output.stderr).unwrap();
     assert!(table.contains("page-faults") && !table.contains('\x1b'), "{table}");
 
-    let code = |command: &mut Command| command.output().unwrap().status.code();
+    let code = |command: &mut Command| command.run().status.code();
     assert_eq!(code(stat("-- sh -c").arg("kill -9 $$")), Some(137));
     assert_eq!(code(&mut stat("-- /no/such/program")), Some(127));
     assert_eq!(code(&mut stat("-- /dev/null")), Some(126));
@@ -89,7 +92,7 @@ fn the_command_keeps_its_output_and_its_status() {
 fn a_run_that_fails_ends_the_repeats_and_stays_out_of_the_mean() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = stat("--json -o - --repeat 9 -- sh -c");
-    let output = command.arg("mkdir a || mkdir b || exit 3").current_dir(&folder).output().unwrap();
+    let output = command.arg("mkdir a || mkdir b || exit 3").current_dir(&folder).run();
     assert_eq!(output.status.code(), Some(3));
     assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["runs"], 2);
     assert!(String::from_utf8_lossy(&output.stderr).contains("run 3 of 9 was cut short"));
@@ -97,12 +100,10 @@ fn a_run_that_fails_ends_the_repeats_and_stays_out_of_the_mean() {
 
 #[test]
 fn a_signal_reaches_the_command_and_the_report_still_comes() {
-    let mut command = stat("-- sh -c");
-    command.arg("echo ready; exec sleep 600").stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-    let output = child.wait_with_output().unwrap();
+    let mut counting = stat("-- sh -c").arg("echo ready; exec sleep 600").start();
+    counting.next_line();
+    counting.signal(Signal::TERM);
+    let output = counting.finish();
     assert_eq!(output.status.code(), Some(143));
     assert!(String::from_utf8_lossy(&output.stderr).contains("page-faults"));
 }
@@ -112,20 +113,18 @@ fn a_running_process_is_counted_from_the_attachment_to_a_signal_or_its_exit() {
     let program = Program::new();
     for exits in [false, true] {
         let mut workload = program.start_after("touch 9000");
-        let mut command = stat(&format!("--json -p {}", workload.pid()));
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        BufReader::new(child.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let mut counting = attach(workload.pid());
         workload.run("threads 2 touch 5000");
         if exits {
             workload.send("leave");
         } else {
-            kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+            counting.signal(Signal::INT);
         }
-        let report = serde_json::from_str(&stdout_of(child.wait_with_output().unwrap())).unwrap();
+        let report = serde_json::from_str(&stdout_of(counting.finish())).unwrap();
         assert_near(mean(&report, "page-faults"), 10_000.0, 0.02);
     }
     let idle = program.start();
-    assert!(stdout_of(stat(&format!("-p {} -d 10ms", idle.pid())).output().unwrap()).contains("elapsed"));
+    assert!(stdout_of(stat(&format!("-p {} -d 10ms", idle.pid())).run()).contains("elapsed"));
 }
 
 #[test]
@@ -133,12 +132,10 @@ fn a_running_process_is_counted_with_the_descendants_that_it_already_has() {
     let program = Program::new();
     let mut grandchild = program.start_after("fork 1 rename a)%20S%201 fork 1");
     let parent = |pid| procfs::process::Process::new(pid).unwrap().stat().unwrap().ppid;
-    let mut command = stat(&format!("--json -p {}", parent(parent(grandchild.pid() as i32))));
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    BufReader::new(child.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let mut counting = attach(parent(parent(grandchild.pid() as i32)) as u32);
     grandchild.run("touch 10000");
     grandchild.send("leave");
-    let report = serde_json::from_str(&stdout_of(child.wait_with_output().unwrap())).unwrap();
+    let report = serde_json::from_str(&stdout_of(counting.finish())).unwrap();
     assert_near(mean(&report, "page-faults"), 10_000.0, 0.02);
 }
 
@@ -154,8 +151,8 @@ fn without_root_own_commands_are_counted_and_nothing_is_a_false_zero() {
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
     let copy = folder.path().join("cpucache");
     // A copy made in this process would stay busy for as long as another test's fork holds it open.
-    stdout_of(Command::new("cp").arg(binary()).arg(&copy).output().unwrap());
-    let as_nobody = |words: &str| Command::new(&copy).args(words.split(' ')).uid(65534).gid(65534).output().unwrap();
+    stdout_of(Command::new("cp").arg(binary()).arg(&copy).run());
+    let as_nobody = |words: &str| Command::new(&copy).args(words.split(' ')).uid(NOBODY).gid(NOBODY).run();
 
     let report =
         serde_json::from_str(&stdout_of(as_nobody("stat --json -o - -e context-switches sleep 0.01"))).unwrap();
@@ -179,10 +176,10 @@ fn bad_input_is_refused_before_the_command_runs_and_spares_an_earlier_report() {
         ("-o missing/report", "missing/report"),
         ("-p 1", "cannot be used with"),
     ] {
-        let refusal = refusal_of(stat(&format!("{flags} -- touch ran")).current_dir(&folder).output().unwrap());
+        let refusal = refusal_of(stat(&format!("{flags} -- touch ran")).current_dir(&folder).run());
         assert!(refusal.contains(cause), "{flags}: {refusal}");
     }
     assert!(!folder.path().join("ran").exists());
     assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "earlier");
-    assert!(refusal_of(stat("-p 2147483647").output().unwrap()).contains("there is no process"));
+    assert!(refusal_of(stat("-p 2147483647").run()).contains("there is no process"));
 }

@@ -1,7 +1,8 @@
 //! `cpucache top`, through a pipe and in a real terminal.
 
-use std::io;
-use std::process::Command;
+use std::collections::HashMap;
+use std::process::{Command, Stdio};
+use std::{io, iter};
 
 use tempfile::TempDir;
 
@@ -24,18 +25,24 @@ impl Terminal {
     }
 
     fn tmux(&self, arguments: &[&str]) -> String {
-        stdout_of(self.command().args(arguments).output().unwrap())
+        stdout_of(self.command().args(arguments).run())
     }
 
     #[track_caller]
     fn wait_for(&self, text: &str) -> String {
-        eventually(text, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text)))
+        self.wait_until(text, |screen| screen.contains(text))
+    }
+
+    /// A capture can show a screen that is half drawn.
+    #[track_caller]
+    fn wait_until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
+        eventually(what, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| holds(screen)))
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        _ = self.command().arg("kill-server").output();
+        self.command().arg("kill-server").run();
     }
 }
 
@@ -46,17 +53,23 @@ fn a_pipe_gets_plain_tables_in_which_names_stay_text() {
     }
     let (program, name) = (Program::new(), unique_name());
     let mut workload = program.start_after(&format!("rename %1b[m{name}"));
-    workload.send("repeat 9999 touch 100 sleep 5");
-    let top = cpucache().args(["top", "-n", "3", "-i", "200ms", "--filter", &name.to_uppercase()]).output();
-    let tables = stdout_of(top.unwrap());
-    let rows: Vec<Vec<_>> = tables.lines().map(|line| line.split_whitespace().collect()).collect();
-    let faults = rows[1].iter().position(|title| *title == "FAULTS").unwrap();
-    let ours: Vec<_> = rows.iter().filter(|row| row.get(1) == Some(&&*workload.pid().to_string())).collect();
-    assert!(ours.len() == 3 && ours.iter().any(|row| row[faults] != "0"), "{tables}");
-    assert_eq!(ours[0][0], format!(r"\u{{1b}}[m{name}"));
+    workload.send("repeat 99999 touch 100 sleep 5");
+    let tables = stdout_of(cpucache().args(["top", "-n", "3", "-i", "200ms", "--filter", &name.to_uppercase()]).run());
+    // Each table has a header of its own, since a hardware counter gets its column only once it has counted.
+    let lines: Vec<Vec<_>> = tables.lines().map(|line| line.split_whitespace().collect()).collect();
+    let pid = workload.pid().to_string();
+    let is_ours = |[_, row]: &&[Vec<&str>; 2]| row.get(1) == Some(&pid.as_str());
+    let ours: Vec<HashMap<_, _>> = lines
+        .array_windows()
+        .filter(is_ours)
+        .map(|[titles, row]| iter::zip(titles.clone(), row.clone()).collect())
+        .collect();
+    assert!(ours.len() == 3 && ours.iter().any(|row| row["FAULTS"] != "0"), "{tables}");
+    assert_eq!(ours[0]["NAME"], format!(r"\u{{1b}}[m{name}"));
 
     let (_, closed) = io::pipe().unwrap();
-    let output = cpucache().args(["top", "-i", "0.1", "--log-level", "error"]).stdout(closed).output().unwrap();
+    let output =
+        cpucache().args(["top", "-i", "0.1", "--log-level", "error"]).start_with(Stdio::null(), closed).finish();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
 
@@ -79,8 +92,9 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
     terminal.wait_for("PROCS");
 
     terminal.tmux(&["resize-window", "-x", "26", "-y", "12"]);
-    let narrow = terminal.wait_for("[targets] 1 shown");
-    assert!(narrow.contains("▼SWITCH") && !narrow.contains("FAULTS"), "{narrow}");
+    terminal.wait_until("a narrow table that keeps its sorted column", |screen| {
+        screen.contains("[targets] 1 shown") && screen.contains("▼SWITCH") && !screen.contains("FAULTS")
+    });
 
     terminal.tmux(&["resize-window", "-x", "120", "-y", "30", ";", "send-keys", "q"]);
     let restored = terminal.wait_for("status=0");
@@ -90,7 +104,7 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
 #[test]
 fn an_interval_out_of_range_is_refused() {
     for interval in ["1ms", "0", "-1", "inf", "999d"] {
-        let refusal = refusal_of(cpucache().args(["top", &format!("--interval={interval}")]).output().unwrap());
+        let refusal = refusal_of(cpucache().args(["top", &format!("--interval={interval}")]).run());
         assert!(refusal.contains("--interval"), "{refusal}");
     }
 }

@@ -88,8 +88,8 @@ fn other_tools_count_when_pinned_or_after_sigusr1() {
     };
     let (exporter, _one_cpu) = start(EVERY_COUNTER);
     assert_eq!(unpinned_count(), 0.0, "the exporter should hold every counter");
-    let stat = cpucache().args(["stat", "--json", "-o", "-", "--only", "-e", "instructions", "--", "brief"]).output();
-    let stat: serde_json::Value = serde_json::from_str(&stdout_of(stat.unwrap())).unwrap();
+    let stat = cpucache().args(["stat", "--json", "-o", "-", "--only", "-e", "instructions", "--", "brief"]).run();
+    let stat: serde_json::Value = serde_json::from_str(&stdout_of(stat)).unwrap();
     assert_near(stat["counters"][0]["count"]["mean"].as_f64().unwrap_or_else(|| panic!("{stat}")), BRIEF, 0.001);
 
     let before = exporter.scrape();
@@ -133,7 +133,7 @@ fn a_group_that_never_runs_is_split_and_a_starved_counter_says_so() {
 #[ignore = "needs an arm64 guest"]
 fn doctor_tells_the_counters_that_work_from_those_that_do_not() {
     let _one_cpu = Setting::second_cpu_offline();
-    let output = cpucache().args(["doctor", "--json"]).output().unwrap();
+    let output = cpucache().args(["doctor", "--json"]).run();
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     let states: Vec<_> = report["counters"].as_array().unwrap().iter().map(|counter| &counter["state"]).collect();
     assert_eq!(states[0], "always_zero");
@@ -146,7 +146,7 @@ fn doctor_tells_the_counters_that_work_from_those_that_do_not() {
 fn the_library_counts_a_loop_with_and_without_system_calls() {
     let _one_cpu = Setting::second_cpu_offline();
     let skips = || {
-        let output = Command::new("library-tests").arg("a_known_loop").output().unwrap();
+        let output = Command::new("library-tests").arg("a_known_loop").run();
         let skips = String::from_utf8_lossy(&output.stderr).into_owned();
         let results = String::from_utf8_lossy(&output.stdout);
         assert!(results.contains("ok. 1 passed"), "{results}");

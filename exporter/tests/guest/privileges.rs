@@ -9,8 +9,6 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use crate::guest::{Setting, assert_disposable};
 use crate::support::*;
 
-const NOBODY: u32 = 65_534;
-
 /// What `setcap cap_bpf,cap_perfmon+ep` does to the binary.
 struct FileCapabilities;
 
@@ -82,7 +80,7 @@ fn doctor_gives_the_advice_that_works_at_each_paranoid_level() {
         (-1, None),
     ] {
         let _paranoid = Setting::kernel("perf_event_paranoid", level);
-        let output = cpucache().args(["doctor", "--json"]).uid(NOBODY).output().unwrap();
+        let output = cpucache().args(["doctor", "--json"]).uid(NOBODY).run();
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
         let faults = &report["counters"][8];
         assert_eq!((&faults["counter"], &report["paranoid"]), (&"page_faults".into(), &level.into()));

@@ -12,7 +12,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::support::*;
 
-const NOBODY: &str = "targets: [{name: nobody, comm: no-such-process}]";
+const NO_PROCESS: &str = "targets: [{name: nobody, comm: no-such-process}]";
 
 struct Reply {
     status: u16,
@@ -34,7 +34,7 @@ fn get(mut stream: impl Read + Write, path: &str, headers: &str) -> io::Result<R
 
 fn connect(address: SocketAddr) -> TcpStream {
     let stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(Duration::from_mins(1))).unwrap();
+    stream.set_read_timeout(Some(patience())).unwrap();
     stream
 }
 
@@ -44,7 +44,7 @@ fn logged_addresses(exporter: &Exporter, words: &str) -> Vec<SocketAddr> {
 }
 
 fn refusal(arguments: &[&str]) -> String {
-    let launch = arguments.iter().fold(Launch::new(NOBODY), Launch::arg);
+    let launch = arguments.iter().fold(Launch::new(NO_PROCESS), Launch::arg);
     let exporter = launch.spawn();
     assert!(matches!(exporter.wait().code(), Some(1 | 2)));
     exporter.log()
@@ -52,7 +52,7 @@ fn refusal(arguments: &[&str]) -> String {
 
 #[test]
 fn format_and_compression_are_negotiated() {
-    let Some(exporter) = Exporter::start(NOBODY) else { return };
+    let Some(exporter) = Exporter::start(NO_PROCESS) else { return };
     let open_metrics = "accept: application/openmetrics-text;version=1.0.0,text/plain;q=0.5\r\n";
     for (accept, content_type) in [("", "text/plain; version=0.0.4"), (open_metrics, "application/openmetrics-text;")] {
         for gzip in ["", "accept-encoding: gzip\r\n"] {
@@ -71,7 +71,9 @@ fn format_and_compression_are_negotiated() {
 
 #[test]
 fn the_exporter_reports_what_the_kernel_says_of_it() {
-    let Some(exporter) = Exporter::start(NOBODY) else { return };
+    let Some(exporter) = Exporter::start(NO_PROCESS) else { return };
+    // The first scrape pages in the code that writes it, after memory was measured.
+    exporter.scrape();
     let (scrape, process) = (exporter.scrape(), exporter.process());
     let resident = process.status().unwrap().vmrss.unwrap() as f64 * 1024.0;
     assert_near(scrape.value("process_resident_memory_bytes", &[]), resident, 0.25);
@@ -122,7 +124,7 @@ fn a_port_in_use_and_bad_flags_are_named() {
 
 #[test]
 fn sigusr1_keeps_it_running_and_sigterm_ends_it_despite_an_idle_client() {
-    let Some(exporter) = Exporter::start(NOBODY) else { return };
+    let Some(exporter) = Exporter::start(NO_PROCESS) else { return };
     exporter.signal(Signal::USR1);
     exporter.wait_for_log("releasing");
     let _idle = connect(exporter.address());
@@ -133,7 +135,7 @@ fn sigusr1_keeps_it_running_and_sigterm_ends_it_despite_an_idle_client() {
 
 #[test]
 fn bad_requests_are_turned_away() {
-    let Some(exporter) = Exporter::start(NOBODY) else { return };
+    let Some(exporter) = Exporter::start(NO_PROCESS) else { return };
     let status = |request: &str| {
         let (mut stream, mut line) = (connect(exporter.address()), [0; 12]);
         stream.write_all(request.as_bytes()).unwrap();
@@ -148,7 +150,7 @@ fn bad_requests_are_turned_away() {
 
 #[test]
 fn concurrent_scrapes_share_collections() {
-    let Some(exporter) = Exporter::start(NOBODY) else { return };
+    let Some(exporter) = Exporter::start(NO_PROCESS) else { return };
     let (address, began) = (exporter.address(), Instant::now());
     let mut bodies: Vec<_> = thread::scope(|scope| {
         let scrapers: Vec<_> =
@@ -179,6 +181,7 @@ fn stalled_clients_neither_multiply_memory_nor_lock_out_a_scraper() {
     let stall = |request: &[u8]| {
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         socket.set_recv_buffer_size(4096).unwrap();
+        socket.set_read_timeout(Some(patience())).unwrap();
         socket.connect(&address.into()).unwrap();
         let mut stream = TcpStream::from(socket);
         stream.write_all(request).unwrap();
@@ -188,13 +191,14 @@ fn stalled_clients_neither_multiply_memory_nor_lock_out_a_scraper() {
     for _ in 0..20 {
         // Each round holds a body of its own.
         stalled.extend((0..10).map(|_| stall(b"GET /metrics HTTP/1.1\r\nhost: test\r\n\r\n")));
-        _ = stalled.last().unwrap().peek(&mut [0]);
+        stalled.last().unwrap().peek(&mut [0]).expect("the start of a response");
         thread::sleep(Duration::from_millis(110));
     }
     stalled.extend((0..300).map(|_| stall(b"GET /metrics HTTP/1.1\r\nhos")));
 
     let scrape = exporter.scrape();
     assert!(scrape.value("cpucache_web_dropped_connections_total", &[]) >= 200.0);
-    let growth = resident().saturating_sub(before);
+    // A hardware counter gets its series only once it has counted.
+    let (growth, body) = (resident().saturating_sub(before), body.max(scrape.text.len()));
     assert!(growth < 12 * body, "grew by {growth} bytes, with bodies of {body}");
 }

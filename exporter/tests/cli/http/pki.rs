@@ -9,7 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tempfile::TempDir;
 
-use crate::support::{installed, stdout_of};
+use crate::support::{Run, installed, stdout_of};
 
 /// A folder with `ca.crt`, and `NAME.crt` and `NAME.key` for each certificate issued.
 pub struct Authority(TempDir);
@@ -33,7 +33,7 @@ impl Authority {
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1 \
              -subj /CN={name} -keyout {name}.key -out {name}.crt {more}"
         );
-        stdout_of(Command::new("openssl").current_dir(&self.0).args(words.split_whitespace()).output().unwrap());
+        stdout_of(Command::new("openssl").current_dir(&self.0).args(words.split_whitespace()).run());
     }
 
     pub fn path(&self, file: &str) -> PathBuf {

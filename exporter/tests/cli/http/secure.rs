@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
 
 use super::pki::Authority;
-use super::{NOBODY, Reply, connect, get, logged_addresses, refusal};
+use super::{NO_PROCESS, Reply, connect, get, logged_addresses, refusal};
 use crate::support::*;
 
 const TLS: &str = "tls_server_config:\n  cert_file: server.crt\n  key_file: server.key\n";
@@ -18,7 +18,7 @@ const CLIENT_CERTIFICATES: &str = "  client_auth_type: RequireAndVerifyClientCer
 
 fn start(authority: &Authority, web_config: &str) -> Option<Exporter> {
     fs::write(authority.path("web.yaml"), web_config).unwrap();
-    let launch = Launch::new(NOBODY).arg("--web.config.file").arg(authority.path("web.yaml"));
+    let launch = Launch::new(NO_PROCESS).arg("--web.config.file").arg(authority.path("web.yaml"));
     privileged().then(|| launch.arg("--web.probe-address=127.0.0.1:0").spawn())
 }
 

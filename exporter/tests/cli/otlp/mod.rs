@@ -18,10 +18,10 @@ const BOTH: [Protocol; 2] = [Protocol::Http, Protocol::Grpc];
 fn config(program: &Program, receiver: &Receiver, more: &str) -> String {
     let Receiver { address, protocol, .. } = receiver;
     let scheme = if more.contains("ca_file") { "https" } else { "http" };
-    format!(
+    exact(&format!(
         "targets: [{{name: t, comm: {program}}}]\nkeep_exited: 1s\n\
          otlp: {{endpoint: '{scheme}://{address}', protocol: {protocol:?}, {more}}}"
-    )
+    ))
 }
 
 fn pushes(scrape: &Scrape, result: &str) -> f64 {
@@ -35,7 +35,7 @@ fn the_variables_alone_push_what_a_scrape_shows() {
         (Protocol::Grpc, "grpc", "none", "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export"),
     ] {
         let (program, receiver) = (Program::new(), Receiver::start(protocol, Answer::Accept, None));
-        let launch = Launch::new(&format!("targets: [{{name: t, comm: {program}}}]"))
+        let launch = Launch::new(&exact(&format!("targets: [{{name: t, comm: {program}}}]")))
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", receiver.address))
             .env("OTEL_EXPORTER_OTLP_PROTOCOL", name)
             .env("OTEL_EXPORTER_OTLP_COMPRESSION", compression)
@@ -46,16 +46,21 @@ fn the_variables_alone_push_what_a_scrape_shows() {
         let mut workload = program.start();
         let faults = workload.run("touch 5000").faults;
         let has_faults = |points: &Scrape| points.sum("cpucache_target_page_faults_total", &[]) > 0.99 * faults;
-        let scrape = exporter.scrape_until("a push", |scrape| has_faults(scrape) && pushes(scrape, "success") > 0.0);
-        receiver.answer(Answer::Accept);
-        let export = &receiver.wait_for(2)[1];
+        exporter.scrape_until("a push", |scrape| has_faults(scrape) && pushes(scrape, "success") > 0.0);
 
         let series = |all: &Scrape| -> BTreeSet<_> {
             let mut samples = all.samples.clone();
             samples.iter_mut().for_each(|sample| _ = sample.labels.remove("node"));
             samples.into_iter().map(|sample| (sample.name, sample.labels)).collect()
         };
-        assert_eq!(series(&export.points), series(&scrape));
+        // A hardware counter gets its series only once it has counted.
+        let (export, scraped) = eventually("a push between two scrapes with the same series", || {
+            let before = series(&exporter.scrape());
+            receiver.answer(Answer::Accept);
+            let export = receiver.wait_for(2).remove(1);
+            (series(&exporter.scrape()) == before).then_some((export, before))
+        });
+        assert_eq!(series(&export.points), scraped);
         assert!(export.points.samples.iter().all(|sample| sample.label("node") == "n1"));
         assert_near(export.points.process("page_faults_total", workload.pid()), faults, 0.01);
         assert_eq!((export.path.as_str(), export.headers["x-tenant"].as_bytes()), (path, &b"a b"[..]));
@@ -73,7 +78,8 @@ fn an_outage_is_counted_and_logged_once_and_loses_nothing() {
         let descriptors = exporter.process().fd_count().unwrap();
         let mut workload = program.start();
         let faults = workload.run("touch 5000").faults;
-        exporter.scrape().process("page_faults_total", workload.pid());
+        // A scrape may share the collection of a push from before the process began.
+        exporter.scrape_until("the process", |now| now.process_series(&[]) == 1);
         drop(workload);
         for answer in [Answer::HangUp, Answer::Busy(0), Answer::Stall] {
             receiver.answer(answer);

@@ -12,14 +12,19 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::{PATIENCE, Scrape, binary, eventually, exact, isolated, poll, privileged};
+use super::{Scrape, binary, eventually, exact, isolated, patience, poll, privileged};
 
 /// Scrapes less than 100 ms apart share a collection.
 const COLLECTION_GAP: Duration = Duration::from_millis(110);
 
 /// A client that uses no proxy and takes any status as an answer.
 pub fn http() -> ureq::Agent {
-    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).timeout_global(Some(PATIENCE)).build().into()
+    ureq::Agent::config_builder()
+        .proxy(None)
+        .http_status_as_error(false)
+        .timeout_global(Some(patience()))
+        .build()
+        .into()
 }
 
 /// An exporter that is yet to start.
@@ -155,7 +160,7 @@ impl Exporter {
         (response.status().as_u16(), String::from_utf8(body).unwrap())
     }
 
-    /// A scrape that holds all that happened before this call, provided that nobody else scrapes.
+    /// A scrape that holds all that happened before this call, provided that nobody else scrapes or pushes.
     pub fn scrape(&self) -> Scrape {
         let mut last = self.last_scrape.lock().unwrap();
         thread::sleep(COLLECTION_GAP.saturating_sub(last.elapsed()));

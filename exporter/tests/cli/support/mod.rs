@@ -6,16 +6,19 @@
 //! let usage = program.start().run("touch 5000");
 //! assert_near(exporter.scrape().target("page_faults_total", "t"), usage.faults, 0.01);
 //! ```
+//!
+//! No test may wait without a limit. Start commands through [`Run`], and wait for anything else with [`eventually`].
 
 #![allow(dead_code, unused_imports)]
 
 mod cgroup;
 mod exporter;
 mod namespace;
+mod running;
 mod scrape;
+mod skip;
 mod workload;
 
-use std::io::{self, Write};
 use std::process::{self, Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -24,12 +27,23 @@ use std::{env, thread};
 pub use cgroup::{Cgroup, Hierarchy};
 pub use exporter::{Exporter, Launch, http};
 pub use namespace::PidNamespace;
+pub use running::{Run, Running};
 pub use rustix::process::Signal;
 pub use scrape::{Sample, Scrape};
+pub use skip::{installed, skip};
 pub use workload::{Program, UNSEEN_FAULTS_PER_EXEC, Usage, Workload};
 
-/// Long enough for a loaded machine. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const NOBODY: u32 = 65_534;
+
+/// Whether `CPUCACHE_STRESS=long` asks for the tests that take minutes.
+pub fn is_long() -> bool {
+    env::var("CPUCACHE_STRESS").is_ok_and(|length| length == "long")
+}
+
+/// The limit on every wait. It is long enough for a loaded machine, so only a failing test waits this long.
+pub fn patience() -> Duration {
+    Duration::from_secs(if is_long() { 1000 } else { 100 })
+}
 
 /// The binary under test: `$CPUCACHE_BIN`, or the one that cargo built.
 pub fn binary() -> String {
@@ -42,9 +56,10 @@ pub fn cpucache() -> Command {
 
 /// A command that inherits none of the variables that configure cpucache.
 pub fn isolated(program: &str) -> Command {
+    const PREFIXES: [&str; 5] = ["OTEL_", "KUBE", "CPUCACHE_NODE", "CPUCACHE_LOG", "CACHE_PROFILER_"];
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
-        if ["OTEL_", "KUBE", "CPUCACHE_NODE"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
@@ -66,12 +81,6 @@ pub fn refusal_of(output: Output) -> String {
     message
 }
 
-/// Announces a skip on the real standard error, which the harness does not capture.
-pub fn skip(reason: &str) {
-    let line = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap_or("a test"));
-    io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
 /// Whether this test may load eBPF programs. If not, it announces a skip.
 pub fn privileged() -> bool {
     use rustix::thread::{CapabilitySet, capabilities};
@@ -81,15 +90,6 @@ pub fn privileged() -> bool {
         skip("needs root");
     }
     held
-}
-
-/// Whether a program is on the PATH. If not, it announces a skip.
-pub fn installed(program: &str) -> bool {
-    let found = env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file());
-    if !found {
-        skip(&format!("needs `{program}`"));
-    }
-    found
 }
 
 /// A name that no other test on this machine uses, and that leaves room in the 15 bytes of a `comm`.
@@ -105,7 +105,7 @@ pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
 }
 
 fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     loop {
         match attempt() {
             None if Instant::now() < deadline => thread::sleep(Duration::from_millis(10)),

@@ -2,17 +2,14 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fmt, fs, ops};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
-use super::{stdout_of, unique_name};
+use super::{Run, Running, stdout_of, unique_name};
 
 /// `$CPUCACHE_WORKLOAD`, or a build that is optimised whatever the tests' profile is.
 static EXECUTABLE: LazyLock<PathBuf> =
@@ -29,9 +26,7 @@ fn build() -> PathBuf {
         let built = scratch.path().join("workload");
         // Linked statically, it starts in half the time.
         let flags = ["--edition=2024", "-O", "-Cpanic=abort", "-Cstrip=debuginfo", "-Ctarget-feature=+crt-static"];
-        stdout_of(
-            Command::new("rustc").args(flags).arg("-o").arg(&built).arg(sources.join("main.rs")).output().unwrap(),
-        );
+        stdout_of(Command::new("rustc").args(flags).arg("-o").arg(&built).arg(sources.join("main.rs")).run());
         // If another test process was quicker, its build stays.
         _ = fs::hard_link(built, &executable);
     }
@@ -108,22 +103,20 @@ impl ops::Sub for Usage {
 
 /// A running workload. It and its descendants are killed when this is dropped.
 pub struct Workload {
-    child: Child,
-    replies: BufReader<ChildStdout>,
+    process: Running,
     report: HashMap<String, f64>,
 }
 
 impl Workload {
     /// Runs a command that ends in the step `listen`, and waits for its first report.
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
-        let replies = BufReader::new(child.stdout.take().unwrap());
-        let mut workload = Self { child, replies, report: HashMap::new() };
+        let mut workload = Self { process: command.start_with(Stdio::piped(), Stdio::piped()), report: HashMap::new() };
         workload.wait();
         workload
     }
 
     /// Runs steps, and returns the process's usage since it began.
+    #[track_caller]
     pub fn run(&mut self, steps: &str) -> Usage {
         self.send(steps);
         self.wait()
@@ -131,13 +124,13 @@ impl Workload {
 
     /// Begins steps without waiting for their end.
     pub fn send(&mut self, steps: &str) {
-        self.child.stdin.as_ref().unwrap().write_all(format!("{steps}\n").as_bytes()).unwrap();
+        self.process.send_line(steps);
     }
 
     /// Waits for the next report.
+    #[track_caller]
     pub fn wait(&mut self) -> Usage {
-        let mut line = String::new();
-        assert_ne!(self.replies.read_line(&mut line).unwrap(), 0, "the workload ended");
+        let line = self.process.next_line();
         let fields = line.split_whitespace().map(|field| field.split_once('=').unwrap());
         self.report = fields.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect();
         self.usage()
@@ -150,7 +143,7 @@ impl Workload {
 
     /// The pid of the command that was spawned.
     pub fn launcher_pid(&self) -> u32 {
-        self.child.id()
+        self.process.pid()
     }
 
     /// Its usage at that report.
@@ -166,13 +159,6 @@ impl Workload {
     fn reported(&self, prefix: &str) -> Usage {
         let field = |name: &str| self.report[&format!("{prefix}{name}")];
         Usage { faults: field("faults"), cpu_seconds: field("cpu_ns") / 1e9, switches: field("switches") }
-    }
-}
-
-impl Drop for Workload {
-    fn drop(&mut self) {
-        _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-        _ = self.child.wait();
     }
 }
 

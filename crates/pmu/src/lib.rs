@@ -18,6 +18,7 @@ pub mod machine;
 mod measure;
 pub mod metric;
 pub mod plan;
+mod processes;
 pub mod sample;
 mod scope;
 #[allow(unsafe_code)]
@@ -26,5 +27,6 @@ pub mod table;
 
 pub use error::Error;
 pub use measure::{Kind, Level, Measure, Reason, Unavailable};
+pub use processes::descendants;
 pub use scope::{Scope, raise_descriptor_limit};
 pub use sys::{Held, RawCount};

@@ -1,15 +1,15 @@
 //! Whose events are counted or sampled.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::io;
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Error;
-use crate::machine::{self, Machine};
+use crate::machine::{Machine, Privilege};
+use crate::processes::{threads_of, threads_of_tree};
 use crate::sys::{Attr, Subject};
 
 /// How often to attach again to a process that made threads meanwhile.
@@ -49,12 +49,12 @@ impl Scope {
     }
 
     /// The privilege that an event in this scope takes.
-    pub fn privilege(&self, with_kernel: bool) -> machine::Scope {
+    pub(crate) fn privilege(&self, with_kernel: bool) -> Privilege {
         match self {
-            Self::Cpus(_) | Self::Cgroup(_) => machine::Scope::WholeCpu,
-            _ if with_kernel => machine::Scope::OwnWithKernel,
-            Self::Process(_) | Self::ProcessTree(_) | Self::Threads(_) => machine::Scope::OtherProcess,
-            Self::ThisThread | Self::Command(_) => machine::Scope::OwnUserSpace,
+            Self::Cpus(_) | Self::Cgroup(_) => Privilege::WholeCpu,
+            _ if with_kernel => Privilege::OwnWithKernel,
+            Self::Process(_) | Self::ProcessTree(_) | Self::Threads(_) => Privilege::OtherProcess,
+            Self::ThisThread | Self::Command(_) => Privilege::OwnUserSpace,
         }
     }
 
@@ -136,40 +136,6 @@ fn distinct(ids: &[u32], what: &str) -> Result<BTreeSet<u32>, Error> {
         return Err(Error::Invalid(format!("the list of {what} is empty")));
     }
     Ok(ids.iter().copied().collect())
-}
-
-fn threads_of(pid: u32) -> Result<BTreeSet<u32>, Error> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => Error::NoSuchProcess(pid),
-        _ => Error::system(format!("list the threads of process {pid}"), cause),
-    })?;
-    Ok(ids_in(tasks).collect())
-}
-
-fn threads_of_tree(root: u32) -> Result<BTreeSet<u32>, Error> {
-    let processes = fs::read_dir("/proc").map_err(|e| Error::system("list the processes", e))?;
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for pid in ids_in(processes).filter(|&pid| pid != std::process::id()) {
-        children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid);
-    }
-    let mut threads = threads_of(root)?;
-    let mut unvisited = children.remove(&root).unwrap_or_default();
-    while let Some(pid) = unvisited.pop() {
-        threads.extend(threads_of(pid).unwrap_or_default());
-        unvisited.extend(children.remove(&pid).unwrap_or_default());
-    }
-    Ok(threads)
-}
-
-fn parent_of(pid: u32) -> Option<u32> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name, in brackets, may hold any byte.
-    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
-}
-
-fn ids_in(directory: fs::ReadDir) -> impl Iterator<Item = u32> {
-    directory.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 fn online_cpus() -> Result<Vec<u32>, Error> {

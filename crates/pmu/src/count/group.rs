@@ -11,9 +11,29 @@ pub struct Member {
     pub event: EventFd,
     pub page: Option<UserPage>,
     pub slot: usize,
-    /// On a machine with several kinds of core, a thread has a counter for each kind. All are enabled all the time,
-    /// and that time must count once.
-    pub repeats_enabled_time: bool,
+    pub stands_for: Span,
+}
+
+/// The time that a counter's count is scaled up to. With several types of core, a thread has a counter for each type,
+/// and each is enabled even while the thread is on another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Span {
+    /// All the time that it was enabled.
+    Enabled,
+    /// None, since its slot's counter for another type of core has given that time.
+    Nothing,
+    /// Only the time that it ran: it is pinned, and meant for one type of core.
+    Running,
+}
+
+impl Span {
+    fn apply(self, count: RawCount) -> RawCount {
+        match self {
+            Self::Enabled => count,
+            Self::Nothing => RawCount { enabled: 0, ..count },
+            Self::Running => RawCount { enabled: count.running, ..count },
+        }
+    }
 }
 
 /// At least one counter. The first leads.
@@ -33,8 +53,8 @@ impl OpenGroup {
     /// Passes each slot's count to `each`, or `None` if the group was pinned and lost its place.
     pub fn read(&self, mut each: impl FnMut(usize, Option<RawCount>)) -> io::Result<()> {
         let mut report = |place: usize, count: Option<RawCount>| {
-            let Member { slot, repeats_enabled_time, .. } = self.members[place];
-            each(slot, count.map(|count| if repeats_enabled_time { RawCount { enabled: 0, ..count } } else { count }));
+            let Member { slot, stands_for, .. } = self.members[place];
+            each(slot, count.map(|count| stands_for.apply(count)));
         };
         if self.read_in_user_space(|place, count| report(place, Some(count))) {
             return Ok(());

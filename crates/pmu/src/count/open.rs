@@ -3,20 +3,19 @@
 use std::io;
 
 use super::fit;
-use super::group::{Member, OpenGroup};
-use crate::event::{Encoding, explain_failure};
-use crate::machine::Machine;
+use super::group::{Member, OpenGroup, Span};
+use crate::event::{Class, Encoding, explain_failure};
+use crate::machine::{self, Machine};
 use crate::plan::{Group, Plan};
 use crate::sys::{Attr, EventFd, Subject, UserPage, abi};
-use crate::{Error, Scope, Unavailable};
+use crate::{Error, Reason, Scope, Unavailable};
 
 /// Arm's `config1` bits that ask for a 64-bit counter, and for access from user space.
 const ARM_LONG: u64 = 1;
 const ARM_USER_ACCESS: u64 = 2;
 
-const CLOCKS: [u32; 2] = [abi::PERF_COUNT_SW_CPU_CLOCK, abi::PERF_COUNT_SW_TASK_CLOCK];
-const FAULTS: [u32; 3] =
-    [abi::PERF_COUNT_SW_PAGE_FAULTS, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN, abi::PERF_COUNT_SW_PAGE_FAULTS_MAJ];
+const UNSCALABLE: &str = "An event of one type of core cannot take turns with others, because its time on the other \
+    types would pass for waiting. Count fewer events.";
 
 pub struct Opened {
     pub groups: Vec<OpenGroup>,
@@ -77,11 +76,21 @@ impl<'a> Opener<'a> {
         for group in self.groups.iter().filter(|group| self.exists_on(group, subject)) {
             let mut members: Vec<Member> = Vec::new();
             for &(slot, encoding) in &group.members {
+                let is_partial = subject.cpu().is_none() && self.is_for_one_core_type(slot);
+                if is_partial && !self.pin {
+                    opened.refused[slot] =
+                        Some(Unavailable { reason: Reason::NeverScheduled, advice: UNSCALABLE.into() });
+                    continue;
+                }
                 let leader = members.first().map(|leader| &leader.event);
                 let Some(event) = self.open_member(slot, encoding, subject, leader, opened)? else { continue };
                 let page = self.may_read_directly(slot).then(|| UserPage::map(&event).ok()).flatten();
-                let repeats_enabled_time = std::mem::replace(&mut is_timed[slot], true);
-                members.push(Member { event, page, slot, repeats_enabled_time });
+                let stands_for = match std::mem::replace(&mut is_timed[slot], true) {
+                    true => Span::Nothing,
+                    false if is_partial => Span::Running,
+                    false => Span::Enabled,
+                };
+                members.push(Member { event, page, slot, stands_for });
             }
             if !members.is_empty() {
                 opened.groups.push(OpenGroup { members, read_as_one: !self.scope.inherits() });
@@ -103,16 +112,14 @@ impl<'a> Opener<'a> {
         let mut with_kernel = !encoding.exclude_kernel;
         let mut outcome = open(encoding);
         let is_denied = outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-        let is_software = |ids: &[u32]| {
-            encoding.kind == abi::PERF_TYPE_SOFTWARE && ids.iter().any(|&id| encoding.config == u64::from(id))
-        };
-        let (is_clock, is_fault) = (is_software(&CLOCKS), is_software(&FAULTS));
+        let class = self.plan.slots()[slot].class();
+        let has_user_part = encoding.kind == abi::PERF_TYPE_SOFTWARE && class != Class::Kernel;
         // Context switches and the like happen only in the kernel, and would count a false zero.
-        if is_denied && with_kernel && !encoding.exclude_user && (is_clock || is_fault) {
+        if is_denied && with_kernel && !encoding.exclude_user && has_user_part {
             with_kernel = false;
             outcome = open(Encoding { exclude_kernel: true, ..encoding });
             // A clock goes on in the kernel whatever it is told.
-            opened.left_kernel_out[slot] = is_fault;
+            opened.left_kernel_out[slot] = class == Class::PageFault;
         }
         let cause = match outcome {
             Ok(event) => return Ok(Some(event)),
@@ -141,12 +148,48 @@ impl<'a> Opener<'a> {
     }
 
     fn exists_on(&self, group: &Group, subject: Subject<'_>) -> bool {
-        let cpus = group.pmu.and_then(|pmu| self.pmu_cpus[pmu].as_ref());
-        subject.cpu().zip(cpus).is_none_or(|(cpu, cpus)| cpus.contains(&cpu))
+        machine::covers(group.pmu.and_then(|pmu| self.pmu_cpus[pmu].as_deref()), subject.cpu())
+    }
+
+    fn is_for_one_core_type(&self, slot: usize) -> bool {
+        let types = self.groups.iter().filter(|group| group.pmu.is_some() && group.holds(slot)).count();
+        types == 1 && self.pmu_cpus.len() > 1
     }
 
     fn explain(&self, slot: usize, with_kernel: bool, cause: &io::Error) -> Option<Unavailable> {
         let slot = &self.plan.slots()[slot];
         explain_failure(self.machine, &slot.event, slot.is_hardware, self.scope.privilege(with_kernel), cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Measure;
+    use crate::machine::fixture::Fixture;
+    use crate::plan::Request;
+
+    /// The kernel's software PMU plays the big cores', and the small cores' opens nothing.
+    fn spans(events: &[&str], small_cores: &str) -> (Vec<Span>, bool) {
+        let fixture = Fixture::empty().pmu("cpu_core", abi::PERF_TYPE_SOFTWARE, &[("cpus", "0")]);
+        let fixture = fixture.pmu("cpu_atom", 1 << 30, &[("cpus", small_cores)]);
+        let machine = fixture.machine();
+        let plan =
+            Plan::of(&machine, &Request::default(), events.iter().map(|&name| Measure::Event(name.into()))).unwrap();
+        let opened = Opener::new(&machine, &plan, &Scope::ThisThread).open().unwrap();
+        let members = opened.groups.iter().flat_map(|group| &group.members);
+        (members.map(|member| member.stands_for).collect(), opened.refused[0].is_some())
+    }
+
+    #[test]
+    fn a_type_of_core_without_cpus_is_left_out() {
+        assert_eq!(spans(&["r2"], ""), (vec![Span::Enabled], false));
+        assert_eq!(spans(&["r2"], "1"), (vec![Span::Enabled], true));
+    }
+
+    #[test]
+    fn an_event_of_one_type_of_core_is_not_scaled_to_the_time_on_the_others() {
+        assert_eq!(spans(&["cpu_core/r2/"], "1"), (vec![Span::Running], false));
+        assert_eq!(spans(&["cpu_core/r2/", "r3", "r4", "r5", "r6"], ""), (vec![Span::Enabled; 4], true));
     }
 }

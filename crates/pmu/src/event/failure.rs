@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::machine::{Machine, Scope};
+use crate::machine::{Machine, Privilege};
 use crate::{Reason, Unavailable};
 
 pub(super) const SEE_LIST: &str = "`cpucache events` lists what this machine can count.";
@@ -12,13 +12,13 @@ pub fn explain_failure(
     machine: &Machine,
     event: &str,
     is_hardware: bool,
-    scope: Scope,
+    needed: Privilege,
     error: &io::Error,
 ) -> Option<Unavailable> {
     Some(match error.raw_os_error()? {
         _ if is_hardware && machine.core_pmus().is_empty() => no_pmu(),
         libc::EACCES | libc::EPERM => {
-            Unavailable { reason: Reason::NoPermission, advice: machine.permission_advice(scope) }
+            Unavailable { reason: Reason::NoPermission, advice: machine.permission_advice(needed) }
         }
         libc::EBUSY => Unavailable {
             reason: Reason::NeverScheduled,

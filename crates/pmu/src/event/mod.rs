@@ -49,7 +49,7 @@ use crate::sys::{Attr, abi};
 const MAX_NAME: usize = 256;
 
 /// An event as `perf_event_open` takes it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Encoding {
     /// The `type`: a PMU's, or one of the generic ones.
     pub kind: u32,

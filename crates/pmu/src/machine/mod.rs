@@ -26,7 +26,8 @@ pub use caches::Cache;
 pub use cpu_id::{BadCpuId, CpuId};
 pub use cpu_list::{BadCpuList, format_cpu_list, parse_cpu_list};
 pub use pmu::Pmu;
-pub use privilege::{Capabilities, Scope};
+pub(crate) use pmu::covers;
+pub use privilege::{Capabilities, Privilege};
 
 use crate::event::catalogue::Core;
 
@@ -106,12 +107,10 @@ impl Machine {
 
     /// The CPUs that are online now.
     pub fn online_cpus(&self) -> io::Result<Vec<u32>> {
-        self.cpu_list("online")
-    }
-
-    /// The CPUs that could ever be online.
-    pub fn possible_cpus(&self) -> io::Result<Vec<u32>> {
-        self.cpu_list("possible")
+        let path = self.path(CPUS).join("online");
+        fs::read_to_string(&path)
+            .and_then(|text| parse_cpu_list(&text).map_err(io::Error::other))
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display())))
     }
 
     /// Whether cores run more than one thread.
@@ -165,13 +164,6 @@ impl Machine {
         let number = |stanza: &cpu_id::Stanza| stanza.get("processor")?.parse().ok();
         let wanted = |stanza: &_| cpus.as_ref().is_none_or(|cpus| number(stanza).is_some_and(|n| cpus.contains(&n)));
         CpuId::from_stanza(&self.cpuinfo().find(wanted)?)
-    }
-
-    fn cpu_list(&self, name: &str) -> io::Result<Vec<u32>> {
-        let path = self.path(CPUS).join(name);
-        fs::read_to_string(&path)
-            .and_then(|text| parse_cpu_list(&text).map_err(io::Error::other))
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display())))
     }
 }
 

@@ -40,6 +40,12 @@ impl Pmu {
         parse_cpu_list(&self.read("cpus")?).ok()
     }
 
+    /// The first of these CPUs that has it now.
+    pub fn first_of(&self, cpus: &[u32]) -> Option<u32> {
+        let own = self.cpus();
+        cpus.iter().copied().find(|&cpu| covers(own.as_deref(), Some(cpu)))
+    }
+
     /// A file of its folder, such as `caps/max_precise`, trimmed.
     pub fn read(&self, file: &str) -> Option<String> {
         read(&self.folder.join(file))
@@ -66,4 +72,10 @@ impl Pmu {
     pub(crate) fn is_uncore_name(name: &str) -> bool {
         UNCORE.split(' ').any(|start| name.starts_with(start))
     }
+}
+
+/// Whether a PMU with these [`Pmu::cpus`] counts on one CPU, or without one, on any. A hybrid model that was made
+/// without small cores still has their PMU, whose events fail to open with ENOMEM.
+pub(crate) fn covers(cpus: Option<&[u32]>, cpu: Option<u32>) -> bool {
+    cpus.is_none_or(|cpus| cpu.map_or(!cpus.is_empty(), |cpu| cpus.contains(&cpu)))
 }

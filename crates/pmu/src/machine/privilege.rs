@@ -4,9 +4,9 @@ use rustix::thread::CapabilitySet;
 
 use super::Machine;
 
-/// What a counter watches, which decides the privilege that it takes.
+/// The privilege that a counter takes, by what it watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum Privilege {
     /// The user-space part of one's own processes.
     OwnUserSpace,
     /// One's own processes, with the kernel's work for them.
@@ -46,20 +46,20 @@ impl Machine {
     }
 
     /// Why the kernel denied permission for a counter, and what to do about it.
-    pub fn permission_advice(&self, scope: Scope) -> String {
+    pub fn permission_advice(&self, needed: Privilege) -> String {
         let Some(paranoid) = self.paranoid() else {
             return "This kernel shows no kernel.perf_event_paranoid. It needs CONFIG_PERF_EVENTS.".into();
         };
         // The kernel's maker decides, and a container's own distribution may be another.
-        advice(scope, paranoid, self.capabilities(), &self.read("proc/version").unwrap_or_default())
+        advice(needed, paranoid, self.capabilities(), &self.read("proc/version").unwrap_or_default())
     }
 }
 
-pub(super) fn advice(scope: Scope, paranoid: i32, held: Capabilities, kernel: &str) -> String {
-    let (activity, free_up_to) = match scope {
-        Scope::OwnUserSpace | Scope::OtherProcess => ("counting", 2),
-        Scope::OwnWithKernel => ("counting inside the kernel", 1),
-        Scope::WholeCpu => ("counting on a whole CPU", 0),
+pub(super) fn advice(needed: Privilege, paranoid: i32, held: Capabilities, kernel: &str) -> String {
+    let (activity, free_up_to) = match needed {
+        Privilege::OwnUserSpace | Privilege::OtherProcess => ("counting", 2),
+        Privilege::OwnWithKernel => ("counting inside the kernel", 1),
+        Privilege::WholeCpu => ("counting on a whole CPU", 0),
     };
     let level = format!("kernel.perf_event_paranoid is {paranoid}");
     // Levels above 2 are a patch that some distributions carry.
@@ -82,7 +82,7 @@ pub(super) fn advice(scope: Scope, paranoid: i32, held: Capabilities, kernel: &s
         format!("{level}, at which {maker} for CAP_SYS_ADMIN.\n{remedy}")
     } else if !privileged && paranoid > free_up_to {
         format!("{level}, at which {activity} takes CAP_PERFMON.\nGrant that capability, or set it to {free_up_to}.")
-    } else if !privileged && scope == Scope::OtherProcess {
+    } else if !privileged && needed == Privilege::OtherProcess {
         "Counting another user's process, or one that is not dumpable, takes CAP_PERFMON.\n\
          Grant that capability, or run as that user."
             .into()

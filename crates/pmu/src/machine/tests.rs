@@ -113,20 +113,20 @@ fn each_paranoid_level_and_distribution_gets_its_own_advice() {
     let none = Capabilities::default();
     let perfmon = Capabilities { perfmon: true, ..none };
     let rootless = Capabilities { sys_admin: true, namespaced: true, ..perfmon };
-    for (scope, paranoid, held, kernel, expected) in [
-        (Scope::WholeCpu, 3, perfmon, "Debian", "Debian's kernel asks for CAP_SYS_ADMIN.\nSet it to 2, or grant"),
-        (Scope::WholeCpu, 3, none, "Debian", "Set it to 2 and grant CAP_PERFMON, or set it to 0"),
-        (Scope::WholeCpu, 4, perfmon, "Ubuntu", "Ubuntu's kernel asks for CAP_SYS_ADMIN"),
-        (Scope::WholeCpu, 2, none, "Red Hat", "Grant that capability, or set it to 0."),
-        (Scope::WholeCpu, 1, none, "Debian", "Grant that capability, or set it to 0."),
-        (Scope::WholeCpu, 0, none, "Debian", "seccomp"),
-        (Scope::WholeCpu, 2, perfmon, "Debian", "seccomp"),
-        (Scope::WholeCpu, 2, rootless, "Debian", "user namespace"),
-        (Scope::OwnWithKernel, 2, none, "", "set it to 1."),
-        (Scope::OwnUserSpace, 3, none, "", "Set it to 2, or grant"),
-        (Scope::OtherProcess, 2, none, "", "run as that user"),
+    for (needed, paranoid, held, kernel, expected) in [
+        (Privilege::WholeCpu, 3, perfmon, "Debian", "Debian's kernel asks for CAP_SYS_ADMIN.\nSet it to 2, or grant"),
+        (Privilege::WholeCpu, 3, none, "Debian", "Set it to 2 and grant CAP_PERFMON, or set it to 0"),
+        (Privilege::WholeCpu, 4, perfmon, "Ubuntu", "Ubuntu's kernel asks for CAP_SYS_ADMIN"),
+        (Privilege::WholeCpu, 2, none, "Red Hat", "Grant that capability, or set it to 0."),
+        (Privilege::WholeCpu, 1, none, "Debian", "Grant that capability, or set it to 0."),
+        (Privilege::WholeCpu, 0, none, "Debian", "seccomp"),
+        (Privilege::WholeCpu, 2, perfmon, "Debian", "seccomp"),
+        (Privilege::WholeCpu, 2, rootless, "Debian", "user namespace"),
+        (Privilege::OwnWithKernel, 2, none, "", "set it to 1."),
+        (Privilege::OwnUserSpace, 3, none, "", "Set it to 2, or grant"),
+        (Privilege::OtherProcess, 2, none, "", "run as that user"),
     ] {
-        let advice = privilege::advice(scope, paranoid, held, kernel);
-        assert!(advice.contains(expected), "{scope:?} at {paranoid} on {kernel}: {advice}");
+        let advice = privilege::advice(needed, paranoid, held, kernel);
+        assert!(advice.contains(expected), "{needed:?} at {paranoid} on {kernel}: {advice}");
     }
 }

@@ -24,19 +24,15 @@ impl Budget {
         event.encodings.iter().find(|(pmu, _)| *pmu == Some(self.pmu)).map(|(_, encoding)| *encoding)
     }
 
+    /// Each event takes a counter, even if another has the same encoding on this PMU.
     pub fn fits<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> bool {
-        let mut distinct = Vec::new();
-        for (encoding, source) in events.into_iter().filter_map(|event| Some((self.encoding(event)?, event.source))) {
-            if !distinct.iter().any(|(earlier, _)| *earlier == encoding) {
-                distinct.push((encoding, source));
-            }
-        }
-        let mut sources: Vec<_> = distinct.iter().map(|(_, source)| *source).collect();
+        let (encodings, mut sources): (Vec<_>, Vec<_>) =
+            events.into_iter().filter_map(|event| Some((self.encoding(event)?, event.source))).unzip();
         if self.watchdog {
             sources.push(Some(Source::Hardware(PERF_COUNT_HW_CPU_CYCLES)));
         }
         let fixed = self.fixed_counters().iter().filter(|&&id| sources.contains(&Some(Source::Hardware(id)))).count();
-        let loads = distinct.iter().filter(|(encoding, _)| self.counts_retired_loads(encoding)).count();
+        let loads = encodings.iter().filter(|encoding| self.counts_retired_loads(encoding)).count();
         sources.len() - fixed <= self.core.counters(self.smt) && loads <= self.core.load_counters()
     }
 

@@ -10,7 +10,7 @@ use super::open_group::{Health, OpenGroup};
 use super::zeros::{self, Verdict};
 use super::{Error, Plan, Planned, Request, Slot};
 use crate::event::{Event, explain_failure};
-use crate::machine::{Machine, Pmu, Scope};
+use crate::machine::{Machine, Privilege};
 use crate::sys::{EventFd, RawCount, Subject};
 use crate::{Measure, Reason, Unavailable};
 
@@ -60,11 +60,6 @@ impl CpuCounters {
         Ok(counters)
     }
 
-    /// The plan, less the events that did not open.
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
     /// How many distinct counters there are. It never changes.
     pub fn slot_count(&self) -> usize {
         self.plan.slots.len()
@@ -109,10 +104,7 @@ impl CpuCounters {
     pub fn read(&self) -> io::Result<Vec<RawCount>> {
         let mut sums = vec![RawCount::default(); self.slot_count()];
         for (slot, counter) in self.open_groups().flat_map(OpenGroup::counters) {
-            let reading = counter.read()?.unwrap_or_default();
-            sums[slot].count += reading.count;
-            sums[slot].enabled += reading.enabled;
-            sums[slot].running += reading.running;
+            sums[slot] += counter.read()?.unwrap_or_default();
         }
         Ok(sums)
     }
@@ -195,7 +187,7 @@ impl CpuCounters {
         if open.peek().is_none() {
             let mut waiting = self.cpus.values().flat_map(|cpu| &cpu.waiting);
             return match waiting.find_map(|(group, error)| error.as_ref().filter(|_| group.holds(slot))) {
-                Some(error) => explain_failure(&self.machine, event, *is_hardware, Scope::WholeCpu, error)
+                Some(error) => explain_failure(&self.machine, event, *is_hardware, Privilege::WholeCpu, error)
                     .or_else(|| because(Reason::NeverScheduled, &format!("The counter cannot be reopened: {error}."))),
                 None => because(Reason::NoSuchEvent, "Every CPU that has this event is offline or excluded."),
             };
@@ -230,7 +222,7 @@ impl CpuCounters {
         let incarnation = self.machine.incarnation(cpu);
         let pmus = self.machine.core_pmus();
         // A lone PMU may not list a CPU that is still on its way up.
-        let has_pmu: Vec<_> = pmus.iter().map(|pmu| pmus.len() == 1 || first_cpu(pmu, &[cpu]).is_some()).collect();
+        let has_pmu: Vec<_> = pmus.iter().map(|pmu| pmus.len() == 1 || pmu.first_of(&[cpu]).is_some()).collect();
         let planned: Vec<_> =
             self.plan.groups().iter().filter(|group| group.pmu.is_none_or(|pmu| has_pmu[pmu])).cloned().collect();
         let wanted = planned.iter().filter(|group| !(self.released && group.pmu.is_some()));
@@ -239,19 +231,14 @@ impl CpuCounters {
     }
 }
 
-fn first_cpu(pmu: &Pmu, among: &[u32]) -> Option<u32> {
-    let own = pmu.cpus();
-    among.iter().copied().find(|cpu| own.as_ref().is_none_or(|own| own.contains(cpu)))
-}
-
 /// Opens an event by itself on one CPU of each of its PMUs, to tell its own faults from those of a group.
 fn try_alone(machine: &Machine, cpus: &[u32], event: &Event, is_needed: bool) -> Result<Option<Unavailable>, Error> {
     for (pmu, encoding) in &event.encodings {
-        let Some(cpu) = pmu.map_or(Some(cpus[0]), |pmu| first_cpu(&machine.core_pmus()[pmu], cpus)) else { continue };
+        let Some(cpu) = pmu.map_or(Some(cpus[0]), |pmu| machine.core_pmus()[pmu].first_of(cpus)) else { continue };
         let mut attr = encoding.attr();
         attr.set_disabled(1);
         if let Err(cause) = EventFd::open(&attr, Subject::Cpu(cpu), None) {
-            return match explain_failure(machine, &event.name, pmu.is_some(), Scope::WholeCpu, &cause) {
+            return match explain_failure(machine, &event.name, pmu.is_some(), Privilege::WholeCpu, &cause) {
                 Some(unavailable) if !is_needed => Ok(Some(unavailable)),
                 _ => Err(open_error(machine, event, cpu, cause)),
             };
@@ -262,7 +249,7 @@ fn try_alone(machine: &Machine, cpus: &[u32], event: &Event, is_needed: bool) ->
 
 fn open_error(machine: &Machine, event: &Event, cpu: u32, cause: io::Error) -> Error {
     let advice = match cause.raw_os_error() {
-        Some(libc::EACCES | libc::EPERM) => machine.permission_advice(Scope::WholeCpu),
+        Some(libc::EACCES | libc::EPERM) => machine.permission_advice(Privilege::WholeCpu),
         Some(libc::EMFILE) => "Each counter takes a descriptor on each CPU. Raise the limit on open files.".into(),
         _ => "cpucache needs a kernel with CONFIG_PERF_EVENTS, and a sandbox that allows perf_event_open.".into(),
     };

@@ -23,7 +23,7 @@ pub struct Group {
 }
 
 impl Group {
-    pub(super) fn holds(&self, slot: usize) -> bool {
+    pub(crate) fn holds(&self, slot: usize) -> bool {
         self.members.iter().any(|(member, _)| *member == slot)
     }
 }

@@ -131,6 +131,10 @@ impl Slot {
             resolved: event,
         }
     }
+
+    pub(crate) fn class(&self) -> Class {
+        self.resolved.class()
+    }
 }
 
 /// The counters for a request. Making one opens nothing and takes no privilege.
@@ -183,7 +187,9 @@ impl Plan {
 
         let budgets = Budget::of_each_pmu(machine);
         let reads = resolved.iter().filter(|(measure, ..)| level(measure).is_some());
-        let reads: Vec<_> = reads.filter_map(|(.., event)| event.as_ref().ok()).collect();
+        let mut reads: Vec<_> = reads.filter_map(|(.., event)| event.as_ref().ok()).collect();
+        reads.sort_by_key(|event| &event.encodings);
+        reads.dedup_by_key(|event| &event.encodings);
         // Levels that share a counter must be in one group. Where that cannot run, each level gets its own pair.
         let levels_share = budgets.iter().all(|budget| budget.fits(reads.iter().copied()));
 

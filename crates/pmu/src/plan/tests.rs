@@ -51,6 +51,12 @@ fn what_fits_depends_on_smt_and_the_watchdog() {
 }
 
 #[test]
+fn an_event_of_one_type_of_core_takes_a_counter_beside_its_namesake() {
+    assert!(!plan(&Fixture::raptor_lake(), &[]).multiplexes());
+    assert!(plan(&Fixture::raptor_lake(), &["cpu_core/llc_miss/"]).multiplexes());
+}
+
+#[test]
 fn haswell_with_smt_gives_each_level_its_own_pair() {
     let plan = plan(&Fixture::x86("GenuineIntel-6-3F-2").smt_and_watchdog(true, true), &[]);
     assert_eq!(slots_of(plan.groups()), [[0, 1], [2, 3], [4, 5], [6, 7]]);

@@ -42,7 +42,7 @@ pub fn judge(slots: &[Slot], totals: &[u64]) -> Vec<Verdict> {
     let is_constant = |slot: &Slot| slot.is_hardware && slot.resolved.rate == Rate::Constant;
     let work = most(&is_constant);
     let misses = most(&|slot| slot.is_hardware && slot.resolved.rate == Rate::Occasional);
-    let faulted = most(&|slot| slot.resolved.class() == Class::PageFault) >= MANY_FAULTS;
+    let faulted = most(&|slot| slot.class() == Class::PageFault) >= MANY_FAULTS;
     let pmu_is_silent = most(&|slot| slot.is_hardware) == 0 && slots.iter().any(is_constant);
     let verdict = |(slot, &total): (&Slot, &u64)| {
         let impossible = match slot.resolved.rate {

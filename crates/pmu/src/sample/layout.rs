@@ -72,7 +72,6 @@ impl Layout {
     }
 
     pub(super) fn trailer_bytes(&self) -> usize {
-        let origin = Fields::THREAD | Fields::TIME | Fields::ID | Fields::STREAM_ID | Fields::CPU | Fields::IDENTIFIER;
-        8 * self.fields.count_of(origin)
+        8 * self.fields.count_of(Fields::ORIGIN)
     }
 }

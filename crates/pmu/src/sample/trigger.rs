@@ -1,7 +1,7 @@
 //! The events that cause samples.
 
 use crate::event::{self, Class, Encoding};
-use crate::machine::Machine;
+use crate::machine::{self, Machine};
 use crate::sys::{Attr, abi};
 use crate::{Error, plan};
 
@@ -30,7 +30,7 @@ impl Code {
         Self { pmu_type: abi::PERF_TYPE_SOFTWARE, config: config as u64, config1: 0, config2: 0 }
     }
 
-    pub(super) fn attr(self, include_kernel: bool) -> Attr {
+    fn attr(self, include_kernel: bool) -> Attr {
         let mut attr = Attr { type_: self.pmu_type, config: self.config, ..Attr::default() };
         attr.config1 = self.config1;
         attr.config2 = self.config2;
@@ -79,7 +79,9 @@ pub struct Trigger {
     pub precise_ip: u8,
     /// Whether it also fires in the kernel. This sets no exclusion at all, which some PMUs insist on.
     pub include_kernel: bool,
-    /// An event that must lead the trigger's group, such as Intel's `mem-loads-aux`.
+    /// Whether it takes its counter ahead of other programs', such as an exporter's, and never takes turns.
+    pub pinned: bool,
+    /// An event that must lead the trigger's group, such as Intel's `mem-loads-aux`. It only counts.
     pub leader: Option<Code>,
     /// The only CPUs that have the event, on a machine with several kinds of core.
     pub cpus: Option<Vec<u32>>,
@@ -91,7 +93,17 @@ impl Trigger {
     /// A trigger in user space.
     pub fn new(code: Code, rate: Rate) -> Self {
         let name = format!("type={},config={:#x}", code.pmu_type, code.config);
-        Self { name, code, rate, precise_ip: 0, include_kernel: false, leader: None, cpus: None, access: None }
+        Self {
+            name,
+            code,
+            rate,
+            precise_ip: 0,
+            include_kernel: false,
+            pinned: false,
+            leader: None,
+            cpus: None,
+            access: None,
+        }
     }
 
     /// The triggers for an event of any [name](crate::event): one for each kind of core. They fire in user space,
@@ -121,7 +133,14 @@ impl Trigger {
     }
 
     pub(super) fn exists_on(&self, cpu: Option<u32>) -> bool {
-        cpu.zip(self.cpus.as_ref()).is_none_or(|(cpu, cpus)| cpus.contains(&cpu))
+        machine::covers(self.cpus.as_deref(), cpu)
+    }
+
+    /// It is not precise, which x86 allows only of an event that samples.
+    pub(super) fn leader_attr(&self) -> Option<Attr> {
+        let mut attr = self.leader?.attr(self.include_kernel);
+        attr.set_pinned(self.pinned.into());
+        Some(attr)
     }
 
     pub(super) fn attr(&self) -> Attr {
@@ -130,6 +149,7 @@ impl Trigger {
         attr.sample_period = rate;
         attr.set_freq(matches!(self.rate, Rate::Frequency(_)).into());
         attr.set_precise_ip(self.precise_ip.min(3).into());
+        attr.set_pinned((self.pinned && self.leader.is_none()).into());
         attr.bp_type = match self.access {
             None => abi::HW_BREAKPOINT_EMPTY,
             Some(Access::Write) => abi::HW_BREAKPOINT_W,
@@ -137,5 +157,19 @@ impl Trigger {
             Some(Access::Execute) => abi::HW_BREAKPOINT_X,
         };
         attr
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_leader_is_pinned_and_only_what_samples_is_precise() {
+        let alone = Trigger { precise_ip: 2, pinned: true, ..Trigger::new(Code::default(), Rate::Period(100)) };
+        let led = Trigger { leader: Some(Code::default()), ..alone.clone() };
+        let summary = |attr: Attr| (attr.pinned(), attr.precise_ip(), attr.sample_period);
+        assert_eq!(summary(alone.attr()), (1, 2, 100));
+        assert_eq!([led.leader_attr().unwrap(), led.attr()].map(summary), [(1, 0, 0), (0, 2, 100)]);
     }
 }

@@ -17,7 +17,7 @@ use report::Report;
 
 /// Show what this machine can count, and how to fix what it cannot
 ///
-/// The exit status is 1 if `serve` could not start here, or if --verify could not confirm every cache event.
+/// The exit status is 1 if `serve` could not start here, or if --verify found a cache event wrong or could check none.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -58,14 +58,12 @@ pub fn each_core_type(machine: &Machine, settings: &Settings) -> anyhow::Result<
     let mut usable = machine.online_cpus()?;
     usable.retain(|&cpu| (cpu as usize) < CpuSet::MAX_CPU && allowed.is_set(cpu as usize));
     usable.retain(|cpu| !settings.exclude_cpus.contains(cpu));
-    let first_usable =
-        |own: Option<Vec<u32>>| usable.iter().find(|cpu| own.as_ref().is_none_or(|own| own.contains(cpu)));
-    let mut cpus: Vec<_> = machine.core_pmus().iter().filter_map(|pmu| first_usable(pmu.cpus())).collect();
+    let mut cpus: Vec<_> = machine.core_pmus().iter().filter_map(|pmu| pmu.first_of(&usable)).collect();
     if cpus.is_empty() {
-        cpus.push(usable.first().context("this process may run only on CPUs that `exclude_cpus` lists")?);
+        cpus.push(*usable.first().context("this process may run only on CPUs that `exclude_cpus` lists")?);
     }
     let request = Request { events: Vec::new(), ..settings.counters.clone() };
-    cpus.into_iter().map(|&cpu| on_cpu(machine, &request, cpu)).collect()
+    cpus.into_iter().map(|cpu| on_cpu(machine, &request, cpu)).collect()
 }
 
 fn on_cpu(machine: &Machine, request: &Request, cpu: u32) -> anyhow::Result<Verification> {

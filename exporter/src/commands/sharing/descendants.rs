@@ -3,13 +3,12 @@
 //! A process group would miss daemons, and would cut the command off from the terminal. So this process adopts the
 //! orphans, and everything that the command started stays below it.
 
-use std::collections::HashMap;
 use std::io;
 use std::process::{Child, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use procfs::process::{Process, StatFlags, all_processes};
+use procfs::process::{Process, StatFlags};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, wait};
 
 /// How long processes get to obey each signal.
@@ -19,7 +18,7 @@ const POLL: Duration = Duration::from_millis(20);
 /// When dropped, ends every descendant that was started since it was made.
 pub struct Descendants {
     /// A shell leaves some, such as the `tee` in `> >(tee log)`.
-    inherited: Vec<i32>,
+    inherited: Vec<u32>,
 }
 
 impl Descendants {
@@ -29,7 +28,7 @@ impl Descendants {
     }
 
     fn signal(&self, signal: Signal) {
-        for pid in descendants(&self.inherited).into_iter().filter_map(Pid::from_raw) {
+        for pid in descendants(&self.inherited).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
             let _ = kill_process(pid, signal);
         }
     }
@@ -70,16 +69,6 @@ fn within_grace<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
 }
 
 /// All below this process, but for those in `spared` and below them.
-fn descendants(spared: &[i32]) -> Vec<i32> {
-    let mut children = HashMap::<_, Vec<_>>::new();
-    let all = all_processes().into_iter().flatten().flatten().filter_map(|process| process.stat().ok());
-    for stat in all.filter(|stat| !spared.contains(&stat.pid)) {
-        children.entry(stat.ppid).or_default().push(stat.pid);
-    }
-    let (mut found, mut due) = (Vec::new(), children.remove(&getpid().as_raw_pid()).unwrap_or_default());
-    while let Some(pid) = due.pop() {
-        due.extend(children.remove(&pid).into_iter().flatten());
-        found.push(pid);
-    }
-    found
+fn descendants(spared: &[u32]) -> Vec<u32> {
+    cpucache_pmu::descendants(std::process::id(), spared).unwrap_or_default()
 }

@@ -26,7 +26,7 @@ pub struct Lane {
 pub struct Writer {
     pub event: EventFd,
     leader: Option<EventFd>,
-    trigger: Option<usize>,
+    pub trigger: Option<usize>,
 }
 
 impl Writer {
@@ -85,20 +85,14 @@ impl Opener<'_> {
                 self.options.ask_for_side_band(&mut attr);
                 side_band_is_due = false;
             }
-            let leader = trigger.leader.map(|code| {
-                let mut attr = code.attr(trigger.include_kernel);
-                attr.set_precise_ip(trigger.precise_ip.min(3).into());
-                self.open(trigger, attr, subject, None)
-            });
-            let leader = leader.transpose()?;
+            let leader = trigger.leader_attr().map(|attr| self.open(trigger, attr, subject, None)).transpose()?;
             let event = self.open(trigger, attr, subject, leader.as_ref())?;
             writers.push(Writer { event, leader, trigger: Some(index) });
         }
         if side_band_is_due {
             let silent = Trigger { name: "dummy".into(), ..Trigger::new(Code::DUMMY, Rate::Period(1)) };
             let mut attr = silent.attr();
-            let origin = Fields::THREAD | Fields::TIME | Fields::ID | Fields::STREAM_ID | Fields::CPU;
-            attr.sample_type = self.layout.fields.0 & (origin | Fields::IDENTIFIER).0;
+            attr.sample_type = self.layout.fields.0 & Fields::ORIGIN.0;
             attr.set_sample_id_all(1);
             self.options.ask_for_side_band(&mut attr);
             writers.push(Writer { event: self.open(&silent, attr, subject, None)?, leader: None, trigger: None });

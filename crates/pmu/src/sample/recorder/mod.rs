@@ -3,7 +3,6 @@
 mod lane;
 mod options;
 
-use std::io;
 use std::time::Duration;
 
 use lane::{Lane, Opener, Writer};
@@ -75,9 +74,17 @@ impl Recorder {
         self.writers().map(Writer::switch).try_for_each(EventFd::disable).map_err(|e| Error::system("stop sampling", e))
     }
 
+    /// Has the triggers announce the AUX data that they hold, which they otherwise do only when half of their ring is
+    /// full or their thread leaves the CPU. Each pauses for a moment; the side band does not.
+    pub fn flush_aux(&mut self) -> Result<(), Error> {
+        let mut triggers = self.writers().filter(|writer| self.running && writer.trigger.is_some()).map(Writer::switch);
+        let flushed = triggers.try_for_each(|event| event.disable().and_then(|()| event.enable()));
+        flushed.map_err(|e| Error::system("flush the AUX rings", e))
+    }
+
     /// Waits until a ring is half full, a signal comes or the time is up. Returns false once all the threads that are
     /// followed have ended; their last records still wait to be drained.
-    pub fn wait(&mut self, timeout: Duration) -> io::Result<bool> {
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool, Error> {
         // Any writer signals for its whole ring, but one whose thread has ended only reports that, again and again.
         let mut polled: Vec<_> = self
             .lanes
@@ -90,9 +97,10 @@ impl Recorder {
         }
         match poll(&mut polled, Timespec::try_from(timeout).ok().as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(Error::system("wait for samples", error.into())),
         }
-        let ended: Vec<_> = polled.iter().map(|fd| fd.revents().contains(PollFlags::HUP)).collect();
+        // A pinned event that found no room reports an error for good.
+        let ended: Vec<_> = polled.iter().map(|fd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR)).collect();
         let is_alive = |lane: &Lane| lane.first_alive < lane.writers.len();
         for (lane, ended) in self.lanes.iter_mut().filter(|lane| is_alive(lane)).zip(ended) {
             lane.first_alive += usize::from(ended);

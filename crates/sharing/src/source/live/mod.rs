@@ -74,6 +74,8 @@ impl Session {
     fn new(machine: &Machine, scope: &Scope, plan: Plan, recorder: Recorder, reason: Option<String>) -> Self {
         let mut collector = Collector::new(Modules::live());
         collector.spe.tables = plan.spe_tables;
+        // Read before any sample, since a clock cannot convert ticks from before its base.
+        collector.spe.clock = recorder.clock();
         let analysis = &mut collector.analysis;
         analysis.set_line_size(machine.line_size() as u64);
         if let Scope::Process(pid) | Scope::ProcessTree(pid) = *scope {
@@ -95,18 +97,11 @@ impl Session {
             self.recorder.start()?;
         }
         while let Some(left) = duration.checked_sub(began.elapsed()).filter(|_| !interrupted()) {
-            let waited = self.recorder.wait(left.min(ROUND));
-            if !waited.map_err(|cause| Error::System {
-                action: "wait for samples".into(),
-                cause,
-                advice: String::new(),
-            })? {
+            if !self.recorder.wait(left.min(ROUND))? {
                 break;
             }
-            // SPE announces its data only when it stops or its buffer is half full, which can take many rounds.
             if self.choice.source == Source::Spe {
-                self.recorder.stop()?;
-                self.recorder.start()?;
+                self.recorder.flush_aux()?;
             }
             self.drain()?;
         }
@@ -117,9 +112,6 @@ impl Session {
 
     fn drain(&mut self) -> Result<(), Error> {
         let collector = &mut self.collector;
-        if self.choice.source == Source::Spe {
-            collector.spe.clock = self.recorder.clock();
-        }
         self.recorder.drain(|entry| match entry.record.body {
             Body::Aux(_) => collector.add_spe(&entry.aux.concat(), entry.cpu, entry.record.origin.tid),
             // Only IBS without its filter samples the kernel.

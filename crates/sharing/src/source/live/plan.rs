@@ -16,6 +16,8 @@ use crate::source::spe::Table;
 const TIMER_NANOSECONDS: u64 = 999_983;
 /// Of loads, and again of stores.
 const PEBS_SAMPLES_A_SECOND: u64 = 3000;
+/// Gives the exact instruction. From Sapphire Rapids on, 3 needs the first counter, which cannot sample loads.
+const PEBS_PRECISION: u8 = 2;
 /// Of these samples, about two in five are loads or stores.
 const IBS_CYCLES: u64 = 400_000;
 /// A thread that waits for a contended line retires few operations, so this is shorter than the others.
@@ -87,8 +89,7 @@ fn has(pmu: &Pmu, file: &str) -> bool {
 }
 
 fn code(pmu: &Pmu, terms: &str) -> Result<Code, String> {
-    let event = encode(pmu, terms).map_err(|error| format!("`{}/{terms}/` cannot be encoded: {error}", pmu.name()))?;
-    Ok(Code { pmu_type: event.kind, config: event.config, config1: event.config1, config2: event.config2 })
+    encode(pmu, terms).map(Code::from).map_err(|error| format!("`{}/{terms}/` cannot be encoded: {error}", pmu.name()))
 }
 
 fn trigger(pmu: &Pmu, terms: &str, rate: Rate) -> Result<Trigger, String> {
@@ -96,13 +97,15 @@ fn trigger(pmu: &Pmu, terms: &str, rate: Rate) -> Result<Trigger, String> {
 }
 
 fn pebs_triggers(pmu: &Pmu) -> Result<[Trigger; 2], String> {
-    let precise_ip = pmu.read("caps/max_precise").and_then(|text| text.parse().ok()).filter(|&precision| precision > 0);
-    let precise_ip = precise_ip.ok_or("the PMU has no precise sampling, as in most virtual machines")?;
-    let rate = Rate::Frequency(PEBS_SAMPLES_A_SECOND);
+    let most = pmu.read("caps/max_precise").and_then(|text| text.parse().ok()).filter(|&precision| precision > 0);
+    let precise_ip = PEBS_PRECISION.min(most.ok_or("the PMU has no precise sampling, as in most virtual machines")?);
+    // Unpinned, they would never run beside an exporter, whose cache events fill the counters that they need.
+    let precise = |terms| {
+        trigger(pmu, terms, Rate::Frequency(PEBS_SAMPLES_A_SECOND)).map(|it| Trigger { precise_ip, pinned: true, ..it })
+    };
     // Sapphire Rapids gives no data source unless this event leads the group.
     let leader = has(pmu, "events/mem-loads-aux").then(|| code(pmu, "mem-loads-aux")).transpose()?;
-    let loads = Trigger { precise_ip, leader, ..trigger(pmu, "mem-loads,ldlat=30", rate)? };
-    Ok([loads, Trigger { precise_ip, ..trigger(pmu, "mem-stores", rate)? }])
+    Ok([Trigger { leader, ..precise("mem-loads,ldlat=30")? }, precise("mem-stores")?])
 }
 
 fn ibs(machine: &Machine, pmu: &Pmu) -> Result<Plan, String> {
@@ -164,7 +167,9 @@ mod tests {
             (10, 0x5d0, 30, None, little.clone()),
             (10, 0x6d0, 0, None, little),
         ];
-        assert_eq!(plan("6.12.0", &files).unwrap().triggers.iter().map(summary).collect::<Vec<_>>(), expected);
+        let triggers = plan("6.12.0", &files).unwrap().triggers;
+        assert_eq!(triggers.iter().map(summary).collect::<Vec<_>>(), expected);
+        assert!(triggers.iter().all(|it| it.pinned && it.precise_ip == 2));
     }
 
     #[test]

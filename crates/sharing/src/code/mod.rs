@@ -104,10 +104,7 @@ impl Code {
         if state.register(arch.registers().pc) != Some(state.pc) {
             return Err(Miss::NoAccess);
         }
-        let recipe = spot.recipe.get_or_init(|| {
-            let start = spot.offset.saturating_sub(recover::REACH);
-            Recipe::new(arch, &elf.read(start, 2 * recover::REACH), start, spot.offset)
-        });
+        let recipe = spot.recipe.get_or_init(|| Recipe::new(arch, |at, length| elf.read(at, length), spot.offset));
         recipe.access(arch, state, state.pc.wrapping_sub(spot.offset)).ok_or(Miss::NoAccess)
     }
 

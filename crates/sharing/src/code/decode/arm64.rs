@@ -72,6 +72,29 @@ pub fn conditions(jump: &[u8]) -> Option<Vec<Condition>> {
     Some(vec![Condition { register: register as u8, mask, value: 0, equal }])
 }
 
+/// Where the `bl` with which `code` starts goes.
+pub fn callee(code: &[u8], at: u64) -> Option<u64> {
+    match parse(code).filter(|call| call.opcode == Opcode::BL)?.operands[0] {
+        a64::Operand::PCOffset(distance) => Some(at.wrapping_add_signed(distance)),
+        _ => None,
+    }
+}
+
+/// The access of a function such as `__aarch64_ldadd8_relax`. After a few instructions that ask whether the CPU has
+/// atomics, each is `cbz w16, loop; ATOMIC; ret`, and its loop leaves the address in the same register.
+pub fn outlined_atomic(function: &[u8]) -> Option<Operand> {
+    const TEST: u32 = 0x3400_0010;
+    const DISTANCE: u32 = 0x00ff_ffe0;
+    const RETURN: u32 = 0xd65f_03c0;
+    let words = function.as_chunks::<4>().0;
+    let test = words.iter().position(|word| u32::from_le_bytes(*word) & !DISTANCE == TEST)?;
+    let [atomic, last] = words[test + 1..].first_chunk()?;
+    let starts_plainly = words[..test].iter().all(|word| decode(word).is_some_and(|it| it.falls_through));
+    let atomic = decode(atomic).filter(|_| starts_plainly && u32::from_le_bytes(*last) == RETURN)?;
+    let keeps_address = |address: Address| address.reads() & atomic.writes == 0;
+    atomic.operand.filter(|it| it.direction == Direction::Update && it.address.is_some_and(keeps_address))
+}
+
 fn register_mask(operand: &a64::Operand) -> u64 {
     match *operand {
         a64::Operand::Register(_, ZERO_OR_STACK) => 0,

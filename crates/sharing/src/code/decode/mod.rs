@@ -51,6 +51,14 @@ impl Arch {
         }
     }
 
+    /// The atomic that the call just before `pc` made, if the compiler moved that out of line, as it does on arm64 by
+    /// default. Also gives the call's offset.
+    pub(super) fn outlined_atomic(self, read: impl Fn(u64, u64) -> Vec<u8>, pc: u64) -> Option<(u64, Operand)> {
+        const FUNCTION_BYTES: u64 = 24;
+        let call = pc.checked_sub(4).filter(|_| self == Self::Arm64)?;
+        Some((call, arm64::outlined_atomic(&read(arm64::callee(&read(call, 4), call)?, FUNCTION_BYTES))?))
+    }
+
     /// Calls `visit` with the offset of each instruction, and its target if it is a direct jump or call.
     /// `code` may start inside an instruction: an x86 decoder falls into step within a few.
     pub(super) fn sweep(self, code: &[u8], at: u64, visit: impl FnMut(u64, Option<u64>)) {

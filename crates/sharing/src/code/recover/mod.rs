@@ -11,7 +11,7 @@ use super::decode::{Address, Arch, Condition, Instruction, Operand};
 use crate::sample::{Access, Direction};
 
 /// How far either side of a sample to look for jumps to it. Also ample for an x86 decoder to fall into step.
-pub(super) const REACH: u64 = 4096;
+const REACH: u64 = 4096;
 /// An access this near the stack pointer, through it or the frame pointer, is to a local variable.
 const FRAME_BYTES: u64 = 4096;
 /// Android's allocator and memory tagging use a pointer's top byte, which arm64 ignores.
@@ -36,10 +36,15 @@ pub(super) struct Recipe {
 }
 
 impl Recipe {
-    /// `code` starts at offset `start` and surrounds `pc`.
-    pub fn new(arch: Arch, code: &[u8], start: u64, pc: u64) -> Self {
-        let Run { instructions: run, executed, jumps } = Listing::new(arch, code, start).run_through(pc);
+    /// `read` gives some bytes of the code's file, by their offset and length.
+    pub fn new(arch: Arch, read: impl Fn(u64, u64) -> Vec<u8>, pc: u64) -> Self {
+        let start = pc.saturating_sub(REACH);
+        let Run { instructions: run, executed, jumps } =
+            Listing::new(arch, &read(start, 2 * REACH), start).run_through(pc);
         let mut candidates = Vec::new();
+        if let Some((at, Operand { direction, width, address: Some(address), .. })) = arch.outlined_atomic(read, pc) {
+            candidates.push(Candidate { at, direction, width, address });
+        }
         let mut changed = 0;
         for (nth, (_, instruction)) in run[..executed].iter().enumerate().rev() {
             changed |= instruction.writes;

@@ -11,7 +11,8 @@ fn r(number: u8) -> u64 {
 }
 
 fn recover(arch: Arch, code: &[u8], pc: u64) -> Option<Access> {
-    Recipe::new(arch, code, 0, pc).access(arch, &State::new(FILE + pc, |number| Some(r(number)), &[]), FILE)
+    let read = |at, length| code.iter().skip(at as usize).take(length as usize).copied().collect();
+    Recipe::new(arch, read, pc).access(arch, &State::new(FILE + pc, |number| Some(r(number)), &[]), FILE)
 }
 
 type Case = (&'static str, &'static str, Option<(Direction, u16, u64)>);
@@ -112,6 +113,19 @@ fn arm64_accesses_are_recovered_or_dropped() {
         ("b.eq past; str x1, [x0]; past: | ret", "40000054010000f9|c0035fd6", None),
         ("str x1, [x0]; dmb ish; | ret", "010000f9bf3b03d5|c0035fd6", Some((Store, 8, r(0)))),
         ("prfm pldl1keep, [x0]; | ret", "000080f9|c0035fd6", None),
+    ]);
+}
+
+/// Each function starts with `bti c; adrp x16, 0; ldrb w16, [x16]`.
+#[test]
+#[rustfmt::skip]
+fn an_interrupt_after_an_outlined_atomic_has_returned_is_charged_to_its_call() {
+    check(Arch::Arm64, &[
+        ("bl add; | ret; add: cbz w16, loop; ldadd x0, x0, [x1]; ret", "02000094|c0035fd65f2403d5100000901002403970000034200020f8c0035fd6", Some((Update, 8, r(1)))),
+        ("bl cas; | ret; cas: cbz w16, loop; casa w0, w1, [x2]; ret", "02000094|c0035fd65f2403d5100000901002403970000034417ce088c0035fd6", Some((Update, 4, r(2)))),
+        ("bl other; | ret; other: cbz w0, out; ldadd x0, x0, [x1]; ret", "02000094|c0035fd65f2403d5100000901002403960000034200020f8c0035fd6", None),
+        ("bl other; | ret; other: cbz w16, out; ldadd x0, x0, [x1]; nop", "02000094|c0035fd65f2403d5100000901002403970000034200020f81f2003d5", None),
+        ("b add; | ret; add: cbz w16, loop; ldadd x0, x0, [x1]; ret", "02000014|c0035fd65f2403d5100000901002403970000034200020f8c0035fd6", None),
     ]);
 }
 

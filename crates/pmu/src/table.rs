@@ -1,4 +1,4 @@
-//! Plain-text tables of numbers.
+//! Plain-text tables of numbers, and what may stand in them.
 
 use std::fmt;
 
@@ -55,6 +55,13 @@ impl fmt::Display for Table {
         }
         lines.iter().filter(|_| !self.is_empty()).try_for_each(|line| writeln!(f, "{}", line.trim_end()))
     }
+}
+
+/// Whether a character of someone else's text could move a terminal's cursor, start a line or reverse the text.
+pub fn steers_terminal(character: char) -> bool {
+    let changes_direction_or_line =
+        matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_control() || changes_direction_or_line
 }
 
 /// A count with commas between its thousands.

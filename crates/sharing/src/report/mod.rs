@@ -200,5 +200,5 @@ impl Frame {
 
 /// Names come from the sampled programs, and must not move the cursor or start a line.
 fn plain(name: &str) -> String {
-    name.replace(|it: char| it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), " ")
+    name.replace(cpucache_pmu::table::steers_terminal, " ")
 }

@@ -22,6 +22,10 @@ pub(crate) struct Analysis {
     /// The times of the first and the last sample.
     pub span: Option<(u64, u64)>,
     pub saw_stores: bool,
+    pub saw_two_threads: bool,
+    /// Also true if the samples name no CPU.
+    pub saw_two_cpus: bool,
+    first: Option<(Thread, Option<u32>)>,
     running: HashMap<u32, Thread>,
 }
 
@@ -36,6 +40,9 @@ impl Analysis {
             samples: Samples::default(),
             span: None,
             saw_stores: false,
+            saw_two_threads: false,
+            saw_two_cpus: false,
+            first: None,
             running: HashMap::new(),
         }
     }
@@ -91,6 +98,9 @@ impl Analysis {
 
     fn add(&mut self, Sample { thread, cpu, mut access }: Sample, callers: Callers) {
         self.samples.with_address += 1;
+        let (first_thread, first_cpu) = *self.first.get_or_insert((thread, cpu));
+        self.saw_two_threads |= thread != first_thread;
+        self.saw_two_cpus |= cpu.is_none() || cpu != first_cpu;
         let process = self.processes.get(thread.pid, &mut self.code.modules);
         let spot = self.code.spot(process, access.pc);
         if access.width.is_none() {
@@ -112,5 +122,26 @@ impl Analysis {
             self.conflicts.add(process.memory(line_address), site);
             (line_address, start, left) = (line_address.wrapping_add(self.line_size.into()), 0, left - bytes);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Direction, Report, Source};
+
+    #[test]
+    fn threads_that_share_one_cpu_get_a_warning() {
+        let warns = |tids_and_cpus: [(u32, Option<u32>); 2]| {
+            let access = Access { pc: 4, address: 64, direction: Direction::Store, width: Some(8), served: None };
+            let sample = |(tid, cpu)| (1, Event::Sample(Sample { thread: Thread { pid: 1, tid }, cpu, access }));
+            let mut analysis = Analysis::new(Modules::recorded());
+            analysis.observe(tids_and_cpus.map(sample));
+            Report::new(analysis, Source::Timer).warnings.iter().any(|warning| warning.contains("one CPU"))
+        };
+        assert!(warns([(1, Some(0)), (2, Some(0))]));
+        assert!(!warns([(1, Some(0)), (2, Some(1))]));
+        assert!(!warns([(1, Some(0)), (1, Some(0))]));
+        assert!(!warns([(1, None), (2, None)]));
     }
 }

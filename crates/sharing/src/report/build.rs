@@ -167,6 +167,9 @@ fn warnings(analysis: &Analysis) -> Vec<String> {
     if with_address > 0 && !analysis.saw_stores {
         warnings.push("No store was sampled, and every finding needs one.".to_owned());
     }
+    if analysis.saw_two_threads && !analysis.saw_two_cpus {
+        warnings.push("All the threads ran on one CPU, and false sharing shows only on two or more.".to_owned());
+    }
     if lost > 0 {
         warnings.push(format!("The kernel dropped {lost} samples."));
     }

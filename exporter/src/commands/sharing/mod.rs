@@ -24,6 +24,7 @@ use signal_hook::consts::SIGINT;
 use self::descendants::Descendants;
 use super::interrupt::Interrupt;
 use super::{child, parse_time};
+use crate::logging::tell;
 
 /// Apart from the statuses of an error and of a bad command line.
 const FOUND_FALSE_SHARING: u8 = 3;
@@ -171,9 +172,4 @@ fn print(args: &Args, report: &Report) -> io::Result<()> {
         write!(out, "{report}")?;
     }
     out.flush()
-}
-
-/// One write, so that a launched command's output cannot split it. A closed standard error must not cost the report.
-fn tell(message: impl std::fmt::Display) {
-    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
 }

@@ -3,7 +3,8 @@
 //! `cargo run --release -p cpucache-pmu --example fields`
 //!
 //! Breakpoints work on any machine, and watch a few words. To cover all objects on a CPU with precise sampling, use
-//! `Trigger::named("mem-loads", ..)` with `precise_ip`, and add `Fields::WEIGHT | Fields::DATA_SOURCE`.
+//! `Trigger::named("mem-loads", ..)` with a `precise_ip` of 2, and add `Fields::WEIGHT | Fields::DATA_SOURCE`. Where
+//! sysfs lists `mem-loads-aux`, make that its `leader`.
 
 use std::hint::black_box;
 

@@ -21,6 +21,9 @@ pub mod plan;
 mod processes;
 pub mod sample;
 mod scope;
+#[cfg(test)]
+#[path = "../tests/support/skip.rs"]
+mod skip;
 #[allow(unsafe_code)]
 mod sys;
 pub mod table;

@@ -26,6 +26,9 @@ mod event;
 mod process;
 pub mod report;
 mod sample;
+#[cfg(test)]
+#[path = "../tests/recordings/skip.rs"]
+mod skip;
 mod source;
 
 pub use report::{Report, Verdict};

@@ -88,7 +88,8 @@ fn deposit(mut word: u64, bits: &[u32], mut value: u64) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::machine::fixture::{Fixture, test_data};
+    use crate::machine::fixture::Fixture;
+    use crate::skip::test_data;
 
     #[test]
     fn a_later_term_replaces_the_aliases_own() {

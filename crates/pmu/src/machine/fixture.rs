@@ -1,8 +1,6 @@
 //! Made-up `/proc` and `/sys` trees for tests.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::{env, fs, io};
+use std::fs;
 
 use super::{CPUS, CpuId, Machine, PMUS};
 
@@ -84,19 +82,4 @@ impl Fixture {
     pub fn machine(&self) -> Machine {
         Machine::detect_in(self.0.path())
     }
-}
-
-/// Says that a test did not run, on the stderr that the harness does not capture.
-pub fn skip(why: &str) {
-    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
-    io::stderr().write_all(line.as_bytes()).unwrap();
-}
-
-/// A path among the recordings from real machines, if there are any.
-pub fn test_data(path: &str) -> Option<PathBuf> {
-    let folder = env::var_os("CPUCACHE_TEST_DATA").map(PathBuf::from);
-    if folder.is_none() {
-        skip("needs $CPUCACHE_TEST_DATA");
-    }
-    folder.map(|folder| folder.join(path))
 }

@@ -1,5 +1,6 @@
-use super::fixture::{Fixture, test_data};
+use super::fixture::Fixture;
 use super::*;
+use crate::skip::test_data;
 
 #[test]
 fn a_hybrid_cpu_has_a_pmu_for_each_core_type() {

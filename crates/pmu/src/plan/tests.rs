@@ -1,6 +1,7 @@
 use super::*;
 use crate::Reason;
-use crate::machine::fixture::{Fixture, skip};
+use crate::machine::fixture::Fixture;
+use crate::skip::skip;
 
 fn request(events: &[&str]) -> Request {
     Request { events: events.iter().map(|&name| name.into()).collect(), ..Request::default() }

@@ -61,7 +61,8 @@ pub fn judge(slots: &[Slot], totals: &[u64]) -> Vec<Verdict> {
 mod tests {
     use super::Verdict::{AlwaysZero, Unproven, Works};
     use super::*;
-    use crate::machine::fixture::{Fixture, test_data};
+    use crate::machine::fixture::Fixture;
+    use crate::skip::test_data;
 
     fn verdicts(readings: &[(&str, u64)]) -> Vec<Verdict> {
         let fixture = Fixture::x86("GenuineIntel-6-8F-8");

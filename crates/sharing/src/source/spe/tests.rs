@@ -1,6 +1,3 @@
-use std::io::Write;
-use std::path::PathBuf;
-
 use super::*;
 use crate::sample::{Place, Served};
 
@@ -97,9 +94,7 @@ fn as_perf_decodes(dump: &str) -> Vec<Record> {
 
 #[test]
 fn real_packets_decode_as_perf_decodes_them() {
-    let Some(folder) = std::env::var_os("CPUCACHE_TEST_DATA").map(|data| PathBuf::from(data).join("spe")) else {
-        return std::io::stderr().write_all(b"SKIPPED: real SPE packets need CPUCACHE_TEST_DATA\n").unwrap();
-    };
+    let Some(folder) = crate::skip::test_data("spe") else { return };
     for name in ["arm-load-with-pa", "quipper-load-and-branch", "spe-b1-ts0", "spe-b1-ts1"] {
         // One stream stops before its last record's end.
         let packets = [std::fs::read(folder.join(format!("{name}.spe"))).unwrap(), vec![0x01]].concat();

@@ -16,9 +16,32 @@ die() {
     exit 1
 }
 
+# `set -e` would end a script without a word.
+set -o errtrace
+trap '((BASH_SUBSHELL)) || log "error: ${BASH_SOURCE[0]#"$ROOT"/}:$LINENO: this failed: $BASH_COMMAND"' ERR
+
+# sudo would replace PATH, which leads to the user's Rust toolchain. A user's own often lacks the administrator's tools.
+SUDO=(sudo --preserve-env "PATH=$PATH:/usr/sbin:/sbin")
+
 as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo --preserve-env "PATH=$PATH" "$@"; fi
+    if ((EUID == 0)); then "$@"; else "${SUDO[@]}" "$@"; fi
 }
+
+# exec_cargo run|test ARGUMENT...: become Cargo, which builds as this user and runs what it built as root.
+exec_cargo() {
+    local runner=()
+    command -v cargo >/dev/null || die "cargo is not on PATH: install Rust 1.95 or later with rustup"
+    command -v cc >/dev/null || apt_install gcc libc6-dev
+    ((EUID == 0)) || runner=(--config "target.'cfg(unix)'.runner = [$(printf "'''%s'''," "${SUDO[@]}")]")
+    exec cargo "$1" "${runner[@]}" --locked --manifest-path "$ROOT/Cargo.toml" "${@:2}"
+}
+
+# build_workload FILE: the tests' workload, as a static program for this machine.
+build_workload() {
+    rustc --edition 2024 -O -C target-feature=+crt-static -C strip=symbols -o "$1" "$ROOT/exporter/tests/workload/main.rs"
+}
+
+fetch() { curl --fail-with-body --silent --show-error --max-time 60 "$@"; }
 
 # wait_for SECONDS COMMAND...: retry until COMMAND succeeds. On a timeout, show its last output and return 1.
 wait_for() {
@@ -38,7 +61,7 @@ wait_for() {
 locked() (
     mkdir -p "$CPUCACHE_CACHE/locks"
     exec {lock}>"$CPUCACHE_CACHE/locks/${1//\//-}"
-    flock "$lock"
+    flock --timeout 1800 "$lock" || die "another script has held the lock on $1 for half an hour"
     "${@:2}"
 )
 
@@ -73,6 +96,7 @@ apt_install() {
 }
 
 apt_update_and_install() {
+    command -v apt-get >/dev/null || die "install what Debian packages as: $*"
     log "installing $*"
     # One unreachable third-party source fails the update; the install says if that mattered.
     as_root apt-get -qq update || true

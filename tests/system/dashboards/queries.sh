@@ -14,7 +14,7 @@ start_prometheus() {
     "$("$ROOT/scripts/tool" promtool)" tsdb create-blocks-from openmetrics --quiet "$SCRATCH/series.txt" "$SCRATCH/tsdb"
     "$("$ROOT/scripts/tool" prometheus)" --config.file="$1" --storage.tsdb.path="$SCRATCH/tsdb" \
         --web.listen-address="${store#*//}" "${@:2}" >/var/log/prometheus.log 2>&1 &
-    wait_for 60 curl --fail --silent "$store/-/ready"
+    wait_for 60 fetch "$store/-/ready"
 }
 
 # queries VARIABLES: prints "BOARD: TITLE", the API's endpoint and the PromQL of every query, between tabs.
@@ -34,18 +34,18 @@ queries() {
 # ask query|query_range PROMQL: prints the answer, at $at or over the hour up to it. An empty $at means now.
 ask() {
     local end=${at:-$EPOCHREALTIME}
-    curl --silent --show-error --data "time=$end&start=$((${end%.*} - 3600))&end=${end%.*}&step=30" \
+    fetch --data "time=$end&start=$((${end%.*} - 3600))&end=${end%.*}&step=30" \
         --data-urlencode "query=$2" "$store/api/v1/$1"
 }
 
 # expect_series WHAT TEST: the jq expression TEST must hold for the series in the answers on standard input.
 # Each series is its labels, with `values` and `last`.
 expect_series() {
-    jq --slurp --arg what "$1" '
+    jq --slurp --arg what "$1" --arg test "$2" '
         def near($x): (. - $x | fabs) <= 0.001 * $x;
         [.[] | (.data.result // error(.error))[]
             | .metric + ((.values // [.value]) | map(.[1] | tonumber) | {values: ., last: .[-1]})]
-        | if ['"$2"'] == [true] then empty else error("wrong answer from \($what): \(map(del(.values)))") end'
+        | if ['"$2"'] == [true] then empty else error("\($what) should give \($test)\nbut gave \(map(del(.values)))") end'
 }
 
 # expect_panel "BOARD: TITLE" VARIABLES TEST
@@ -60,7 +60,7 @@ expect_data() {
     local all title endpoint promql answer
     all=$(queries "$1" | grep -vE "${2:-^$}")
     while IFS=$'\t' read -r title endpoint promql; do
-        answer=$(ask "$endpoint" "$promql")
+        answer=$(ask "$endpoint" "$promql" || true)
         [[ $answer == *'"result":[{'* ]] || die "'$title' has no data with $1: $promql: $answer"
     done <<<"$all"
     log "ok: $(wc -l <<<"$all") dashboard queries return data with $1"

@@ -10,22 +10,22 @@ FAULTS=100000
 run_sandboxed() {
     CPUCACHE_BIN=$(realpath "${CPUCACHE_BIN:?set it to the path of cpucache}")
     apt_install curl jq openssl
-    if [ -z "${CPUCACHE_WORKLOAD:-}" ]; then
-        export CPUCACHE_WORKLOAD=$ROOT/target/system/workload
-        mkdir -p "$ROOT/target/system"
-        rustc --edition 2024 -O -C target-feature=+crt-static -o "$CPUCACHE_WORKLOAD" "$ROOT/exporter/tests/workload/main.rs"
-    fi
-    "$ROOT/scripts/sandbox" --pid-namespace "$(realpath "$0")" --sandboxed
+    CPUCACHE_WORKLOAD=$(mktemp)
+    export CPUCACHE_WORKLOAD
+    trap 'rm "$CPUCACHE_WORKLOAD"' EXIT
+    build_workload "$CPUCACHE_WORKLOAD"
+    "$ROOT/scripts/sandbox" --pid-namespace --deadline 600 "$(realpath "$0")" --sandboxed
 }
 
 # Makes the scratch folder current, with the workload as ./known and a configuration that fills the cache families.
 enter_scratch() {
     cd "$SCRATCH" || exit
-    trap '[ $? = 0 ] || tail -n 15 ./*.log >&2' EXIT
     cp "$CPUCACHE_WORKLOAD" known
     cat >config.yaml <<'YAML'
 targets: [{name: "{{comm}}", exe: known}]
 events: [minor-faults]
+# The answers must be exact, even on a machine whose counters are slow to read.
+overhead_budget: off
 cache_events:
   l1: {access: page-faults, miss: major-faults}
 YAML
@@ -47,16 +47,18 @@ start_exporter() {
     wait_for 60 grep -q 'listening on' "cpucache-$1.log"
 }
 
-# Starts one process that takes $FAULTS page faults, and one whose name needs escaping. Both then sleep.
+# Starts the process $known_pid, which takes $FAULTS page faults, and one whose name needs escaping. Both then sleep.
 start_known_processes() {
     ./known touch "$FAULTS" report sleep 3600000 >known.report &
+    # shellcheck disable=SC2034 # for the suites
+    known_pid=$!
     ./known rename 'a"b\c%0A%FF' report sleep 3600000 >odd.report &
     wait_for 60 test -s known.report -a -s odd.report
 }
 
 # query URL PROMQL: print the result's series.
 query() {
-    curl -fsS "$1/api/v1/query" -d nocache=1 --data-urlencode "query=$2" | jq .data.result
+    fetch "$1/api/v1/query" -d nocache=1 --data-urlencode "query=$2" | jq .data.result
 }
 
 # returns URL PROMQL FILTER: whether the jq FILTER holds for the values.

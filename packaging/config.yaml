@@ -2,8 +2,8 @@
 #
 #   sudo systemctl reload cpucache
 #
-# /usr/share/doc/cpucache/config.example.yaml shows every key. All users can read this file, so keep secrets in
-# /etc/default/cpucache.
+# share/doc/cpucache/config.example.yaml, under /usr or /usr/local, shows every key. All users can read this file, so
+# keep secrets in /etc/default/cpucache.
 
 # A process belongs to the first entry that matches it, so add yours above this one.
 targets:

@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 60
     # The suites take their tools from Debian, and need the machine's kernel, pids and cgroups.
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.95.0-bookworm
       options: --privileged --pid=host --cgroupns=host
     steps:
       - uses: actions/checkout@v4

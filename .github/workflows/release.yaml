@@ -62,6 +62,7 @@ jobs:
         run: |
           for arch in amd64 arm64; do
             dpkg-deb --extract dist/*_"$arch".deb "$RUNNER_TEMP/$arch"
+            cp "$RUNNER_TEMP/$arch/usr/share/doc/cpucache/THIRD-PARTY-LICENSES" LICENSE-THIRD-PARTY
             docker buildx build --file docker/Dockerfile --platform "linux/$arch" --provenance=false \
               --build-context "binary=$RUNNER_TEMP/$arch/usr/bin" --tag "$IMAGE:$VERSION-$arch" --push .
           done

@@ -13,6 +13,7 @@
 //! | `pin CPU`, `user UID`, `cgroup FOLDER` | moves there |
 //! | `rename NAME`, `title TEXT` | names this thread, or overwrites the command line |
 //! | `tag WORD` | nothing: it is for `cmdline` selectors to find |
+//! | `zombies N` | leaves N children that have exited and are never reaped |
 //! | `report` | prints `pid= faults= cpu_ns= switches=`, and `child_faults=` and so on for reaped children |
 //! | `listen` | reports, then runs each line of standard input and reports, until the line `leave` or the end |
 //! | `rally MS FAULTS PARTNER FAULTS PERIOD_MS` | hands the CPU to a child named PARTNER and back for MS; `pin` first |
@@ -105,6 +106,7 @@ fn run(steps: &[String], pages: &mut Pages) {
             "rename" => sys::rename(words.bytes()),
             "title" => sys::set_title(&words.bytes()),
             "tag" => _ = words.word(),
+            "zombies" => (0..words.number::<u32>()).for_each(|_| sys::leave_zombie()),
             "report" => report(),
             "listen" => listen(pages),
             "rally" => rally(&mut words, pages),

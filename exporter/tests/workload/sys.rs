@@ -7,6 +7,7 @@ use std::{fs, io, process, slice};
 const SYS_EXIT: c_long = if cfg!(target_arch = "x86_64") { 60 } else { 93 };
 const SYS_CLONE3: c_long = 435;
 const SIGCHLD: u64 = 17;
+const CLONE_VM_AND_VFORK: c_int = 0x4100;
 const PR_SET_NAME: c_int = 15;
 const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
 const RUSAGE_SELF: c_int = 0;
@@ -38,6 +39,7 @@ unsafe extern "C" {
     safe fn clock_gettime(clock: c_int, time: &mut [i64; 2]) -> c_int;
     safe fn waitpid(pid: c_int, status: &mut c_int, options: c_int) -> c_int;
     fn sched_setaffinity(pid: c_int, size: usize, mask: &[u64; 64]) -> c_int;
+    fn clone(body: extern "C" fn() -> c_int, stack: *mut u128, flags: c_int, ...) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
     fn syscall(number: c_long, ...) -> c_long;
 }
@@ -111,6 +113,16 @@ pub fn exit_thread() -> ! {
     // SAFETY: no other thread borrows from this one's stack.
     unsafe { syscall(SYS_EXIT, 0) };
     unreachable!()
+}
+
+/// With no memory to copy, this is several times quicker than a fork.
+pub fn leave_zombie() {
+    extern "C" fn end() -> c_int {
+        0
+    }
+    let mut stack = [0; 256];
+    // SAFETY: the child touches only this stack, and this thread waits until the child has ended.
+    check("clone", unsafe { clone(end, stack.as_mut_ptr_range().end, CLONE_VM_AND_VFORK | SIGCHLD as c_int, 0) });
 }
 
 pub struct Child(c_int);

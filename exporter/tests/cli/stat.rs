@@ -1,9 +1,11 @@
 //! `cpucache stat`, against work whose page faults are known.
 
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
@@ -86,6 +88,23 @@ fn the_command_keeps_its_output_and_its_status() {
     assert_eq!(code(stat("-- sh -c").arg("kill -9 $$")), Some(137));
     assert_eq!(code(&mut stat("-- /no/such/program")), Some(127));
     assert_eq!(code(&mut stat("-- /dev/null")), Some(126));
+}
+
+/// In pieces, it would mingle with what the command's daemons write.
+#[test]
+fn a_report_or_an_error_goes_out_in_one_write() {
+    for (command, end) in [("true", "elapsed"), ("/no/such/command", "(os error 2)\n")] {
+        // Each write to it is one datagram.
+        let (ours, theirs) = UnixDatagram::pair().unwrap();
+        ours.set_read_timeout(Some(patience())).unwrap();
+        let mut stat = isolated("sh");
+        stat.args(["-c", r#"exec "$0" stat -- "$1" 2>&1"#, &binary(), command]);
+        let _counting = stat.start_with(Stdio::null(), OwnedFd::from(theirs));
+        let mut first = vec![0; 1 << 16];
+        let size = ours.recv(&mut first).expect("a message");
+        let first = String::from_utf8_lossy(&first[..size]);
+        assert!(first.contains(end), "{first}");
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::process::{Command, Stdio};
-use std::{io, iter};
+use std::{fs, io, iter};
 
 use tempfile::TempDir;
 
@@ -99,6 +99,27 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
     terminal.tmux(&["resize-window", "-x", "120", "-y", "30", ";", "send-keys", "q"]);
     let restored = terminal.wait_for("status=0");
     assert!(restored.contains(" icanon") && !restored.contains("SWITCH"), "{restored}");
+}
+
+#[test]
+fn a_configurations_limit_on_series_hides_no_process_and_its_pods_must_be_watched() {
+    if !privileged() {
+        return;
+    }
+    let program = Program::new();
+    let workload = program.start();
+    let top = |config: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, config).unwrap();
+        cpucache()
+            .args(["top", "-n", "1", "-i", "100ms", "--filter", program.name(), "--config"])
+            .arg(file.path())
+            .run()
+    };
+    let table = stdout_of(top("max_processes: 0"));
+    assert!(table.split_whitespace().any(|cell| cell == workload.pid().to_string()), "{table}");
+    let refusal = refusal_of(top("targets: {name: p, kubernetes: {}}"));
+    assert!(refusal.contains("no pods are being watched"), "{refusal}");
 }
 
 #[test]

@@ -143,6 +143,7 @@ fn bad_requests_are_turned_away() {
         String::from_utf8_lossy(&line[9..]).into_owned()
     };
     assert_eq!(status(&format!("{:x<32768}", "GET /metrics HTTP/1.1\r\ncookie: ")), "431");
+    assert_eq!(status(&format!("{:x<32800}\r\n\r\n", "GET /metrics HTTP/1.1\r\ncookie: ")), "431");
     assert_eq!(status("POST /metrics HTTP/1.1\r\ncontent-length: 9999999999\r\n\r\n"), "405");
     assert_eq!(status("\0\r\n\r\n"), "400");
     assert_eq!(status("HEAD /metrics HTTP/1.0\r\n\r\n"), "200");

@@ -35,11 +35,12 @@ fn each_runtimes_containers_are_labelled_by_short_id() {
         let scrape = exporter.scrape();
         for (n, layout) in layouts.iter().enumerate() {
             let labels = [("target", "t"), ("container", &id(n)[..12]), ("pod", ""), ("namespace", "")];
-            let (faults, pages) = (scrape.value(FAULTS, &labels), 200.0 * (n + 1) as f64);
-            assert!((pages..pages + 50.0).contains(&faults), "{layout}: {faults}");
-            assert_eq!(scrape.value("cpucache_process_page_faults_total", &labels), faults);
+            let (faults, pages) = (scrape.sum(FAULTS, &labels), 200.0 * (n + 1) as f64);
+            scrape.assert_faults(faults, pages..pages + 50.0);
+            assert_eq!(scrape.sum("cpucache_process_page_faults_total", &labels), faults, "{layout}");
         }
-        assert_eq!(scrape.select(FAULTS, &[]).len(), layouts.len(), "a runtime's monitor is no container");
+        let containers = scrape.select("cpucache_container_processes", &[]).len();
+        assert_eq!(containers, layouts.len(), "a runtime's monitor is no container");
     }
 }
 
@@ -58,13 +59,13 @@ fn a_brief_container_is_counted_and_a_restarted_one_keeps_its_series() {
         stdout_of(program.command(&steps).run());
         drop(container);
         let scrape = exporter.scrape();
-        assert_near(scrape.value(FAULTS, &[("container", &id(1)[..12])]), runs * 4125.0, 0.03);
+        scrape.assert_faults(scrape.value(FAULTS, &[("container", &id(1)[..12])]), runs * 4000.0..runs * 4250.0);
         assert_eq!(scrape.value(FAULTS, &[]), scrape.faults("t"));
         assert_eq!((scrape.value("cpucache_container_processes", &[]), scrape.process_series(&[])), (0.0, 0));
     }
     exporter.reload(&config("100ms"));
     let scrape = exporter.scrape_until("the container to be forgotten", |now| now.get(FAULTS, &[]).is_none());
-    assert!(scrape.faults("t") >= 8000.0);
+    scrape.assert_faults(scrape.faults("t"), 8000.0..);
 }
 
 #[test]
@@ -78,5 +79,6 @@ fn an_unwatched_pod_goes_by_short_id_even_from_a_private_cgroup_namespace() {
     let config = exact(&format!("targets: {{name: t, comm: {program}, cgroup: {}/kubepods}}", root.path()));
     let exporter = Launch::under(&["sh", "-c", &enter, "sh"], &config).start().unwrap();
     let _workload = program.start_after(&format!("cgroup {} touch 5000", container.folder()));
-    assert_near(exporter.scrape().value(FAULTS, &[("container", &id(2)[..12])]), 5000.0, 0.01);
+    let scrape = exporter.scrape();
+    scrape.assert_faults(scrape.value(FAULTS, &[("container", &id(2)[..12])]), near(5000.0, 0.01));
 }

@@ -51,8 +51,8 @@ fn fresh_pages_are_page_faults_in_one_thread_or_eight_whoever_started_first() {
         for steps in ["touch 16000", "threads 8 touch 2000"] {
             let gain = Gain::of(&exporter, &mut workload, steps);
             for counted in [gain.target("page_faults_total"), gain.process("page_faults_total", workload.pid())] {
-                assert_near(counted, 16000.0, 0.01);
-                assert_near(counted, gain.usage.faults, 0.001);
+                gain.after.assert_faults(counted, near(16000.0, 0.01));
+                gain.after.assert_faults(counted, near(gain.usage.faults, 0.001));
             }
         }
     }
@@ -64,7 +64,8 @@ fn a_whole_life_agrees_with_perf_stat() {
     let Some(exporter) = installed("perf").then(|| following(&program, "")).flatten() else { return };
     let perf = ["stat", "-x,", "--log-fd=1", "-e", "page-faults", &program.path(), "threads", "4", "touch", "2500"];
     let report = stdout_of(Command::new("perf").args(perf).run());
-    assert_near(exporter.scrape().faults("t"), report.split(',').next().unwrap().trim().parse().unwrap(), 0.001);
+    let (scrape, perfs) = (exporter.scrape(), report.split(',').next().unwrap().trim().parse().unwrap());
+    scrape.assert_faults(scrape.faults("t"), near(perfs, 0.001));
 }
 
 #[test]
@@ -104,7 +105,7 @@ fn cache_events_come_out_under_their_level_and_kind() {
         let reads =
             |level, kind| scrape.value(&format!("cpucache_{scope}_reads_total"), &[("level", level), ("kind", kind)]);
         assert_eq!(reads("l1", "access"), scrape.faults("t"));
-        assert_near(reads("l1", "miss"), 10000.0, 0.01);
+        scrape.assert_faults(reads("l1", "miss"), near(10000.0, 0.01));
         assert!(reads("llc", "miss") < 100.0);
     }
 }
@@ -122,7 +123,7 @@ fn a_sleeper_is_charged_for_neither_idle_time_nor_a_busy_neighbour() {
         let most = gain.usage.cpu_seconds + gain.stolen_seconds + 0.03;
         assert!(gain.target("cpu_seconds_total") < most, "{}", gain.target("cpu_seconds_total"));
         assert!((1e-6..most).contains(&(gain.target("events_total") / 1e9)), "{} ns", gain.target("events_total"));
-        assert!(gain.target("page_faults_total") <= gain.usage.faults + 5.0);
+        gain.after.assert_faults(gain.target("page_faults_total"), ..=gain.usage.faults + 5.0);
     }
 }
 
@@ -140,7 +141,7 @@ fn a_pinned_task_that_never_sleeps_advances_between_scrapes() {
         let earlier = faults_so_far();
         let known = eventually("more work", || Some(faults_so_far()).filter(|now| *now > earlier + 20.0));
         let scrape = exporter.scrape();
-        assert!(scrape.faults("t") - first.faults("t") >= known - start);
+        scrape.assert_faults(scrape.faults("t") - first.faults("t"), known - start..);
         assert!(scrape.target("cpu_seconds_total", "t") > cpu_seconds + 0.015);
         cpu_seconds = scrape.target("cpu_seconds_total", "t");
     }
@@ -166,8 +167,9 @@ fn a_thousand_brief_processes_are_all_in_the_total_by_any_selector() {
         let (children, after) = (workload.children() - start.1, exporter.scrape());
         // Until its exec, a child goes by the spawner's name.
         let before_exec = after.faults("spawner") - before.faults("spawner") - own.faults;
-        assert!(after.faults(target) >= 1000.0 * PAGES, "{target}: {}", after.faults(target));
-        assert_near(after.faults(target) + before_exec, children.faults - 1000.0 * UNSEEN_FAULTS_PER_EXEC, 0.01);
+        after.assert_faults(after.faults(target), 1000.0 * PAGES..);
+        let known = children.faults - 1000.0 * UNSEEN_FAULTS_PER_EXEC;
+        after.assert_faults(after.faults(target) + before_exec, near(known, 0.01));
         assert_eq!(after.process_series(&[("target", target)]), 0);
         assert_eq!(after.target("processes", target), 0.0);
     }
@@ -206,7 +208,7 @@ fn an_exited_process_keeps_its_final_count_for_a_while_and_its_target_for_good()
     workload.run("touch 1000");
     workload.run("leave");
     let scrape = exporter.scrape();
-    assert!(scrape.process("page_faults_total", child) >= 2000.0);
+    scrape.assert_faults(scrape.process("page_faults_total", child), 2000.0..);
     assert_eq!(scrape.target("processes", "t"), 1.0);
 
     exporter.reload(&exact(&format!("targets: [{{name: t, comm: {program}}}]\nkeep_exited: 100ms")));

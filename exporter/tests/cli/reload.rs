@@ -66,13 +66,13 @@ fn changed_events_leave_the_other_totals_alone() {
     workload.run("touch 2000");
     let scrape = exporter.scrape();
     scrape.assert_touched("t", 3000);
-    assert_near(event(&scrape, "minor-faults").unwrap(), 2000.0, 0.01);
+    scrape.assert_faults(event(&scrape, "minor-faults").unwrap(), near(2000.0, 0.01));
     assert!(event(&scrape, "cpu-clock").unwrap() > 2e7);
 
     assert!(exporter.reload(&with("minor-faults")).contains(RELOADED));
     workload.run("touch 1000");
     let scrape = exporter.scrape();
-    assert_near(event(&scrape, "minor-faults").unwrap(), 3000.0, 0.01);
+    scrape.assert_faults(event(&scrape, "minor-faults").unwrap(), near(3000.0, 0.01));
     assert_eq!(event(&scrape, "cpu-clock"), None);
 }
 
@@ -90,7 +90,8 @@ fn reloads_during_work_lose_nothing_and_forget_no_ancestor() {
     }
     daemon.wait();
     let usage = daemon.run("touch 1000") - start;
-    assert_near(exporter.scrape().faults("t") - before, usage.faults, 0.001);
+    let scrape = exporter.scrape();
+    scrape.assert_faults(scrape.faults("t") - before, near(usage.faults, 0.001));
 }
 
 #[test]
@@ -107,7 +108,8 @@ fn changing_the_events_during_churn_loses_and_doubles_nothing() {
         }
         assert!(reloads.join().unwrap().iter().all(|line| line.contains(RELOADED)));
     });
-    assert_near(exporter.scrape().faults("t"), workload.usage().faults + workload.children().faults, 0.01);
+    let scrape = exporter.scrape();
+    scrape.assert_faults(scrape.faults("t"), near(workload.usage().faults + workload.children().faults, 0.01));
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn descendants_count_toward_an_ancestor_unless_they_match_or_it_says_no() {
     let _matching = parent.start_after(&format!("fork 1 exec {} touch 4000", own.path()));
     let _unfollowed = loner.start_after(&format!("fork 1 {exec_stranger} touch 8000"));
     let scrape = exporter.scrape();
-    assert!((3000.0..3500.0).contains(&scrape.faults("parent")), "{}", scrape.faults("parent"));
+    scrape.assert_faults(scrape.faults("parent"), 3000.0..3500.0);
     scrape.assert_touched("own", 4000);
     scrape.assert_touched("loner", 0);
     assert_eq!((scrape.target("processes", "own"), scrape.process_series(&[("target", "own")])), (1.0, 0));
@@ -160,16 +160,17 @@ fn a_reused_pid_inherits_nothing() {
     let exporter = namespace.exporter(&exact(&targets));
     let init = &mut namespace.init;
     init.run("touch 1000");
-    assert!(exporter.scrape().process("page_faults_total", 4242) >= 1000.0);
+    let scrape = exporter.scrape();
+    scrape.assert_faults(scrape.sum("cpucache_process_page_faults_total", &[("pid", "4242")]), 1000.0..);
     init.run("leave");
     init.run("fork-as 4242 touch 2000");
 
     // The second has the pid and the name of the first, so it replaces that one's series.
     for pages in [4000.0, 500.0] {
         init.run(&format!("fork-as 4242 exec {} touch {pages} listen", named.path()));
-        let own =
-            exporter.scrape().value("cpucache_process_page_faults_total", &[("pid", "4242"), ("target", "named")]);
-        assert!((pages..pages + 200.0).contains(&own), "{own} for {pages} pages");
+        let scrape = exporter.scrape();
+        let own = scrape.value("cpucache_process_page_faults_total", &[("pid", "4242"), ("target", "named")]);
+        scrape.assert_faults(own, pages..pages + 200.0);
         init.run("leave");
     }
     let scrape = exporter.scrape();
@@ -202,7 +203,7 @@ fn any_name_leaves_the_output_valid() {
     let scrape = exporter.scrape();
     for ((_, label), workload) in names.iter().zip(&workloads) {
         let labels = [("target", *label), ("comm", label), ("pid", &workload.pid().to_string())];
-        assert!(scrape.value("cpucache_process_page_faults_total", &labels) >= 100.0);
+        scrape.assert_faults(scrape.value("cpucache_process_page_faults_total", &labels), 100.0..);
     }
     assert!(!scrape.targets().contains(&""));
     assert!(!exporter.get("/").1.contains("<b>{{"));
@@ -226,12 +227,12 @@ max_targets: 3"
 
     let late = service.start_after("touch 2000");
     let scrape = exporter.scrape();
-    assert!(scrape.process("page_faults_total", late.pid()) >= 2000.0);
+    scrape.assert_faults(scrape.process("page_faults_total", late.pid()), 2000.0..);
     assert_eq!(scrape.process_series(&[]), 6);
     assert_eq!(scrape.value("cpucache_sampler_processes_over_limit", &[]), 7.0);
     assert!(scrape.targets().len() <= 5, "{:?}", scrape.targets());
     let made = scrape.targets().into_iter().filter(|name| name.starts_with("name") || *name == "other");
-    assert!((12_000.0..13_000.0).contains(&made.map(|name| scrape.faults(name)).sum::<f64>()));
+    scrape.assert_faults(made.map(|name| scrape.faults(name)).sum(), 12_000.0..13_000.0);
 }
 
 #[test]
@@ -275,7 +276,7 @@ fn a_process_that_renames_itself_without_pause_ends_up_under_its_last_name() {
     workload.run("repeat 5000 rename n{} touch 1");
     let usage = workload.run(&format!("rename {last}"));
     let scrape = exporter.scrape_until("the last name", |now| now.target("processes", "last") == 1.0);
-    assert_near(scrape.faults("last") + scrape.faults("rest"), usage.faults, 0.01);
+    scrape.assert_faults(scrape.faults("last") + scrape.faults("rest"), near(usage.faults, 0.01));
     assert_eq!(scrape.value("cpucache_sampler_lost_events_total", &[]), 0.0);
 }
 

@@ -135,6 +135,8 @@ fn a_process_whose_program_only_its_container_sees_is_named_after_it_has_gone() 
     fs::create_dir(&hidden).unwrap();
     let script = r#"mount -t tmpfs none "$1" && cp "$2" "$1" && exec "$1/atomic_counters""#;
     let mut command = sharing("--timer -F -d 100 -- unshare --mount --pid --fork sh -c");
+    // The program can be opened only while it runs.
+    command.env("SIDE_BY_SIDE_MS", "300");
     assert_atomic_counters(&stdout_of(command.args([script, "sh"]).arg(&hidden).arg(&contender.path).run()));
 }
 

@@ -45,7 +45,7 @@ fn the_variables_alone_push_what_a_scrape_shows() {
         let Some(exporter) = launch.start() else { return };
         let mut workload = program.start();
         let faults = workload.run("touch 5000").faults;
-        let has_faults = |points: &Scrape| points.sum("cpucache_target_page_faults_total", &[]) > 0.99 * faults;
+        let has_faults = |now: &Scrape| now.faults("t") + now.estimated_faults("t") > 0.99 * faults;
         exporter.scrape_until("a push", |scrape| has_faults(scrape) && pushes(scrape, "success") > 0.0);
 
         let series = |all: &Scrape| -> BTreeSet<_> {
@@ -62,7 +62,7 @@ fn the_variables_alone_push_what_a_scrape_shows() {
         });
         assert_eq!(series(&export.points), scraped);
         assert!(export.points.samples.iter().all(|sample| sample.label("node") == "n1"));
-        assert_near(export.points.process("page_faults_total", workload.pid()), faults, 0.01);
+        export.points.assert_faults(export.points.process("page_faults_total", workload.pid()), near(faults, 0.01));
         assert_eq!((export.path.as_str(), export.headers["x-tenant"].as_bytes()), (path, &b"a b"[..]));
         assert_eq!(export.headers.values().any(|value| value == "gzip"), compression.is_empty());
         assert_eq!(export.resource["service.instance.id"], format!("n1:{}", exporter.address().port()));
@@ -93,7 +93,7 @@ fn an_outage_is_counted_and_logged_once_and_loses_nothing() {
         exporter.wait_for_log("succeed again");
         let gone = |points: &Scrape| points.select("cpucache_process_page_faults_total", &[]).is_empty();
         let export = receiver.find("the process to expire", |export| gone(&export.points));
-        assert_near(export.points.target("page_faults_total", "t"), faults, 0.01);
+        export.points.assert_faults(export.points.faults("t"), near(faults, 0.01));
         assert_eq!(exporter.log().matches("cannot push").count(), 1);
     }
 }
@@ -164,7 +164,8 @@ fn sigterm_makes_a_last_push_but_does_not_wait_for_ever() {
         let faults = program.start().run("touch 5000").faults;
         exporter.signal(Signal::TERM);
         assert!(exporter.wait().success());
-        assert_near(receiver.wait_for(2)[1].points.target("page_faults_total", "t"), faults, 0.01);
+        let last = &receiver.wait_for(2)[1].points;
+        last.assert_faults(last.faults("t"), near(faults, 0.01));
         assert!(!exporter.log().contains("listening on"));
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! ```ignore
 //! let program = Program::new();
-//! let Some(exporter) = Exporter::start(&format!("targets: [{{name: t, comm: {program}}}]")) else { return };
+//! let Some(exporter) = Exporter::exact(&format!("targets: [{{name: t, comm: {program}}}]")) else { return };
 //! let usage = program.start().run("touch 5000");
-//! assert_near(exporter.scrape().target("page_faults_total", "t"), usage.faults, 0.01);
+//! let scrape = exporter.scrape();
+//! scrape.assert_faults(scrape.faults("t"), near(usage.faults, 0.01));
 //! ```
 //!
 //! No test may wait without a limit. Start commands through [`Run`], and wait for anything else with [`eventually`].
@@ -19,6 +20,7 @@ mod scrape;
 mod skip;
 mod workload;
 
+use std::ops::RangeInclusive;
 use std::process::{self, Command, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -114,10 +116,14 @@ fn poll<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     }
 }
 
-/// Asserts that `actual` is within a share of `expected`: 0.01 for 1%.
+/// The values within a share of `expected`: 0.01 for 1%.
+pub fn near(expected: f64, share: f64) -> RangeInclusive<f64> {
+    expected * (1.0 - share)..=expected * (1.0 + share)
+}
+
 #[track_caller]
 pub fn assert_near(actual: f64, expected: f64, share: f64) {
-    assert!((actual - expected).abs() <= expected * share, "{actual} is not within {}% of {expected}", share * 100.0);
+    assert!(near(expected, share).contains(&actual), "{actual} is not within {}% of {expected}", share * 100.0);
 }
 
 /// The configuration with no overhead budget.

@@ -60,7 +60,8 @@ impl Program {
 
     pub fn command(&self, steps: &str) -> Command {
         let mut command = Command::new(self.path());
-        command.args(steps.split_whitespace());
+        // The size of the environment would change how many page faults an exec takes.
+        command.env_clear().args(steps.split_whitespace());
         command
     }
 
@@ -162,5 +163,5 @@ impl Workload {
     }
 }
 
-/// `getrusage` also counts the faults with which an exec builds the new stack. No perf event sees those.
-pub const UNSEEN_FAULTS_PER_EXEC: f64 = 2.0;
+/// `getrusage` also counts a fault for each page of an exec's arguments. No perf event sees those.
+pub const UNSEEN_FAULTS_PER_EXEC: f64 = 1.0;

@@ -4,6 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Budget, MAX_COUNTERS, Owner};
 
+/// How many processes' owners a CPU remembers.
+pub const MEMOS_PER_CPU: usize = 32;
+
 /// One CPU's state. What each switch touches comes first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -42,6 +45,8 @@ pub struct Cpu {
     pub budget: Budget,
     /// Work and losses.
     pub statistics: Statistics,
+    /// The owners of processes that ran here lately.
+    pub memos: [Memo; MEMOS_PER_CPU],
     /// Each counter at its last read.
     pub baselines: [Baseline; MAX_COUNTERS],
 }
@@ -62,6 +67,18 @@ pub struct Run {
     pub weight: u32,
     /// Not zero if this one is.
     pub counted: u32,
+}
+
+/// A process's owner, as a CPU last found it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Memo {
+    /// The key of the process.
+    pub key: u64,
+    /// The edition of its record at the time.
+    pub edition: u64,
+    /// Whom to charge.
+    pub owner: Owner,
 }
 
 /// A counter as the kernel reports it. All zero if it could not be read.

@@ -13,6 +13,9 @@ pub mod run;
 mod sampler;
 mod select;
 mod settings;
+#[cfg(test)]
+#[path = "../tests/support/skip.rs"]
+mod skip;
 mod snapshot;
 
 pub use container::{Pod, PodDirectory};

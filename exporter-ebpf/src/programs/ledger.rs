@@ -13,7 +13,7 @@ use crate::ring;
 pub fn charge_for_run(cpu: &mut Cpu) -> Option<&'static mut Charge> {
     let key = cpu.run.owner.key(cpu.run.weight);
     // Two owners that collide on one CPU do not on the others.
-    let multiplier = 0x9e37_79b9_7f4a_7c15u64.wrapping_mul(u64::from(cpu.number) * 2 + 1);
+    let multiplier = maps::SCATTER.wrapping_mul(u64::from(cpu.number) * 2 + 1);
     let line = line(cpu, ((key ^ key >> 32).wrapping_mul(multiplier) >> (64 - LINES_PER_CPU.ilog2())) as u32)?;
     if line.key != key {
         write_back(cpu, line);

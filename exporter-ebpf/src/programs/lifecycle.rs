@@ -4,10 +4,11 @@ use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use cpucache_ebpf::{Change, Cpu, Owner, Process, Report, Shared, TextKind};
 
-use crate::kernel::{self, Address, Scheduled, Task, atomic_add, offset};
+use crate::kernel::{self, Address, atomic_add, offset};
 use crate::maps::{self, DRAFTS, PROCESSES, QUOTA_SLOTS, QUOTAS, layout};
+use crate::task::{Current, Scheduled, Task};
 use crate::texts::Draft;
-use crate::{ring, schedule};
+use crate::{owners, ring, schedule};
 
 /// A process that renames itself more often must not fill the ring.
 const MAX_RENAMES_A_SECOND: u16 = 32;
@@ -24,13 +25,13 @@ pub fn fork(parent: Task, child: Task) -> Option<()> {
     }
     let (shared, cpu) = (maps::shared()?, maps::this_cpu()?);
     let process = enter(child, shared, cpu, HOOKS)?;
-    if child.css_set() != parent.leader().css_set() {
+    if Some(child.css_set()) != parent.leader().map(Task::css_set) {
         draft(HOOKS, process.account)?.send_cgroup(TextKind::CGROUP, child.css_set().follow(offset!(css_set_unified)));
     } else if maps::process(parent_key).is_some_and(|parent| parent.owner() == Owner::NOBODY) {
         // It looks just like its parent, which is not followed.
         process.redirect(process.account, Owner::NOBODY);
     }
-    report(Change::FORK, child, process, parent.leader().pid(shared).unwrap_or(0), false);
+    report(Change::FORK, child, process, parent.pid(shared).unwrap_or(0), false);
     Some(())
 }
 
@@ -45,8 +46,8 @@ pub fn exec(task: Task) -> Option<()> {
         None => enter(task, shared, cpu, HOOKS)?,
     };
     process.exec_id = exec_id;
-    process.comm = name_at(Address(task.0.0 + offset!(task_comm)));
-    reopen(process, cpu);
+    process.comm = name_at(task.comm());
+    reopen(task, process, cpu);
     let draft = draft(HOOKS, process.account)?;
     if shared.wants_exe != 0 {
         draft.send_exe(task);
@@ -54,8 +55,8 @@ pub fn exec(task: Task) -> Option<()> {
     if shared.wants_cmdline != 0 {
         draft.send_cmdline(task);
     }
-    report(Change::EXEC, task, process, task.parent().leader().pid(shared).unwrap_or(0), false);
-    schedule::reconsider(cpu);
+    report(Change::EXEC, task, process, parent_pid(task, shared), false);
+    schedule::reconsider(cpu, task);
     Some(())
 }
 
@@ -76,7 +77,7 @@ pub fn rename(task: Task, name: Address) -> Option<()> {
         report(Change::RESTLESS, task, process, 0, false);
     } else if earlier < MAX_RENAMES_A_SECOND {
         let cpu = maps::this_cpu()?;
-        reopen(process, cpu);
+        reopen(task, process, cpu);
         announce(Change::RENAME, task, process, cpu);
     }
     Some(())
@@ -85,7 +86,7 @@ pub fn rename(task: Task, name: Address) -> Option<()> {
 #[inline(always)]
 pub fn change_cgroup(task: Task, cgroup: Address) -> Option<()> {
     let (process, cpu) = (living_record(task)?, maps::this_cpu()?);
-    reopen(process, cpu);
+    reopen(task, process, cpu);
     draft(HOOKS, process.account)?.send_cgroup(TextKind::CGROUP, cgroup);
     announce(Change::MOVE, task, process, cpu);
     Some(())
@@ -96,9 +97,9 @@ pub fn change_cgroup(task: Task, cgroup: Address) -> Option<()> {
 pub fn exit(task: Task) -> Option<()> {
     // Further on in its exit, the scheduler forgets when the task came on.
     if let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.process != task.key()) {
-        schedule::reconsider(cpu);
+        schedule::reconsider(cpu, task);
     }
-    let process = maps::process(task.key()).filter(|process| process.exited == 0 && task.live_threads() == 0)?;
+    let process = (task.live_threads() == 0).then(|| maps::process(task.key()))?.filter(|it| it.exited == 0)?;
     process.exited = 1;
     report(Change::EXIT, task, process, 0, false);
     Some(())
@@ -106,15 +107,15 @@ pub fn exit(task: Task) -> Option<()> {
 
 /// The main thread is freed last.
 #[inline(always)]
-pub fn free(task: Task) {
-    if task.is_main_thread() {
-        remove(task.key());
-    }
+pub fn free(task: Task) -> Option<()> {
+    let key = task.is_main_thread().then(|| task.key())?;
+    remove(key, maps::process(key)?)
 }
 
 #[inline(always)]
-fn remove(key: u64) -> Option<()> {
-    let held = maps::value(QUOTAS.get_ptr_mut(maps::process(key)?.quota.into()))?;
+fn remove(key: u64, process: &Process) -> Option<()> {
+    let held = maps::value(QUOTAS.get_ptr_mut(process.quota.into()))?;
+    owners::void_memos(key, process);
     PROCESSES.remove(key).ok().map(|()| atomic_add(held, u64::MAX))
 }
 
@@ -132,14 +133,14 @@ pub fn find(task: Task) -> Option<()> {
     let account = process.account;
     let draft = draft(SCAN, account)?;
     if process.pid == 1 {
-        let namespace = task.0.follow(offset!(task_nsproxy)).follow(offset!(nsproxy_cgroup));
+        let namespace = task.pointer(offset!(task_nsproxy)).follow(offset!(nsproxy_cgroup));
         draft.send_cgroups(TextKind::CGROUP_ROOT, namespace.follow(offset!(cgroup_ns_root)));
     }
     if shared.wants_exe != 0 {
         draft.send_exe(task);
     }
     draft.send_cgroups(TextKind::CGROUP, task.css_set());
-    report(Change::FOUND, task, process, task.parent().leader().pid(shared).unwrap_or(0), false);
+    report(Change::FOUND, task, process, parent_pid(task, shared), false);
     // A hook's report may have overtaken this one.
     if task.live_threads() == 0 {
         report(Change::EXIT, task, process, 0, false);
@@ -172,7 +173,7 @@ fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'st
         runs: 0,
         start: task.field(offset!(task_start)),
         exec_id: u64::MAX,
-        comm: name_at(Address(task.0.0 + offset!(task_comm))),
+        comm: name_at(task.comm()),
         rename_second: 0,
         quota: quota as u16,
         renames: 0,
@@ -180,8 +181,8 @@ fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'st
     };
     process.redirect(process.account, process.account);
     let key = task.key();
-    if maps::process(key).is_some_and(|left_behind| left_behind.start != process.start) {
-        remove(key);
+    if let Some(left_behind) = maps::process(key).filter(|found| found.start != process.start) {
+        remove(key, left_behind);
     }
     // No user may take all the room, whether with living processes or with zombies.
     let held = maps::value(QUOTAS.get_ptr_mut(quota))?;
@@ -204,18 +205,25 @@ fn new_account(cpu: &mut Cpu, source: u32) -> Owner {
 }
 
 #[inline(always)]
-fn reopen(process: &mut Process, cpu: &mut Cpu) {
+fn reopen(task: Task, process: &mut Process, cpu: &mut Cpu) {
     process.account = new_account(cpu, HOOKS);
     process.redirect(process.account, process.account);
+    owners::void_memos(task.key(), process);
+}
+
+#[inline(always)]
+fn parent_pid(task: Task, shared: &Shared) -> u32 {
+    task.parent().and_then(|parent| parent.pid(shared)).unwrap_or(0)
 }
 
 /// Reports a change that the process need not have made itself, nor with its only thread.
 #[inline(always)]
 fn announce(change: Change, task: Task, process: &Process, cpu: &mut Cpu) {
-    let is_current = task.key() == Task::current().key();
+    let current = Current::get();
+    let is_current = task.key() == current.key();
     report(change, task, process, 0, !is_current || task.live_threads() > 1);
     if is_current {
-        schedule::reconsider(cpu);
+        schedule::reconsider(cpu, current);
     }
 }
 
@@ -230,7 +238,7 @@ fn report(change: Change, task: Task, process: &Process, parent: u32, running_el
         start: process.start,
         account: process.account,
         owner: process.owner(),
-        comm: if change == Change::FOUND { name_at(Address(task.0.0 + offset!(task_comm))) } else { process.comm },
+        comm: if change == Change::FOUND { name_at(task.comm()) } else { process.comm },
         running_elsewhere: running_elsewhere.into(),
     });
 }

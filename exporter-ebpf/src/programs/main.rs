@@ -10,8 +10,10 @@ mod kernel;
 mod ledger;
 mod lifecycle;
 mod maps;
+mod owners;
 mod ring;
 mod schedule;
+mod task;
 mod texts;
 
 use aya_ebpf::EbpfContext;
@@ -19,7 +21,8 @@ use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
 use cpucache_ebpf::{Flush, Owner};
 
-use crate::kernel::{Address, Task, TypedTask, without_preemption};
+use crate::kernel::{Address, Typed, without_preemption};
+use crate::task::{Current, Task};
 
 fn argument(context: &impl EbpfContext, index: usize) -> u64 {
     // SAFETY: the verifier refuses an index past the program's arguments.
@@ -27,12 +30,16 @@ fn argument(context: &impl EbpfContext, index: usize) -> u64 {
 }
 
 fn task(context: &impl EbpfContext, index: usize) -> Task {
-    Task(Address(argument(context, index)))
+    Task(Typed(argument(context, index)))
+}
+
+fn address(context: &impl EbpfContext, index: usize) -> Address {
+    Typed(argument(context, index)).address()
 }
 
 #[btf_tracepoint(function = "sched_switch")]
 fn on_switch(context: BtfTracePointContext) -> u32 {
-    schedule::switch(TypedTask(argument(&context, 1)), TypedTask(argument(&context, 2)));
+    schedule::switch(task(&context, 1), task(&context, 2));
     0
 }
 
@@ -44,8 +51,8 @@ macro_rules! hook_pair {
         hook_pair!($second, $tracepoint, |$context| $body);
     };
     ($name:ident, $tracepoint:literal, |$context:ident| $body:expr) => {
-        #[raw_tracepoint(tracepoint = $tracepoint)]
-        fn $name($context: RawTracePointContext) -> u32 {
+        #[btf_tracepoint(function = $tracepoint)]
+        fn $name($context: BtfTracePointContext) -> u32 {
             without_preemption(|| $body);
             0
         }
@@ -55,24 +62,26 @@ macro_rules! hook_pair {
 hook_pair!(on_fork, on_fork_2, "sched_process_fork", |it| lifecycle::fork(task(&it, 0), task(&it, 1)));
 hook_pair!(on_exec, on_exec_2, "sched_process_exec", |it| lifecycle::exec(task(&it, 0)));
 hook_pair!(on_exit, on_exit_2, "sched_process_exit", |it| lifecycle::exit(task(&it, 0)));
-hook_pair!(on_rename, on_rename_2, "task_rename", |it| lifecycle::rename(task(&it, 0), Address(argument(&it, 1))));
+hook_pair!(on_rename, on_rename_2, "task_rename", |it| lifecycle::rename(task(&it, 0), address(&it, 1)));
 
 /// This tracepoint fires with interrupts off.
-#[raw_tracepoint(tracepoint = "cgroup_attach_task")]
-fn on_move(context: RawTracePointContext) -> u32 {
-    lifecycle::change_cgroup(task(&context, 2), Address(argument(&context, 0)));
+#[btf_tracepoint(function = "cgroup_attach_task")]
+fn on_move(context: BtfTracePointContext) -> u32 {
+    lifecycle::change_cgroup(task(&context, 2), address(&context, 0));
     0
 }
 
-#[raw_tracepoint(tracepoint = "sched_process_free")]
-fn on_free(context: RawTracePointContext) -> u32 {
+#[btf_tracepoint(function = "sched_process_free")]
+fn on_free(context: BtfTracePointContext) -> u32 {
     lifecycle::free(task(&context, 0));
     0
 }
 
-/// Never attached: user space runs it on each CPU before it reads the ledger.
-#[raw_tracepoint]
-fn flush(context: RawTracePointContext) -> u32 {
+/// Never attached: user space runs it on each CPU before it reads the ledger. aya's macro would drop its answer.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+fn flush(context: *mut core::ffi::c_void) -> u32 {
+    let context = RawTracePointContext::new(context);
     let word = |index| argument(&context, index);
     schedule::flush(Flush { cpu: word(0), side: word(1), lit: word(2), foreign: word(3) })
 }
@@ -80,8 +89,10 @@ fn flush(context: RawTracePointContext) -> u32 {
 /// Never attached: user space runs it to have an account's counts go to a group, or to nobody.
 #[raw_tracepoint]
 fn redirect(context: RawTracePointContext) -> u32 {
-    if let Some(process) = maps::process(argument(&context, 0)) {
+    let key = argument(&context, 0);
+    if let Some(process) = maps::process(key) {
         process.redirect(Owner(argument(&context, 1)), Owner(argument(&context, 2)));
+        owners::void_memos(key, process);
     }
     0
 }
@@ -90,7 +101,7 @@ fn redirect(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint]
 fn introduce(_context: RawTracePointContext) -> u32 {
     if let Some(shared) = maps::shared() {
-        (shared.pid_level, shared.pid_namespace) = Task::current().pid_namespace();
+        (shared.pid_level, shared.pid_namespace) = Current::get().pid_namespace();
     }
     0
 }
@@ -106,7 +117,7 @@ struct IteratorContext {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 fn scan(context: &IteratorContext) -> u32 {
-    if context.task != 0 && lifecycle::find(Task::from(TypedTask(context.task))).is_some() {
+    if context.task != 0 && lifecycle::find(Task(Typed(context.task))).is_some() {
         let mut byte = 1u8;
         // SAFETY: `seq` is the first field of `bpf_iter_meta`, and the byte is readable.
         unsafe { aya_ebpf::helpers::bpf_seq_write(*context.meta, (&raw mut byte).cast(), 1) };

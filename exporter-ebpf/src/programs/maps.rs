@@ -7,6 +7,9 @@ use cpucache_ebpf::{Charge, Cpu, Layout, Line, Process, Shared};
 
 use crate::texts::Draft;
 
+/// The top bits of a product with this make a good hash.
+pub const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+
 #[unsafe(no_mangle)]
 // SAFETY: a `Layout` is all integers.
 pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
@@ -32,6 +35,11 @@ pub static LINES: Array<Line> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static PROCESSES: HashMap<u64, Process> = HashMap::with_max_entries(1, 0);
+
+/// How often records have changed their owner, by a hash of the key.
+#[map]
+pub static EDITIONS: Array<u64> = Array::with_max_entries(1 << EDITION_BITS, 0);
+pub const EDITION_BITS: u32 = 10;
 
 /// The records in use, by a hash of the user id.
 #[map]

@@ -4,22 +4,21 @@ use core::sync::atomic::{Ordering, compiler_fence};
 
 use cpucache_ebpf::{Admission, Cpu, Flush, Owner, Run};
 
-use crate::kernel::{self, Scheduled, Task, TypedTask};
-use crate::maps::{self, layout};
-use crate::{counters, ledger, ring};
+use crate::task::{Current, Scheduled, Task};
+use crate::{counters, kernel, ledger, maps, owners, ring};
 
-/// A process is young for this many turns on a CPU.
-const YOUNG_RUNS: u32 = 64;
+/// Between switches, the scheduler's account of a task's time may be this far behind.
+const TICK_NS: u64 = 4_000_000;
 
 #[inline(always)]
-pub fn switch(outgoing: TypedTask, incoming: TypedTask) -> Option<()> {
+pub fn switch(outgoing: Task, incoming: Task) -> Option<()> {
     let cpu = maps::this_cpu().filter(|cpu| cpu.excluded == 0)?;
-    catch_up(cpu, outgoing);
+    catch_up(cpu, outgoing, 0);
     cpu.switches += 1;
     let key = incoming.key();
     if key != cpu.process {
         cpu.process = key;
-        let (owner, young) = match owner_of(incoming) {
+        let (owner, young) = match owners::find(cpu, incoming) {
             // Its leaving may go unreported again, and the next task will need a fresh baseline.
             (Owner::NOBODY, _) if key == cpu.elusive && !incoming.is_kernel_thread() => (Owner::DISCARD, true),
             found => found,
@@ -33,15 +32,14 @@ pub fn switch(outgoing: TypedTask, incoming: TypedTask) -> Option<()> {
 
 /// Gives the rest of the current task's turn to its owner, which may be an account that it has just opened.
 #[inline(never)]
-pub fn reconsider(cpu: &mut Cpu) {
+pub fn reconsider(cpu: &mut Cpu, current: impl Scheduled) {
     if cpu.excluded != 0 {
         return;
     }
     cpu.busy = 1;
     compiler_fence(Ordering::SeqCst);
-    let task = Task::current();
-    catch_up(cpu, task);
-    let (owner, young) = owner_of(task);
+    catch_up(cpu, current, TICK_NS);
+    let (owner, young) = owners::find(cpu, current);
     if owner != cpu.owner {
         hand_over(cpu, owner, young);
     }
@@ -55,11 +53,12 @@ pub fn flush(order: Flush) -> u32 {
     if cpu.busy != 0 {
         return Flush::BUSY;
     }
+    owners::forget(cpu);
     let (mut owner, mut young) = (Owner::NOBODY, false);
     if cpu.number == here.number {
-        let task = Task::current();
-        catch_up(cpu, task);
-        (owner, young) = owner_of(task);
+        let current = Current::get();
+        catch_up(cpu, current, TICK_NS);
+        (owner, young) = owners::find(cpu, current);
     } else {
         // It is offline, and its counters are gone.
         (cpu.run.counted, cpu.process) = (0, 0);
@@ -72,26 +71,6 @@ pub fn flush(order: Flush) -> u32 {
     ledger::write_all_back(cpu);
     (cpu.side, cpu.ledger_entries) = (order.side as u32, 0);
     0
-}
-
-/// Returns whom to charge for a task, and whether its process is young.
-#[inline(always)]
-fn owner_of(task: impl Scheduled) -> (Owner, bool) {
-    if task.is_kernel_thread() {
-        // One that borrows a process's memory can take page faults.
-        let still = layout!(still_in_idle) != 0 && !task.has_user_memory();
-        return (if still { Owner::IDLE } else { Owner::NOBODY }, false);
-    }
-    match maps::process(task.key()) {
-        Some(process) if process.runs < YOUNG_RUNS => {
-            process.runs += 1;
-            (process.owner(), true)
-        }
-        Some(process) => (process.owner(), false),
-        // From a nested PID namespace, most such tasks are simply out of sight.
-        None if task.has_user_memory() && maps::shared().is_some_and(|it| it.pid_level == 0) => (Owner::UNKNOWN, false),
-        None => (Owner::NOBODY, false),
-    }
 }
 
 #[inline(always)]
@@ -131,7 +110,7 @@ fn plan(cpu: &mut Cpu, now: u64) {
 }
 
 /// Charges the run that has ended, and starts one for `cpu.owner`.
-#[inline(never)]
+#[inline(always)]
 fn next_run(cpu: &mut Cpu, now: u64, young: bool) {
     let Admission { weight, counted } =
         if cpu.owner.is_charged() { cpu.budget.admit(now, young) } else { Admission { weight: 1, counted: false } };
@@ -165,12 +144,13 @@ fn charge_time(cpu: &mut Cpu) -> Option<&'static mut cpucache_ebpf::Charge> {
 
 /// The kernel does not report every switch, so the running task may not be the one that was last seen to come on.
 #[inline(always)]
-fn catch_up(cpu: &mut Cpu, running: impl Scheduled) {
+fn catch_up(cpu: &mut Cpu, running: impl Scheduled, lag_ns: u64) {
     let key = running.key();
     if key != cpu.process {
         cpu.statistics.missed_switches += u64::from(cpu.process != 0);
         (cpu.elusive, cpu.process) = (cpu.process, key);
-        adopt(cpu, owner_of(running).0, running.slice_ns());
+        let (owner, _) = owners::find(cpu, running);
+        adopt(cpu, owner, running.slice_ns() + lag_ns);
     }
 }
 

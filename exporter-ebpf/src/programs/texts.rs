@@ -3,9 +3,10 @@
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user};
 use cpucache_ebpf::{MAX_CMDLINE_BYTES, Owner, Text, TextKind};
 
-use crate::kernel::{Address, Task, offset, opaque};
+use crate::kernel::{Address, offset, opaque};
 use crate::maps::layout;
 use crate::ring;
+use crate::task::Task;
 
 const TEXT_BYTES: u64 = 4096;
 const NAME_BYTES: u64 = 256;
@@ -36,7 +37,7 @@ impl Draft {
 
     #[inline(never)]
     pub fn send_exe(&mut self, task: Task) {
-        let file = task.0.follow(offset!(task_mm)).follow(offset!(mm_exe_file));
+        let file = task.pointer(offset!(task_mm)).follow(offset!(mm_exe_file));
         let mut dentry = file.follow(offset!(file_dentry));
         let mut mount = Address(file.follow(offset!(file_mount)).0.wrapping_sub(offset!(mount_vfsmount)));
         self.begin(TextKind::EXE, 0);
@@ -63,7 +64,7 @@ impl Draft {
     /// The task must be the current one, whose arguments exec has just put in memory.
     #[inline(never)]
     pub fn send_cmdline(&mut self, task: Task) {
-        let memory = task.0.follow(offset!(task_mm));
+        let memory = task.pointer(offset!(task_mm));
         let (mut start, end): (u64, u64) = (memory.read(offset!(mm_arg_start)), memory.read(offset!(mm_arg_end)));
         self.begin(TextKind::CMDLINE, 0);
         for _ in 0..MAX_CMDLINE_BYTES as u64 / TEXT_BYTES {

@@ -15,17 +15,15 @@ use crate::Error;
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 /// Each hook and its tracepoint. Those that end records come first, so that none is left behind.
-const HOOKS: [(&str, &str); 6] = [
+const HOOKS: [(&str, &str); 7] = [
     ("on_free", "sched_process_free"),
     ("on_exit", "sched_process_exit"),
     ("on_move", "cgroup_attach_task"),
     ("on_rename", "task_rename"),
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
+    ("on_switch", "sched_switch"),
 ];
-
-/// A program's name and its tracepoint.
-type Hook = (String, &'static str);
 
 /// What the programs need to know of the counters, by slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,16 +69,15 @@ impl Sizes {
 
 /// Each counter takes a descriptor on each CPU, and Linux 5.10 counts maps as locked memory.
 pub fn raise_limits() {
-    for resource in [Resource::Nofile, Resource::Memlock] {
-        let maximum = getrlimit(resource).maximum;
+    cpucache_pmu::raise_descriptor_limit();
+    for maximum in [getrlimit(Resource::Memlock).maximum, None] {
         // What is refused here shows in the error of whatever needed it.
-        let _ = setrlimit(resource, Rlimit { current: maximum, maximum });
+        let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
     }
-    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
 }
 
 /// Loads everything, and returns the hooks that are to be attached.
-pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<Hook>), Error> {
+pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), Error> {
     let data = fs::read(BTF_PATH).map_err(Error::NoBtf)?;
     let types = Types::parse(&data).ok_or(Error::KernelLacks("well-formed BTF"))?;
     let layout = Layout {
@@ -118,21 +115,20 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<Hook>), Err
 
     let btf = Btf::from_sys_fs().map_err(Error::kernel("read the kernel's BTF"))?;
     let mut load_programs = || {
-        for name in hooks.iter().map(|(name, _)| name.as_str()).chain(["flush", "redirect", "introduce"]) {
+        for name in ["flush", "redirect", "introduce"] {
             program::<RawTracePoint>(&mut ebpf, name).load()?;
         }
-        program::<BtfTracePoint>(&mut ebpf, "on_switch").load("sched_switch", &btf)?;
+        for (name, tracepoint) in &hooks {
+            program::<BtfTracePoint>(&mut ebpf, name).load(tracepoint, &btf)?;
+        }
         program::<Iter>(&mut ebpf, "scan").load("task", &btf)
     };
     load_programs().map_err(Error::kernel("load the eBPF programs"))?;
-    Ok((ebpf, hooks))
+    Ok((ebpf, hooks.into_iter().map(|(name, _)| name).collect()))
 }
 
-pub fn attach(ebpf: &mut Ebpf, hooks: &[Hook]) -> Result<(), ProgramError> {
-    for (name, tracepoint) in hooks {
-        program::<RawTracePoint>(ebpf, name).attach(tracepoint)?;
-    }
-    program::<BtfTracePoint>(ebpf, "on_switch").attach().map(drop)
+pub fn attach(ebpf: &mut Ebpf, hooks: &[String]) -> Result<(), ProgramError> {
+    hooks.iter().try_for_each(|name| program::<BtfTracePoint>(ebpf, name).attach().map(drop))
 }
 
 pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut P

@@ -1,6 +1,7 @@
 //! The loaded eBPF programs. Dropping a [`Kernel`], or the death of the process, leaves nothing of them behind.
 
 mod btf;
+mod ledger;
 mod load;
 mod object;
 mod reports;
@@ -13,8 +14,9 @@ use aya::Ebpf;
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::{Iter, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Charge, Cpu, Flush, Owner, SHARE_BITS, Shared, Statistics};
+use cpucache_ebpf::{Cpu, Flush, Owner, SHARE_BITS, Shared, Statistics};
 
+pub use ledger::Ledger;
 pub use load::{CounterShape, raise_limits};
 use load::{Sizes, program, take_map};
 use reports::Assembler;
@@ -191,15 +193,16 @@ impl Kernel {
     /// Takes all that was charged up to the last turn.
     pub fn take_ledger(&mut self) -> Result<Ledger, Error> {
         let full = 1 - self.side;
-        let mut ledger = Ledger { entries: Vec::new(), charge_bytes: Charge::size(self.counters.len()) };
+        let (mut ledger, mut zeros) = (Ledger::new(self.counters.len()), None);
         let mut take = || {
             self.ledgers[full].drain(|key, value| ledger.push(key, value))?;
             self.overflow.for_each(|side, value| {
                 if side == (full as u32).to_ne_bytes() && value.iter().any(|&byte| byte != 0) {
                     ledger.push(&Owner::UNKNOWN.key(1).to_ne_bytes(), value);
+                    zeros = Some(vec![0; value.len()]);
                 }
             })?;
-            self.overflow.set(full as u32, &vec![0; ledger.charge_bytes])
+            zeros.take().map_or(Ok(()), |zeros| self.overflow.set(full as u32, &zeros))
         };
         take().map_err(Error::kernel("read the ledger"))?;
         Ok(ledger)
@@ -242,27 +245,24 @@ impl Kernel {
     }
 }
 
-/// The charges of one collection.
-pub struct Ledger {
-    /// Each key, followed by its charge with room for the counters in use only.
-    entries: Vec<u8>,
-    charge_bytes: usize,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Ledger {
-    fn push(&mut self, key: &[u8], charge: &[u8]) {
-        self.entries.extend_from_slice(key);
-        self.entries.extend_from_slice(charge);
-    }
-
-    /// Visits each owner, weight and charge.
-    pub fn for_each(&self, mut visit: impl FnMut(Owner, u32, &Charge)) {
-        let mut charge = Charge::zeroed();
-        for entry in self.entries.chunks(size_of::<u64>() + self.charge_bytes) {
-            let (key, value) = entry.split_at(size_of::<u64>());
-            bytemuck::bytes_of_mut(&mut charge)[..value.len()].copy_from_slice(value);
-            let (owner, weight) = Owner::from_key(bytemuck::pod_read_unaligned(key));
-            visit(owner, weight, &charge);
+    #[test]
+    fn a_flush_that_interrupts_a_hook_says_so() {
+        if let Err(error) = Error::check_capabilities() {
+            return crate::skip::skip(&error.to_string());
         }
+        raise_limits();
+        let shape = CounterShape { clocks: vec![false], still_in_idle: true };
+        // No hook touches an excluded CPU's state.
+        let mut kernel =
+            Kernel::load(&shape, &[0], Wishes { exe: false, cmdline: false, overhead_budget: None }).unwrap();
+        let answers = [1, 0].map(|busy| {
+            kernel.cpu_states.set(0, bytemuck::bytes_of(&Cpu { excluded: 1, busy, ..Cpu::zeroed() })).unwrap();
+            kernel.run("flush", None, &[]).unwrap()
+        });
+        assert_eq!(answers, [Flush::BUSY, 0]);
     }
 }

@@ -11,13 +11,15 @@ const UPDATE: libc::c_int = 2;
 const DELETE: libc::c_int = 3;
 const LOOKUP_BATCH: libc::c_int = 24;
 const LOOKUP_AND_DELETE_BATCH: libc::c_int = 25;
-const BATCH_ENTRIES: usize = 256;
+/// A batch must hold a hash map's fullest bucket.
+const BATCH_ENTRIES: usize = 64;
 
 /// A map, with the sizes that the kernel reads and writes through the pointers that it is given.
 pub struct RawMap {
     data: MapData,
     key_bytes: usize,
     value_bytes: usize,
+    batch_entries: usize,
 }
 
 #[repr(C)]
@@ -44,7 +46,10 @@ impl RawMap {
     /// The map must not be a per-CPU one, whose values are larger than it says.
     pub fn new(data: MapData) -> Result<Self, aya::maps::MapError> {
         let info = data.info()?;
-        Ok(Self { key_bytes: info.key_size() as usize, value_bytes: info.value_size() as usize, data })
+        let [key_bytes, value_bytes, entries] =
+            [info.key_size(), info.value_size(), info.max_entries()].map(|it| it as usize);
+        // One to spare, so that the first call also finds the end.
+        Ok(Self { data, key_bytes, value_bytes, batch_entries: BATCH_ENTRIES.min(entries + 1) })
     }
 
     pub fn set(&self, index: u32, value: &[u8]) -> io::Result<()> {
@@ -75,14 +80,14 @@ impl RawMap {
     }
 
     fn batches(&self, command: libc::c_int, mut visit: impl FnMut(&[u8], &[u8])) -> io::Result<()> {
-        let mut keys = vec![0u8; BATCH_ENTRIES * self.key_bytes];
-        let mut values = vec![0u8; BATCH_ENTRIES * self.value_bytes];
+        let mut keys = vec![0u8; self.batch_entries * self.key_bytes];
+        let mut values = vec![0u8; self.batch_entries * self.value_bytes];
         let mut position = 0u64;
         let mut attributes = BatchAttributes { map: self.fd(), ..BatchAttributes::default() };
         loop {
             attributes.resume_at = &raw mut position as u64;
             (attributes.keys, attributes.values) = (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
-            attributes.count = BATCH_ENTRIES as u32;
+            attributes.count = self.batch_entries as u32;
             // SAFETY: the buffers hold `count` entries, and a position is no longer than a key.
             let is_last = match unsafe { bpf(command, &mut attributes) } {
                 Err(error) if !is_absent(&error) => return Err(error),

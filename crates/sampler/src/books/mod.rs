@@ -53,6 +53,8 @@ pub struct Limits {
 struct Destination {
     stint: Option<StintId>,
     group: Option<GroupId>,
+    /// A scan that is overtaken by a hook can close an account, and the next one open it again.
+    is_closed: bool,
 }
 
 #[derive(Default)]
@@ -147,10 +149,11 @@ impl Books {
     /// Sends an account's charges to a stint, or nowhere.
     pub fn open(&mut self, account: Owner, stint: Option<StintId>) {
         let group = stint.and_then(|id| Some(self.stints.all.get(&id)?.place?.group));
-        self.accounts.insert(account, Destination { stint, group });
+        self.accounts.insert(account, Destination { stint, group, is_closed: false });
     }
 
     pub fn close(&mut self, account: Owner) {
+        self.accounts.entry(account).and_modify(|destination| destination.is_closed = true);
         self.closed.push(account);
     }
 
@@ -166,7 +169,9 @@ impl Books {
 
     fn destination(&self, owner: Owner) -> Option<Destination> {
         match GroupId::try_from(owner.0) {
-            Ok(group) => (group >= Owner::FIRST_GROUP).then_some(Destination { stint: None, group: Some(group) }),
+            Ok(group) => {
+                (group >= Owner::FIRST_GROUP).then_some(Destination { group: Some(group), ..Destination::default() })
+            }
             Err(_) => self.accounts.get(&owner).copied(),
         }
     }
@@ -211,7 +216,9 @@ impl Books {
         self.groups.expire(now);
         self.stints.expire(self.limits.keep_exited, now, |group| self.groups.get(group).is_some());
         while let Some((_, account)) = self.lingering.pop_front_if(|(since, _)| now.instant - *since > LINGER) {
-            self.accounts.remove(&account);
+            if self.accounts.get(&account).is_some_and(|destination| destination.is_closed) {
+                self.accounts.remove(&account);
+            }
         }
         self.lingering.extend(std::mem::take(&mut self.closed).into_iter().map(|account| (now.instant, account)));
         self.lingering.shrink_to(self.lingering.len() * 4);

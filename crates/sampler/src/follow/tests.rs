@@ -172,6 +172,24 @@ fn what_a_process_is_charged_after_its_exit_still_counts() {
 }
 
 #[test]
+fn an_account_that_a_stale_report_closed_and_a_scan_reopened_is_kept() {
+    let mut world = World::new(vec![rule("t", &["a"])], LIMITS);
+    world.spawn(10, 1, "a", 1);
+    let stale = world.reports[&10];
+    world.send(Change::EXEC, 10, 1, "a", Texts::default());
+    for report in [stale, world.reports[&10]] {
+        world.follower.begin_scan();
+        let report = Report { change: Change::FOUND, ..report };
+        world.follower.receive(Notice { report, texts: Texts::default() }, world.now);
+        world.follower.end_scan(false, world.now);
+    }
+    world.after(0);
+    world.after(60);
+    world.charge(10, 5);
+    assert_eq!(targets(&world.after(0)), "t=6");
+}
+
+#[test]
 fn made_up_names_fill_only_their_own_rules_share_of_the_limits() {
     let limits = Limits { max_processes: 4, max_targets: 4, ..LIMITS };
     let mut world = World::new(vec![rule("db/{{comm}}", &["db"]), Rule::by_comm()], limits);

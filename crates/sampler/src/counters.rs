@@ -17,6 +17,8 @@ const STARVED_NS: u64 = 100_000_000;
 
 pub struct Counters {
     open: CpuCounters,
+    /// As of the last collection.
+    columns: Vec<Column>,
     /// Everything seen on the machine, by slot.
     seen: Vec<u64>,
     /// By CPU, as of the last collection.
@@ -32,6 +34,7 @@ impl Counters {
         let open = CpuCounters::open(machine, &settings.counters, &settings.exclude_cpus)?;
         Ok(Self {
             seen: vec![0; open.slot_count()],
+            columns: columns_of(&open),
             open,
             dead_reads: BTreeMap::new(),
             maintained: Instant::now(),
@@ -46,6 +49,7 @@ impl Counters {
         if self.released_until.is_some() {
             self.open.release();
         }
+        self.explain();
     }
 
     pub fn shape(&self) -> CounterShape {
@@ -109,29 +113,31 @@ impl Counters {
             }
         });
         self.open.judge(&self.seen);
-        let measures = self.open.measures();
+        let earlier = std::mem::replace(&mut self.columns, columns_of(&self.open));
+        if self.columns != earlier {
+            self.explain();
+        }
+        let sources: Vec<_> = (0..self.columns.len()).map(|index| self.open.slot_of(index)).collect();
+        let available = self.columns.iter().zip(&sources).map(|(it, slot)| slot.filter(|_| it.unavailable.is_none()));
         let state = |(slot, is_clock): (usize, bool)| {
-            let is_available = measures.iter().any(|planned| planned.slot == Ok(slot));
+            let is_available = available.clone().any(|it| it == Some(slot));
             SlotState { is_clock, is_out: counted_ns[slot] == 0 && (!is_available || cpu_ns > STARVED_NS) }
         };
-        Columns {
-            slots: self.shape().clocks.into_iter().enumerate().map(state).collect(),
-            sources: (0..measures.len()).map(|index| self.open.slot_of(index)).collect(),
-            shown: measures.iter().map(|it| it.slot.as_ref().is_ok_and(|&slot| self.open.is_proven(slot))).collect(),
-        }
+        let slots = self.shape().clocks.into_iter().enumerate().map(state).collect();
+        let shown = available.map(|slot| slot.is_some_and(|slot| self.open.is_proven(slot))).collect();
+        Columns { slots, sources, shown }
     }
 
-    pub fn columns(&self) -> Vec<Column> {
-        let measures = self.open.measures().into_iter();
-        measures.map(|it| Column { measure: it.measure, event: it.event, unavailable: it.slot.err() }).collect()
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
     }
 
     /// Logs each cause once, with all the measures that it takes away.
     pub fn explain(&mut self) {
         let mut causes: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for Column { measure, unavailable, .. } in self.columns() {
-            if let Some(unavailable) = unavailable.filter(|it| it.reason != Reason::Released) {
-                causes.entry(unavailable.advice).or_default().push(measure.to_string());
+        for Column { measure, unavailable, .. } in &self.columns {
+            if let Some(unavailable) = unavailable.as_ref().filter(|it| it.reason != Reason::Released) {
+                causes.entry(unavailable.advice.clone()).or_default().push(measure.to_string());
             }
         }
         for (advice, measures) in causes.iter().filter(|(advice, _)| !self.explained.contains(advice)) {
@@ -146,4 +152,9 @@ impl Counters {
             kernel.set_counters(cpu, &descriptors, |slot| self.open.applies(slot, cpu))
         })
     }
+}
+
+fn columns_of(open: &CpuCounters) -> Vec<Column> {
+    let measures = open.measures().into_iter();
+    measures.map(|it| Column { measure: it.measure, event: it.event, unavailable: it.slot.err() }).collect()
 }

@@ -151,7 +151,7 @@ impl Engine {
         let mut snapshot = Snapshot {
             taken: now.wall,
             elapsed: now.instant - self.started.instant,
-            columns: self.counters.columns(),
+            columns: self.counters.columns().to_vec(),
             cpu_vendor: self.machine.vendor().to_owned(),
             cpu_family: self.machine.family().to_owned(),
             health: Health {
@@ -189,7 +189,6 @@ impl Engine {
         ledger.for_each(|owner, weight, charge| self.follower.books.post(owner, weight, charge, &columns, now));
         self.follower.books.settle(&columns, Moment::now());
         self.counters.revive(&status, &mut self.kernel)?;
-        self.counters.explain();
         self.collected = now.instant;
         Ok(columns)
     }

@@ -67,6 +67,10 @@ impl Selection {
         self.rules.iter().any(|rule| !rule.cmdline.is_empty())
     }
 
+    pub fn needs_cgroups(&self) -> bool {
+        self.rules.iter().flat_map(|rule| &rule.cgroup).any(|path| path != "/")
+    }
+
     pub fn needs_user(&self) -> bool {
         self.rules.iter().any(|rule| rule.names_by("user"))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cpucache_pmu::event::nearest;
 use regex::Regex;
 
 use super::Template;
@@ -61,13 +62,20 @@ pub enum RuleError {
     #[error("the target `{0}` has no selector: give it `pids`, `comm`, `exe`, `cmdline`, `cgroup` or `kubernetes`")]
     NoSelector(String),
     /// A variable is neither built in nor captured.
-    #[error("`{{{{{variable}}}}}` is neither built in nor captured by `cmdline`; did you mean `{{{{{nearest}}}}}`?")]
+    #[error("`{{{{{variable}}}}}` is neither built in nor captured by `cmdline`; {}", hint(nearest.as_deref()))]
     UnknownVariable {
         /// The variable as written.
         variable: String,
-        /// The valid variable most like it.
-        nearest: String,
+        /// The valid variable most like it, if one is close.
+        nearest: Option<String>,
     },
+}
+
+fn hint(nearest: Option<&str>) -> String {
+    match nearest {
+        Some(nearest) => format!("did you mean `{{{{{nearest}}}}}`?"),
+        None => format!("built in are `{}`", BUILT_IN_VARIABLES.join("`, `")),
+    }
 }
 
 impl Rule {
@@ -101,13 +109,10 @@ impl Rule {
         let valid = || captures().chain(BUILT_IN_VARIABLES);
         match self.name.variables().find(|variable| valid().all(|name| name != *variable)) {
             None => Ok(()),
-            Some(variable) => {
-                let nearest = valid().min_by_key(|name| strsim::damerau_levenshtein(name, &variable.to_lowercase()));
-                Err(RuleError::UnknownVariable {
-                    variable: variable.to_owned(),
-                    nearest: nearest.unwrap_or_default().to_owned(),
-                })
-            }
+            Some(variable) => Err(RuleError::UnknownVariable {
+                variable: variable.to_owned(),
+                nearest: nearest(variable, valid()).map(str::to_owned),
+            }),
         }
     }
 

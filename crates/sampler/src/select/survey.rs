@@ -83,7 +83,8 @@ fn look_at(process: &Process, selection: &Selection, hidden: &mut usize) -> Resu
         _ => Vec::new(),
     };
     let cmdline = if selection.needs_cmdline() { join_arguments(&read("cmdline")?) } else { String::new() };
-    let cgroups = process.cgroups().into_iter().flatten().map(|cgroup| (cgroup.hierarchy, cgroup.pathname));
+    let cgroups = selection.needs_cgroups().then(|| process.cgroups().ok()).flatten();
+    let cgroups = cgroups.into_iter().flatten().map(|cgroup| (cgroup.hierarchy, cgroup.pathname));
     let mut identity = Identity {
         listed_pid: Some(process.pid as u32),
         uid: process.uid()?,

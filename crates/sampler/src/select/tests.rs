@@ -64,8 +64,9 @@ fn a_cgroup_matches_by_whole_components() {
 
 #[test]
 fn a_misspelt_variable_names_the_nearest() {
-    let error = Rule { comm: vec!["x".into()], ..rule("{{Comn}}") }.validate().unwrap_err();
-    assert_eq!(error, RuleError::UnknownVariable { variable: "Comn".into(), nearest: "comm".into() });
+    let error = |name| Rule { comm: vec!["x".into()], ..rule(name) }.validate().unwrap_err();
+    assert_eq!(error("{{Comn}}"), RuleError::UnknownVariable { variable: "Comn".into(), nearest: Some("comm".into()) });
+    assert!(error("{{port}}").to_string().ends_with("built in are `comm`, `exe`, `user`, `namespace`, `workload`"));
 }
 
 #[test]

@@ -5,16 +5,14 @@ mod watch;
 use std::io::Write;
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use self::watch::{MAX_TARGETS, Watched};
 use crate::support::*;
 
-const NOBODY: u32 = 65534;
-
 /// The short form does a tenth of the work.
 fn scaled(full: u32) -> u32 {
-    if env::var("CPUCACHE_STRESS").is_ok_and(|length| length == "long") { full } else { full / 10 }
+    if is_long() { full } else { full / 10 }
 }
 
 fn unattributed(scrape: &Scrape) -> f64 {

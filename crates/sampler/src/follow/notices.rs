@@ -25,10 +25,12 @@ impl Follower {
             }
         }
         let is_as_known = is_known && self.processes[&pid].account == report.account;
-        if self.describe(&report, texts, now) || !is_as_known {
+        let is_other_program = self.describe(&report, texts, now);
+        if is_other_program || !is_as_known {
             self.discovered.iter_mut().for_each(|discovered| discovered.push(pid));
-            // It is matched when the scan ends, and its command line has been read.
-            if report.change == Change::FOUND {
+            // A stranger is matched when the scan ends, and its command line has been read. Any other cannot wait
+            // for that: it may have exited by then.
+            if report.change == Change::FOUND && (is_other_program || !is_known) {
                 return;
             }
         }

@@ -190,6 +190,19 @@ fn an_account_that_a_stale_report_closed_and_a_scan_reopened_is_kept() {
 }
 
 #[test]
+fn a_process_that_exits_while_another_kernel_side_takes_over_keeps_its_last_counts() {
+    let mut world = World::new(vec![rule("t", &["a"])], LIMITS);
+    world.spawn(10, 1, "a", 1);
+    world.follower.forget_accounts(&[Some(0)]);
+    world.follower.begin_scan();
+    world.send(Change::FOUND, 10, 1, "a", Texts::default());
+    world.exit(10);
+    world.follower.end_scan(true, world.now);
+    world.charge(10, 5);
+    assert_eq!(targets(&world.after(0)), "t=6");
+}
+
+#[test]
 fn made_up_names_fill_only_their_own_rules_share_of_the_limits() {
     let limits = Limits { max_processes: 4, max_targets: 4, ..LIMITS };
     let mut world = World::new(vec![rule("db/{{comm}}", &["db"]), Rule::by_comm()], limits);

@@ -52,7 +52,10 @@ fn storm(period_ms: u32) -> Option<f64> {
     let truth = [rallied, rally.children(), spawned, spawner.children()].map(|usage| usage.cpu_seconds);
     assert_near(cpu_seconds.iter().sum(), truth.iter().sum(), 0.1);
     if last_cpu() > 0 {
-        assert_near(gain("page_faults_total", calm.name()), stood_by.faults, 0.0001);
+        // It has a hundred slices, and the kernel may miss the switch to a few.
+        assert_near(counted_share(&after, calm.name()), 1.0, 0.05);
+        let slack = after.estimated_faults(calm.name()) / stood_by.faults;
+        assert_near(gain("page_faults_total", calm.name()), stood_by.faults, 0.0001 + slack);
     }
 
     let errors = [
@@ -93,8 +96,10 @@ fn below_the_budget_and_without_one_nothing_is_skipped() {
         let used = workload.run(&steps.replace("PARTNER", &partner)) - earlier;
         let after = exporter.scrape();
         assert_eq!(after.value(SKIPPED, &[]), 0.0);
-        assert_near(counted_share(&after, program.name()), 1.0, 1e-6);
-        assert_near(after.faults(program.name()) - before.faults(program.name()), used.faults, 0.002);
+        // The slice after a switch that the kernel did not report is estimated.
+        let has_missed = after.value("cpucache_sampler_missed_switches_total", &[]) > 0.0;
+        assert_near(counted_share(&after, program.name()), 1.0, if has_missed { 0.05 } else { 1e-6 });
+        after.assert_faults(after.faults(program.name()) - before.faults(program.name()), near(used.faults, 0.002));
     }
 }
 

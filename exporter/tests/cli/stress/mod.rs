@@ -24,14 +24,17 @@ fn losses(scrape: &Scrape) -> f64 {
 }
 
 /// The page faults of a workload and its children that a perf event can see.
-fn known_faults(workload: &Workload, execs: u32) -> f64 {
-    workload.usage().faults + workload.children().faults - f64::from(execs) * UNSEEN_FAULTS_PER_EXEC
+fn known_faults(workload: &Workload, argument_pages: u32) -> f64 {
+    workload.usage().faults + workload.children().faults - f64::from(argument_pages) * UNSEEN_FAULTS_PER_EXEC
 }
 
 /// Compares with all the faults of all the targets but the bystander's.
 #[track_caller]
 fn assert_all_counted(scrape: &Scrape, known: f64) {
-    assert_near(scrape.sum("cpucache_target_page_faults_total", &[]) - scrape.faults("bystander"), known, 0.01);
+    let counted = scrape.sum("cpucache_target_page_faults_total", &[]) - scrape.faults("bystander");
+    // On a busy machine the exporter may be kept off the CPU until its ring is full. It must then own up to the rest.
+    let owned_up = if losses(scrape) > 0.0 { unattributed(scrape) } else { 0.0 };
+    scrape.assert_faults(counted, 0.99 * known - owned_up..1.01 * known);
 }
 
 #[test]
@@ -43,9 +46,7 @@ fn brief_processes_all_count_and_leave_nothing_behind() {
     let (mut workload, count) = (spawner.start(), scaled(100_000));
     let scrape =
         watched.during(|_| _ = workload.run(&format!("crowd 2 fork {} exec {} touch 50", count / 2, brief.path())));
-    // On a busy machine the exporter may be kept off the CPU until its ring is full. The total must hold even so.
-    println!("{} reports were lost", losses(&scrape));
-    assert!(scrape.faults("brief") > f64::from(count) * 50.0);
+    assert!(scrape.faults("brief") + unattributed(&scrape) > f64::from(count) * 50.0, "{}", scrape.faults("brief"));
     assert_all_counted(&scrape, known_faults(&workload, count));
     drop(workload);
     watched.assert_back_at_baseline();
@@ -124,6 +125,7 @@ fn a_user_who_floods_with_names_and_processes_crowds_out_no_configured_target() 
 #[test]
 #[ignore = "stress"]
 fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses() {
+    const TAG_BYTES: usize = 30_000;
     let [spawner, survivor] = [(); 2].map(|()| Program::new());
     let entries =
         format!("{{name: survivor, comm: {survivor}}}, {{name: churn, exe: {spawner}, cmdline: 'tag|listen'}}");
@@ -131,7 +133,7 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
     let (mut workload, mut born_meanwhile, mut execs) = (spawner.start(), None, 0);
     let mut doomed = Some(survivor.start());
     let scrape = watched.during(|exporter| {
-        let churn = format!("fork 100 exec {} tag {} touch 300 fork 20", spawner.path(), "x".repeat(30_000));
+        let churn = format!("fork 100 exec {} tag {} touch 300 fork 20", spawner.path(), "x".repeat(TAG_BYTES));
         workload.run(&churn);
         exporter.signal(Signal::STOP);
         let resume = Instant::now() + Duration::from_secs(10);
@@ -147,8 +149,9 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
     assert!(scrape.value("cpucache_sampler_lost_events_total", &[]) > 0.0, "the ring never filled");
     assert!(scrape.value("cpucache_sampler_map_overflows_total", &[]) > 0.0, "no map filled");
     let counted = scrape.faults("churn") + unattributed(&scrape);
+    let known = known_faults(&workload, execs * TAG_BYTES.div_ceil(rustix::param::page_size()) as u32);
     // Other processes of this machine may be among the unattributed.
-    assert!(counted > 0.99 * known_faults(&workload, execs), "{counted} of {}", known_faults(&workload, execs));
+    assert!(counted > 0.99 * known, "{counted} of {known}");
     assert!(scrape.faults("churn") < 1.01 * known_faults(&workload, 0));
 
     let before = watched.exporter.scrape_until("recovery", |now| now.target("processes", "survivor") == 1.0);
@@ -156,8 +159,8 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
     born_meanwhile.unwrap().run("touch 5000");
     workload.run("fork 100 touch 100");
     let after = watched.exporter.scrape();
-    assert_near(after.faults("survivor") - before.faults("survivor"), 5000.0, 0.01);
-    assert_near(after.faults("churn") - before.faults("churn"), known_faults(&workload, 0) - start, 0.01);
+    after.assert_faults(after.faults("survivor") - before.faults("survivor"), near(5000.0, 0.01));
+    after.assert_faults(after.faults("churn") - before.faults("churn"), near(known_faults(&workload, 0) - start, 0.01));
     assert_eq!(losses(&after), losses(&before));
     drop(workload);
     watched.assert_back_at_baseline();

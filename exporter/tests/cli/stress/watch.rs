@@ -55,10 +55,8 @@ impl Watched {
                 assert_no_counter_fell(&previous, &scrape);
                 assert_unmeasured_is_absent(&scrape);
                 assert_bounded(&scrape, baseline.value("process_open_fds", &[]) + *connections);
-                let slack = scrape.estimated_faults("bystander");
                 for faults in [scrape.faults("bystander"), scrape.process("page_faults_total", bystander.pid())] {
-                    let expected = *touched - slack..*touched + 50.0 + slack;
-                    assert!(expected.contains(&faults), "the bystander has {faults}, outside {expected:?}");
+                    scrape.assert_faults(faults, *touched..*touched + 50.0);
                 }
                 previous = scrape;
                 if last_round {
@@ -66,7 +64,6 @@ impl Watched {
                 }
             }
             stress.join().unwrap();
-            assert_near(previous.faults("bystander"), *touched, 0.01);
             previous
         })
     }

@@ -1,6 +1,4 @@
 //! `cpucache profile`, against a process whose page faults are known.
-//!
-//! The work is many time slices long, since one of them is estimated if the kernel fails to report its switch.
 
 use std::fs;
 use std::io::{self, Read};
@@ -11,6 +9,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::*;
+
+/// 12,500 page faults, in time slices so short that little is lost if the kernel fails to report a switch to one.
+const WORK: &str = "repeat 100 touch 125 sleep 0.01";
 
 /// A `profile` that has attached, in a folder of its own.
 struct Profile {
@@ -55,7 +56,7 @@ fn counts_start_at_zero_and_the_last_row_has_the_totals_at_the_exit() {
     let mut workload = program.start_after("touch 9000");
     let mut profile = Profile::start(&format!("--csv-log --terminal-log {} 3600000", workload.pid()));
     workload.run("fork 1 touch 7000");
-    workload.run("threads 4 touch 50000");
+    workload.run(&format!("threads 4 {WORK}"));
     workload.send("leave");
     let table = stdout_of(profile.process.finish());
     assert!(table.lines().count() == 2 && table.contains("page_faults"), "{table}");
@@ -67,7 +68,7 @@ fn counts_start_at_zero_and_the_last_row_has_the_totals_at_the_exit() {
         "time,pid,l1_read_accesses,l1_read_misses,l2_read_accesses,l2_read_misses,llc_read_accesses,llc_read_misses,";
     assert!(fs::read_to_string(&file).unwrap().starts_with(header));
     assert_eq!(column(&file, "pid"), [f64::from(workload.pid())]);
-    assert_near(column(&file, "page_faults")[0], 200_000.0, 0.01);
+    assert_near(column(&file, "page_faults")[0], 50_000.0, 0.01);
 }
 
 #[test]
@@ -80,13 +81,13 @@ fn every_signal_that_can_be_caught_saves_the_buffered_rows() {
     let arguments =
         format!("--csv-log --csv-path a/b --csv-filename c --csv-flush-samples 999999 {} 10", workload.pid());
     let profiles = [Signal::INT, Signal::TERM, Signal::QUIT].map(|signal| (Profile::start(&arguments), signal));
-    workload.run("touch 200000 sleep 50");
+    workload.run(&format!("repeat 4 {WORK}"));
     for (mut profile, signal) in profiles {
         profile.process.signal(signal);
         assert_eq!(stdout_of(profile.process.finish()), "");
         let faults = column(&profile.folder.path().join("a/b/c"), "page_faults");
         assert!(faults.is_sorted());
-        assert_near(*faults.last().unwrap(), 200_000.0, 0.01);
+        assert_near(*faults.last().unwrap(), 50_000.0, 0.01);
     }
 }
 
@@ -98,12 +99,12 @@ fn json_deltas_sum_to_the_total_with_the_children() {
     let program = Program::new();
     let mut workload = program.start();
     let mut profile = Profile::start(&format!("--json --delta --children -e minor-faults {} 50", workload.pid()));
-    workload.run("fork 4 sleep 30 touch 50000");
+    workload.run(&format!("fork 4 sleep 30 {WORK}"));
     workload.send("leave");
     let rows: Vec<Value> =
         stdout_of(profile.process.finish()).lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     for name in ["page_faults", "minor-faults"] {
-        assert_near(rows.iter().map(|row| row[name].as_f64().unwrap()).sum(), 200_000.0, 0.01);
+        assert_near(rows.iter().map(|row| row[name].as_f64().unwrap()).sum(), 50_000.0, 0.01);
     }
 }
 

@@ -66,7 +66,7 @@ fn changed_events_leave_the_other_totals_alone() {
     workload.run("touch 2000");
     let scrape = exporter.scrape();
     scrape.assert_touched("t", 3000);
-    scrape.assert_faults(event(&scrape, "minor-faults").unwrap(), near(2000.0, 0.01));
+    scrape.assert_faults(event(&scrape, "minor-faults").unwrap_or(0.0), near(2000.0, 0.01));
     assert!(event(&scrape, "cpu-clock").unwrap() > 2e7);
 
     assert!(exporter.reload(&with("minor-faults")).contains(RELOADED));

@@ -2,8 +2,6 @@
 
 use std::process::Command;
 
-use procfs::{CurrentSI, KernelStats};
-
 use crate::support::*;
 
 fn following(program: &Program, settings: &str) -> Option<Exporter> {
@@ -15,13 +13,7 @@ struct Gain {
     before: Scrape,
     after: Scrape,
     usage: Usage,
-    /// What interrupts and a hypervisor took from all CPUs. A clock counts that, and the scheduler leaves it out.
     stolen_seconds: f64,
-}
-
-fn stolen_seconds() -> f64 {
-    let time = KernelStats::current().unwrap().total;
-    [time.steal_ms(), time.irq_ms(), time.softirq_ms()].into_iter().flatten().sum::<u64>() as f64 / 1e3
 }
 
 impl Gain {

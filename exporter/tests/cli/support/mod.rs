@@ -26,6 +26,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use procfs::{CurrentSI, KernelStats};
+
 pub use cgroup::{Cgroup, Hierarchy};
 pub use exporter::{Exporter, Launch, http};
 pub use namespace::PidNamespace;
@@ -129,6 +131,12 @@ pub fn assert_near(actual: f64, expected: f64, share: f64) {
 /// The configuration with no overhead budget.
 pub fn exact(config: &str) -> String {
     format!("{config}\noverhead_budget: off\n")
+}
+
+/// What interrupts and a hypervisor have taken from all CPUs. A clock counts that, and the scheduler leaves it out.
+pub fn stolen_seconds() -> f64 {
+    let time = KernelStats::current().unwrap().total;
+    [time.steal_ms(), time.irq_ms(), time.softirq_ms()].into_iter().flatten().sum::<u64>() as f64 / 1e3
 }
 
 /// The highest CPU on which this test may run.

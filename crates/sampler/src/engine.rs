@@ -261,8 +261,9 @@ impl Engine {
         self.follower.begin_scan();
         let now = Moment::now();
         notices.into_iter().for_each(|notice| self.follower.receive(notice, now));
-        kernel.drain(&mut |notice| self.follower.receive(notice, now));
+        // Only this gives the accounts that were found a target, so it comes before the news of their exits.
         self.follower.end_scan(true, now);
+        kernel.drain(&mut |notice| self.follower.receive(notice, now));
 
         (self.kernel, self.past_health) = (kernel, self.health);
         let earlier = std::mem::replace(&mut self.counters, counters);

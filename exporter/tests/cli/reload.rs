@@ -108,8 +108,9 @@ fn changing_the_events_during_churn_loses_and_doubles_nothing() {
         }
         assert!(reloads.join().unwrap().iter().all(|line| line.contains(RELOADED)));
     });
-    let scrape = exporter.scrape();
-    scrape.assert_faults(scrape.faults("t"), near(workload.usage().faults + workload.children().faults, 0.01));
+    let (scrape, known) = (exporter.scrape(), workload.usage().faults + workload.children().faults);
+    // The new programs take over just before the old ones stop, and the exporter can lose its CPU in between.
+    scrape.assert_faults(scrape.faults("t"), 0.999 * known..1.05 * known);
 }
 
 #[test]

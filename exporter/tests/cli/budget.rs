@@ -33,7 +33,7 @@ fn storm(period_ms: u32) -> Option<f64> {
     let (mut rally, mut bystander) = (first.start_after(&format!("pin {}", last_cpu())), calm.start_after("pin 0"));
     let mut spawner = Program::named(&brief).start_after(&format!("pin {}", last_cpu()));
     let (start, before) = (Instant::now(), exporter.scrape());
-    let earlier = [rally.usage(), spawner.usage(), bystander.usage()];
+    let (earlier, stolen) = ([rally.usage(), spawner.usage(), bystander.usage()], stolen_seconds());
 
     spawner.send("fork 10000 touch 30");
     bystander.send("repeat 100 touch 2000 sleep 90");
@@ -48,9 +48,9 @@ fn storm(period_ms: u32) -> Option<f64> {
     assert!(spent < 0.02 * (seconds + 1.0) * 1.25, "{spent} s of reading in {seconds} s");
     assert_near(gain("context_switches_total", first.name()), rallied.switches, 0.001);
     assert_near(gain("context_switches_total", &second), rally.children().switches, 0.001);
-    let cpu_seconds = [first.name(), &second, &brief].map(|target| gain("cpu_seconds_total", target));
-    let truth = [rallied, rally.children(), spawned, spawner.children()].map(|usage| usage.cpu_seconds);
-    assert_near(cpu_seconds.iter().sum(), truth.iter().sum(), 0.1);
+    let charged: f64 = [first.name(), &second, &brief].map(|target| gain("cpu_seconds_total", target)).iter().sum();
+    let used: f64 = [rallied, rally.children(), spawned, spawner.children()].iter().map(|it| it.cpu_seconds).sum();
+    assert!((0.9 * used..1.1 * used + stolen_seconds() - stolen).contains(&charged), "{charged} s for {used} s");
     if last_cpu() > 0 {
         // It has a hundred slices, and the kernel may miss the switch to a few.
         assert_near(counted_share(&after, calm.name()), 1.0, 0.05);

@@ -132,8 +132,9 @@ fn a_closed_pipe_ends_it_quietly_with_the_file_complete() {
     let arguments = ["profile", "--csv-log", "--terminal-log", &std::process::id().to_string(), "10"];
     let mut profile = Profile::spawn(cpucache().args(arguments), closed);
     let output = profile.process.finish();
-    // A hardware counter can turn out to be silent at any time.
-    let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(|line| line.contains("not counting"));
+    // A counter can turn out to be silent or scaled at any time.
+    let is_about_counters = |line: &str| line.contains("not counting") || line.contains("are estimates");
+    let is_quiet = String::from_utf8_lossy(&output.stderr).lines().all(is_about_counters);
     assert!(output.status.success() && is_quiet, "{output:?}");
     assert!(!column(&profile.only_file(), "page_faults").is_empty());
 }

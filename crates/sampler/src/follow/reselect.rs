@@ -67,7 +67,7 @@ impl Follower {
             let start = earlier.get(&pid).copied().unwrap_or_else(|| {
                 let start = self.processes.get(&pid).map(|process| process.start);
                 if start.is_none() {
-                    tracing::warn!("no process has the pid {pid}, so it selects nothing");
+                    tracing::warn!("the sampler sees no process with the pid {pid}, so that selects nothing");
                 }
                 start
             });

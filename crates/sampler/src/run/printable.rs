@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use cpucache_pmu::table::steers_terminal;
+
 /// Escapes whatever could move a terminal's cursor, recolour it or reorder a line. Any process can choose its name.
 ///
 /// ```
@@ -23,10 +25,4 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     safe.into()
-}
-
-fn steers_terminal(character: char) -> bool {
-    let changes_direction_or_line =
-        matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    character.is_control() || changes_direction_or_line
 }

@@ -10,7 +10,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::runner::first_readable;
 use super::{Failure, ProcessSnapshot, Source};
-use crate::{Rule, Sampler, Settings, Template};
+use crate::{Column, Rule, Sampler, Settings, TargetRow, Template};
 
 /// Why a process cannot be followed.
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +63,7 @@ pub struct ProcessSource {
     pid: u32,
     exit_notice: OwnedFd,
     sampler: Sampler,
+    has_told_of_estimates: bool,
 }
 
 impl ProcessSource {
@@ -72,7 +73,7 @@ impl ProcessSource {
         let rule = Rule { pids: vec![pid], children, per_process: false, ..Rule::named(Template::fixed("process")) };
         // Whoever asks about one process wants its exact counts, so no read is skipped.
         let settings = Settings { rules: vec![rule], counters, overhead_budget: None, ..Settings::default() };
-        Ok(Self { pid, exit_notice, sampler: Sampler::start(settings)? })
+        Ok(Self { pid, exit_notice, sampler: Sampler::start(settings)?, has_told_of_estimates: false })
     }
 }
 
@@ -81,12 +82,57 @@ impl Source for ProcessSource {
         // Asked first, so that the totals of a process found dead are final.
         let alive = !has_exited(&self.exit_notice);
         let mut snapshot = self.sampler.snapshot()?;
-        let totals = snapshot.targets.pop().ok_or(ProcessError::Exited(self.pid))?.totals;
+        let target = snapshot.targets.pop().ok_or(ProcessError::Exited(self.pid))?;
+        if !self.has_told_of_estimates
+            && let Some(estimated) = estimated(&target, &snapshot.columns)
+        {
+            tracing::warn!("these counters did not run all the time, so their counts are estimates: {estimated}");
+            self.has_told_of_estimates = true;
+        }
         let (taken, elapsed, columns) = (snapshot.taken, snapshot.elapsed, snapshot.columns);
-        Ok(ProcessSnapshot { taken, elapsed, pid: self.pid, alive, columns, totals })
+        Ok(ProcessSnapshot { taken, elapsed, pid: self.pid, alive, columns, totals: target.totals })
     }
 
     fn exit_notice(&self) -> Option<BorrowedFd<'_>> {
         Some(self.exit_notice.as_fd())
+    }
+}
+
+/// Names the counts that are shown although their counters missed over a hundredth of the time.
+fn estimated(target: &TargetRow, columns: &[Column]) -> Option<String> {
+    let enough = target.totals.cpu_time.mul_f64(0.99);
+    let all = columns.iter().zip(&target.totals.counts).zip(&target.counted);
+    let scaled = all.filter(|((_, count), counted)| count.is_some() && counted.is_some_and(|time| time < enough));
+    let names: Vec<_> = scaled.map(|((column, _), _)| column.measure.to_string()).collect();
+    (!names.is_empty()).then(|| names.join(", "))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use cpucache_pmu::Measure;
+
+    use super::*;
+    use crate::Totals;
+
+    #[test]
+    fn only_counts_that_are_shown_and_scaled_are_called_estimates() {
+        let columns = [Measure::Cycles, Measure::Instructions, Measure::PageFaults].map(|measure| Column {
+            measure,
+            event: String::new(),
+            unavailable: None,
+        });
+        let after = |counted_ms: [u64; 3]| {
+            let cpu_time = Duration::from_secs(1);
+            let totals = Totals { cpu_time, context_switches: 0, counts: vec![Some(5), None, Some(5)] };
+            let counted = counted_ms.map(|time| Some(Duration::from_millis(time))).into();
+            estimated(
+                &TargetRow { name: "t".into(), since: SystemTime::now(), processes: 1, totals, counted },
+                &columns,
+            )
+        };
+        assert_eq!(after([1000, 0, 995]), None);
+        assert_eq!(after([500, 0, 1000]).as_deref(), Some("cycles"));
     }
 }

@@ -37,8 +37,8 @@ pub struct Cpu {
     pub lit: u32,
     /// Entries added to the ledger since the last flush.
     pub ledger_entries: u32,
-    /// A bit for each counter whose event cannot happen on this kind of core.
-    pub foreign: u64,
+    /// How its counters are to be read.
+    pub wiring: Wiring,
     /// Accounts opened, by the hooks and by the scan.
     pub serials: [u64; 2],
     /// Decides which runs are counted.
@@ -49,6 +49,16 @@ pub struct Cpu {
     pub memos: [Memo; MEMOS_PER_CPU],
     /// Each counter at its last read.
     pub baselines: [Baseline; MAX_COUNTERS],
+}
+
+/// What holds for one CPU's counters, with a bit for each.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Wiring {
+    /// Those whose event cannot happen on this kind of core.
+    pub foreign: u64,
+    /// Those that run whenever the one before them does. Their times, which are half the cost of a read, are not read.
+    pub untimed: u64,
 }
 
 /// One owner's stretch on a CPU, between two points at which the counters may be read.
@@ -123,8 +133,8 @@ pub struct Flush {
     pub side: u64,
     /// Not zero if the counters may be read from now on.
     pub lit: u64,
-    /// The CPU's [`Cpu::foreign`] from now on.
-    pub foreign: u64,
+    /// The CPU's [`Cpu::wiring`] from now on.
+    pub wiring: Wiring,
 }
 
 impl Flush {

@@ -12,7 +12,7 @@ mod ledger;
 mod report;
 
 pub use budget::{Admission, Budget, SHARE_BITS};
-pub use cpu::{Baseline, Cpu, Flush, MEMOS_PER_CPU, Memo, Run, Statistics};
+pub use cpu::{Baseline, Cpu, Flush, MEMOS_PER_CPU, Memo, Run, Statistics, Wiring};
 pub use layout::{Layout, Offsets, PREEMPT_DISABLE, PREEMPT_ENABLE, Shared};
 pub use ledger::{Charge, Count, LINES_PER_CPU, Line, MAX_COUNTERS, Owner, Process};
 pub use report::{Change, MAX_CMDLINE_BYTES, Report, Text, TextKind};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use cpucache_ebpf::Wiring;
 use cpucache_pmu::Reason;
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::CpuCounters;
@@ -149,7 +150,10 @@ impl Counters {
     fn hand_over(&self, cpus: Vec<u32>, kernel: &mut Kernel) -> Result<(), Error> {
         cpus.into_iter().try_for_each(|cpu| {
             let descriptors: Vec<_> = self.open.descriptors(cpu).collect();
-            kernel.set_counters(cpu, &descriptors, |slot| self.open.applies(slot, cpu))
+            let bits = |holds: &dyn Fn(usize) -> bool| (0..self.seen.len()).map(|it| u64::from(holds(it)) << it).sum();
+            let foreign = bits(&|slot| !self.open.applies(slot, cpu));
+            let untimed = bits(&|slot| slot > 0 && self.open.run_together([slot - 1, slot], cpu));
+            kernel.set_counters(cpu, &descriptors, Wiring { foreign, untimed })
         })
     }
 }

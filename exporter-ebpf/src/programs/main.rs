@@ -19,7 +19,7 @@ mod texts;
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
-use cpucache_ebpf::{Flush, Owner};
+use cpucache_ebpf::{Flush, Owner, Wiring};
 
 use crate::kernel::{Address, Typed, without_preemption};
 use crate::task::{Current, Task};
@@ -83,7 +83,8 @@ fn on_free(context: BtfTracePointContext) -> u32 {
 fn flush(context: *mut core::ffi::c_void) -> u32 {
     let context = RawTracePointContext::new(context);
     let word = |index| argument(&context, index);
-    schedule::flush(Flush { cpu: word(0), side: word(1), lit: word(2), foreign: word(3) })
+    let wiring = Wiring { foreign: word(3), untimed: word(4) };
+    schedule::flush(Flush { cpu: word(0), side: word(1), lit: word(2), wiring })
 }
 
 /// Never attached: user space runs it to have an account's counts go to a group, or to nobody.

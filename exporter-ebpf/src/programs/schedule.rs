@@ -65,7 +65,7 @@ pub fn flush(order: Flush) -> u32 {
     }
     let now = kernel::now();
     pass_time(cpu, owner, now);
-    (cpu.lit, cpu.foreign) = (order.lit as u32, order.foreign);
+    (cpu.lit, cpu.wiring) = (order.lit as u32, order.wiring);
     plan(cpu, now);
     next_run(cpu, now, young);
     ledger::write_all_back(cpu);

@@ -137,3 +137,18 @@ fn pids_that_wrap_around_inherit_nothing() {
     assert_eq!(after.target(FAULTS, "old"), before.target(FAULTS, "old"));
     assert_eq!(after.target("processes", "t"), 1.0);
 }
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_most_counters_pass_the_verifier_and_each_counts() {
+    // Page faults under other names, as many as the built-in counters leave room for.
+    let room = if cfg!(target_arch = "aarch64") { 23 } else { 31 };
+    let events: Vec<_> = (1..=room).map(|distinct| format!("software/config=2,config1={distinct}/")).collect();
+    let program = Program::new();
+    let exporter = Exporter::exact(&config(&program, &format!("events: {events:?}"))).unwrap();
+    program.start().run("touch 2000");
+    let scrape = exporter.scrape();
+    scrape.assert_touched("t", 2000);
+    let counts: Vec<_> = scrape.select("cpucache_target_events_total", &[]).iter().map(|it| it.value).collect();
+    assert_eq!(counts, vec![scrape.faults("t"); room]);
+}

@@ -100,6 +100,13 @@ impl CpuCounters {
         self.cpus.get(&cpu).is_none_or(|cpu| cpu.planned.iter().any(|group| group.holds(slot)))
     }
 
+    /// Whether two slots are open on a CPU and always run at the same times there.
+    pub fn run_together(&self, slots: [usize; 2], cpu: u32) -> bool {
+        let group_of = |slot| Some(&self.cpus.get(&cpu)?.open.iter().find(|open| open.group.holds(slot))?.group);
+        // What takes no hardware counter never has to wait for one.
+        matches!(slots.map(group_of), [Some(a), Some(b)] if a == b || (a.pmu, b.pmu) == (None, None))
+    }
+
     /// Each slot's count and times, summed over the descriptors that are open now. It interrupts every CPU.
     pub fn read(&self) -> io::Result<Vec<RawCount>> {
         let mut sums = vec![RawCount::default(); self.slot_count()];

@@ -148,6 +148,8 @@ fn counters_open_on_the_cpus_that_are_not_excluded() {
     assert_eq!(counters.descriptors(online[0]).count(), counters.slot_count());
     let clock = counters.slot_of(9).unwrap();
     assert!(counters.read().unwrap()[clock].count > 0);
+    let with_clock = |slot| counters.run_together([slot, clock], online[0]);
+    assert!(counters.slots().iter().enumerate().all(|(index, slot)| with_clock(index) != slot.is_hardware));
 
     counters.release();
     assert!(counters.descriptors(online[0]).all(|(slot, _)| !counters.slots()[slot].is_hardware));

@@ -14,7 +14,7 @@ use aya::Ebpf;
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::{Iter, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Cpu, Flush, Owner, SHARE_BITS, Shared, Statistics};
+use cpucache_ebpf::{Cpu, Flush, Owner, SHARE_BITS, Shared, Statistics, Wiring};
 
 pub use ledger::Ledger;
 pub use load::{CounterShape, raise_limits};
@@ -56,8 +56,8 @@ pub struct Kernel {
     assembler: Assembler,
     /// The CPUs that are not excluded, online or not.
     cpus: Vec<u32>,
-    /// For each CPU, a bit for each counter that belongs to another kind of core.
-    foreign: Vec<u64>,
+    /// By CPU number.
+    wirings: Vec<Wiring>,
     /// The ledger that the CPUs write to.
     side: usize,
 }
@@ -80,7 +80,7 @@ impl Kernel {
             ring: ring.map_err(Error::kernel("map the ring of reports"))?,
             assembler: Assembler::default(),
             cpus: (0..sizes.cpus).filter(|cpu| !excluded_cpus.contains(cpu)).collect(),
-            foreign: vec![0; sizes.cpus as usize],
+            wirings: vec![Wiring::default(); sizes.cpus as usize],
             side: 0,
             ebpf,
         };
@@ -108,16 +108,11 @@ impl Kernel {
         outcome.map_err(Error::kernel("configure the eBPF programs"))
     }
 
-    /// Has a CPU read these counters, by slot, from now on. Where `applies` is false, the true count is zero.
-    pub fn set_counters(
-        &mut self,
-        cpu: u32,
-        descriptors: &[(usize, BorrowedFd)],
-        applies: impl Fn(usize) -> bool,
-    ) -> Result<(), Error> {
-        self.foreign[cpu as usize] = (0..self.counters.len()).map(|slot| u64::from(!applies(slot)) << slot).sum();
+    /// Has a CPU read these counters, by slot, from now on.
+    pub fn set_counters(&mut self, cpu: u32, descriptors: &[(usize, BorrowedFd)], wiring: Wiring) -> Result<(), Error> {
         // In the dark meanwhile, so that no difference is taken between two counters.
         self.flush(cpu, self.side, false)?;
+        self.wirings[cpu as usize] = wiring;
         for (slot, map) in self.counters.iter().enumerate() {
             match descriptors.iter().find(|(filled, _)| *filled == slot) {
                 Some((_, descriptor)) => map.set(cpu, &descriptor.as_raw_fd().to_ne_bytes()),
@@ -223,7 +218,7 @@ impl Kernel {
     }
 
     fn flush(&mut self, cpu: u32, side: usize, lit: bool) -> Result<(), Error> {
-        let order = Flush { cpu: cpu.into(), side: side as u64, lit: lit.into(), foreign: self.foreign[cpu as usize] };
+        let order = Flush { cpu: cpu.into(), side: side as u64, lit: lit.into(), wiring: self.wirings[cpu as usize] };
         let arguments = bytemuck::cast_slice(bytemuck::bytes_of(&order));
         let mut place = Some(cpu);
         loop {

@@ -5,6 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use cpucache_pmu::table::grouped;
+use procfs::process::{Process, all_processes};
 use rustix::process::Signal;
 
 use super::process::Running;
@@ -56,14 +57,8 @@ impl Drop for Crowd {
     /// Waits until the orphans are reaped, so that the next crowd is alone.
     fn drop(&mut self) {
         _ = self.group.signal(Signal::KILL);
-        let remains = |process: procfs::process::Process| process.stat().is_ok_and(|stat| stat.comm == FOLLOWED);
-        for _ in 0..100 {
-            if procfs::process::all_processes().map_or(0, |all| all.flatten().map(remains).filter(|it| *it).count())
-                <= 1
-            {
-                break;
-            }
-            sleep(Duration::from_millis(100));
-        }
+        let is_member = |process: &Process| process.stat().is_ok_and(|stat| stat.comm == FOLLOWED);
+        let remaining = || all_processes().map_or(0, |all| all.flatten().filter(is_member).count());
+        (0..100).take_while(|_| remaining() > 1).for_each(|_| sleep(Duration::from_millis(100)));
     }
 }

@@ -119,13 +119,25 @@ impl Running {
 
     /// What the kernel says that its eBPF maps hold.
     pub fn map_bytes(&self) -> anyhow::Result<f64> {
-        let mut maps = HashMap::new();
-        for descriptor in self.descriptors("bpf-map")? {
+        self.sum_over_objects("bpf-map", "map_id:", "memlock:")
+    }
+
+    /// How long its eBPF programs have run while the kernel was told to time them.
+    pub fn program_seconds(&self) -> anyhow::Result<f64> {
+        Ok(self.sum_over_objects("bpf-prog", "prog_id:", "run_time_ns:")? / 1e9)
+    }
+
+    /// Several descriptors can stand for one object.
+    fn sum_over_objects(&self, kind: &str, id: &str, amount: &str) -> anyhow::Result<f64> {
+        let mut objects = HashMap::new();
+        for descriptor in self.descriptors(kind)? {
             let info = fs::read_to_string(format!("/proc/{}/fdinfo/{descriptor}", self.pid()))?;
             let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
-            maps.insert(field("map_id:").context("no map_id")?, field("memlock:").context("no memlock")?);
+            let (id, amount) =
+                field(id).zip(field(amount)).with_context(|| format!("no {id} or {amount} in {info}"))?;
+            objects.insert(id, amount);
         }
-        Ok(maps.values().sum::<u64>() as f64)
+        Ok(objects.values().sum::<u64>() as f64)
     }
 
     fn descriptors(&self, kind: &str) -> anyhow::Result<Vec<i32>> {

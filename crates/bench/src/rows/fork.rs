@@ -4,7 +4,9 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::compare::{interleave, median};
+use aya::sys::{Stats, enable_stats};
+
+use crate::compare::{interleave, median, medians};
 use crate::rig::exporter::Exporter;
 use crate::rig::process::output;
 use crate::rig::{FOLLOWED, Rig};
@@ -14,6 +16,8 @@ use super::start::regex_targets;
 
 /// Counters that are only open on each CPU are the floor for any tool that keeps them there.
 const PEERS: [(&str, &[&str]); 2] = [("`perf stat`", &[]), ("`perf stat -a`, which attributes nothing", &["-a"])];
+/// Until cpucache has looked at a new parent, it counts it in case it is to be followed.
+const RECOGNITION_MS: u32 = 550;
 const ROUNDS: usize = 20;
 const BATCHES: usize = 16;
 const BATCH_PROCESSES: usize = 20;
@@ -26,16 +30,16 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     ];
     let mut exporter_seconds = [const { Vec::new() }; 3];
     let found = interleave(rig.rounds(ROUNDS), &[0, 1, 2, 3, 4], |kind| {
-        let Some(&kind) = kind else { return batches(forker(rig, "unfollowed")) };
+        let Some(&kind) = kind else { return batches(forker(rig, "unfollowed", 0)) };
         let Some((_, name, config)) = kinds.get(kind) else {
-            let (mut perf, forker) = (Command::new("perf"), forker(rig, "unfollowed"));
+            let (mut perf, forker) = (Command::new("perf"), forker(rig, "unfollowed", 0));
             perf.args(["stat", "-o", "/dev/null", "-e", &rig.events.join(",")]).args(PEERS[kind - kinds.len()].1);
             perf.args(rig.has_pmu().then_some("--all-user")).arg(forker.get_program()).args(forker.get_args());
             return batches(perf);
         };
         let exporter = Exporter::cpucache(rig, config)?;
         let before = exporter.process.cpu_seconds()?;
-        let times = batches(forker(rig, name))?;
+        let times = batches(forker(rig, name, RECOGNITION_MS))?;
         // The scrape makes it finish what it has put off, and is not shared with an earlier collection.
         sleep(Duration::from_millis(20));
         exporter.page()?;
@@ -43,18 +47,38 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         Ok(times)
     })?;
     let mut rows = Vec::new();
-    for (((kind, ..), added), seconds) in kinds.iter().zip(&found.added).zip(exporter_seconds) {
+    for (((kind, name, config), added), seconds) in kinds.iter().zip(&found.added).zip(exporter_seconds) {
         let work = format!("Added to the fork, exec and exit ({}) of {kind}", Unit::Seconds.show(found.baseline));
         let row = Row::new(work, Unit::Share, added / found.baseline).noise(found.noise / found.baseline);
         let [per_task, open] = [0, 1].map(|peer| found.added[kinds.len() + peer] / found.baseline);
         rows.push(row.beside(PEERS[0].0, per_task).also(PEERS[1].0, open).at_most(0.02));
+        let [programs, reading] = profile(rig, name, config)?.map(|seconds| seconds / found.baseline);
+        rows.push(Row::new("Of that, inside the eBPF programs", Unit::Share, programs));
+        rows.push(Row::new("Of that, reading and booking the counters", Unit::Share, reading));
         rows.push(Row::new("The exporter's own CPU for each", Unit::Seconds, median(seconds)));
     }
     Ok(rows)
 }
 
-fn forker(rig: &Rig, name: &str) -> Command {
-    rig.workload(name, &format!("repeat {BATCHES} report fork {BATCH_PROCESSES} exec /bin/true"))
+/// The seconds that each process spends in the programs, and in their reads. The programs run with interrupts off,
+/// where a profiler's timer cannot look.
+fn profile(rig: &Rig, name: &str, config: &str) -> anyhow::Result<[f64; 2]> {
+    let (exporter, _timing) = (Exporter::cpucache(rig, config)?, enable_stats(Stats::RunTime)?);
+    let spent = || {
+        // Scrapes closer together than this share a collection.
+        sleep(Duration::from_millis(120));
+        anyhow::Ok([exporter.process.program_seconds()?, exporter.sum(&["cpucache_sampler_read_seconds_total"])?])
+    };
+    medians(rig.rounds(5), || {
+        let before = spent()?;
+        output(&mut forker(rig, name, RECOGNITION_MS))?;
+        let after = spent()?;
+        Ok([0, 1].map(|index| (after[index] - before[index]) / (BATCHES * BATCH_PROCESSES) as f64))
+    })
+}
+
+fn forker(rig: &Rig, name: &str, pause_ms: u32) -> Command {
+    rig.workload(name, &format!("sleep {pause_ms} repeat {BATCHES} report fork {BATCH_PROCESSES} exec /bin/true"))
 }
 
 /// The CPU seconds of parent and child for each process, in each batch.

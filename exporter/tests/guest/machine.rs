@@ -141,8 +141,8 @@ fn pids_that_wrap_around_inherit_nothing() {
 #[test]
 #[ignore = "needs a guest"]
 fn the_most_counters_pass_the_verifier_and_each_counts() {
-    // Page faults under other names, as many as the built-in counters leave room for.
-    let room = if cfg!(target_arch = "aarch64") { 23 } else { 31 };
+    // Page faults under other names. The amd64 guest has no other built-in counter.
+    let room = 31;
     let events: Vec<_> = (1..=room).map(|distinct| format!("software/config=2,config1={distinct}/")).collect();
     let program = Program::new();
     let exporter = Exporter::exact(&config(&program, &format!("events: {events:?}"))).unwrap();

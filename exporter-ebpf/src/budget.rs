@@ -68,7 +68,9 @@ impl Budget {
     pub fn plan(&mut self, now: u64, share: u32) {
         let worth = |ns: u64| (ns * u64::from(share)) >> SHARE_BITS;
         let elapsed = now.wrapping_sub(self.epoch_start).min(2 * SAVINGS_NS);
-        self.debt = (self.debt + self.spent).saturating_sub(worth(elapsed)).min(2 * worth(SAVINGS_NS));
+        // A storm saves nothing up, or it would spend in bursts what it leaves.
+        let least_debt = if self.old.weight > 1 { self.debt.min(worth(SAVINGS_NS)) } else { 0 };
+        self.debt = (self.debt + self.spent).saturating_sub(worth(elapsed)).max(least_debt).min(2 * worth(SAVINGS_NS));
         self.allowance = match share {
             0 => SAVINGS_NS,
             _ => worth(EPOCH_NS + SAVINGS_NS).saturating_sub(self.debt).max(worth(EPOCH_NS / 2)).max(4),
@@ -79,7 +81,9 @@ impl Budget {
         let demand = |class: &Class| divide((u64::from(class.runs) * self.run_cost).min(elapsed) * EPOCH_NS, elapsed);
         let (young, old) = (demand(&self.young), demand(&self.old));
         let young_weight = weight(young, self.allowance - old.min(self.allowance / 4));
-        let old_weight = weight(old, self.allowance.saturating_sub(divide(young, young_weight.into())));
+        let left = self.allowance.saturating_sub(divide(young, young_weight.into()));
+        // Once exactness is out of reach, the last quarter of the budget would buy little accuracy.
+        let old_weight = weight(old, if old <= left { left } else { left.min(worth(EPOCH_NS)) / 4 * 3 });
         self.young.begin_epoch(young_weight);
         self.old.begin_epoch(old_weight);
         (self.epoch_start, self.spent, self.counted_runs) = (now, 0, 0);
@@ -184,14 +188,24 @@ mod tests {
     }
 
     #[test]
-    fn spending_stays_at_the_budget_whatever_the_rhythm() {
+    fn spending_stays_within_the_budget_whatever_the_rhythm() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..6 {
             let (length, burst, pause) = (random.u64(5000..20_000), random.usize(500..20_000), random.u64(..9_000_000));
             let (share, _) = play(TWO_PERCENT, |i| (if i % burst == 0 { pause } else { length }, i % 97 == 0));
             // Ten seconds' budget, and the one second saved up before.
-            assert!((0.018..0.0225).contains(&share), "{share} with {length} {burst} {pause}");
+            assert!((0.01..0.0225).contains(&share), "{share} with {length} {burst} {pause}");
         }
+    }
+
+    #[test]
+    fn a_steady_storm_takes_three_quarters_at_most_and_the_calm_after_it_is_exact() {
+        for length in [2000, 5000, 8000, 20_000, 40_000] {
+            let (share, _) = play(TWO_PERCENT, |_| (length, false));
+            assert!((0.009..0.0175).contains(&share), "{share} with {length}");
+        }
+        let (_, decisions) = play(TWO_PERCENT, |index| (if index < 500_000 { 4000 } else { 70_000 }, false));
+        assert!(decisions[510_000..].iter().all(|run| run.counted));
     }
 
     #[test]

@@ -28,8 +28,8 @@ pub fn interleave<M>(
             batches[index].extend(times);
         }
     }
-    // Neighbours only ever slow a batch down, so the fast ones are nearest the truth.
-    let mut times: Vec<_> = batches.into_iter().map(|times| quantile(times, 0.1)).collect();
+    // Neighbours only ever slow a batch down, so the fast ones are nearest the truth. The very fastest are flukes.
+    let mut times: Vec<_> = batches.into_iter().map(|times| quantile(times, 0.25)).collect();
     let mut baselines = times.split_off(methods.len());
     baselines.sort_by(f64::total_cmp);
     let baseline = baselines[BASELINES / 2];

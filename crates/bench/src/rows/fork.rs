@@ -18,7 +18,7 @@ use super::start::regex_targets;
 const PEERS: [(&str, &[&str]); 2] = [("`perf stat`", &[]), ("`perf stat -a`, which attributes nothing", &["-a"])];
 /// Until cpucache has looked at a new parent, it counts it in case it is to be followed.
 const RECOGNITION_MS: u32 = 550;
-const ROUNDS: usize = 20;
+const ROUNDS: usize = 15;
 const BATCHES: usize = 16;
 const BATCH_PROCESSES: usize = 20;
 
@@ -30,16 +30,16 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     ];
     let mut exporter_seconds = [const { Vec::new() }; 3];
     let found = interleave(rig.rounds(ROUNDS), &[0, 1, 2, 3, 4], |kind| {
-        let Some(&kind) = kind else { return batches(forker(rig, "unfollowed", 0)) };
+        let Some(&kind) = kind else { return batches(forker(rig, "unfollowed")) };
         let Some((_, name, config)) = kinds.get(kind) else {
-            let (mut perf, forker) = (Command::new("perf"), forker(rig, "unfollowed", 0));
+            let (mut perf, forker) = (Command::new("perf"), forker(rig, "unfollowed"));
             perf.args(["stat", "-o", "/dev/null", "-e", &rig.events.join(",")]).args(PEERS[kind - kinds.len()].1);
             perf.args(rig.has_pmu().then_some("--all-user")).arg(forker.get_program()).args(forker.get_args());
             return batches(perf);
         };
         let exporter = Exporter::cpucache(rig, config)?;
         let before = exporter.process.cpu_seconds()?;
-        let times = batches(forker(rig, name, RECOGNITION_MS))?;
+        let times = batches(forker(rig, name))?;
         // The scrape makes it finish what it has put off, and is not shared with an earlier collection.
         sleep(Duration::from_millis(20));
         exporter.page()?;
@@ -60,7 +60,7 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// The seconds that each process spends in the programs, and in their reads. The programs run with interrupts off,
+/// The seconds that each process spends in the programs, and in their reads. The switch's runs with interrupts off,
 /// where a profiler's timer cannot look.
 fn profile(rig: &Rig, name: &str, config: &str) -> anyhow::Result<[f64; 2]> {
     let (exporter, _timing) = (Exporter::cpucache(rig, config)?, enable_stats(Stats::RunTime)?);
@@ -71,14 +71,14 @@ fn profile(rig: &Rig, name: &str, config: &str) -> anyhow::Result<[f64; 2]> {
     };
     medians(rig.rounds(5), || {
         let before = spent()?;
-        output(&mut forker(rig, name, RECOGNITION_MS))?;
+        output(&mut forker(rig, name))?;
         let after = spent()?;
         Ok([0, 1].map(|index| (after[index] - before[index]) / (BATCHES * BATCH_PROCESSES) as f64))
     })
 }
 
-fn forker(rig: &Rig, name: &str, pause_ms: u32) -> Command {
-    rig.workload(name, &format!("sleep {pause_ms} repeat {BATCHES} report fork {BATCH_PROCESSES} exec /bin/true"))
+fn forker(rig: &Rig, name: &str) -> Command {
+    rig.workload(name, &format!("sleep {RECOGNITION_MS} repeat {BATCHES} report fork {BATCH_PROCESSES} exec /bin/true"))
 }
 
 /// The CPU seconds of parent and child for each process, in each batch.

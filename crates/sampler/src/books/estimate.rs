@@ -48,24 +48,26 @@ struct Sample {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct SlotEstimate {
-    /// Runs that were all read, and runs read in windows. A process can behave quite differently in a storm.
-    samples: [Sample; 2],
+struct LastRate {
     /// Events per nanosecond in the last sample.
     rate: Option<f64>,
     /// Time priced at `rate` since anything was counted.
     blind_ns: u64,
 }
 
-/// The estimates of one owner, by slot.
+/// The estimates of one owner. Each list is by slot, and empty until it is needed.
 #[derive(Clone, Debug, Default)]
-pub struct Estimator(Vec<SlotEstimate>);
+pub struct Estimator {
+    /// Runs that were all read, and runs read in windows. A process can behave quite differently in a storm.
+    strata: [Vec<Sample>; 2],
+    rates: Vec<LastRate>,
+}
 
 impl Estimator {
     pub fn absorb(&mut self, weight: u32, charge: &Charge, slots: &[SlotState]) {
-        self.0.resize(slots.len(), SlotEstimate::default());
-        for ((estimate, slot), count) in self.0.iter_mut().zip(slots).zip(&charge.counts).filter(|it| !it.0.1.is_out) {
-            estimate.samples[usize::from(weight > 1)].add(&Sample {
+        let samples = at_least(&mut self.strata[usize::from(weight > 1)], slots.len());
+        for ((sample, slot), count) in samples.zip(slots).zip(&charge.counts).filter(|it| !it.0.1.is_out) {
+            sample.add(&Sample {
                 weighted_events: count.events as f64 * f64::from(weight),
                 weighted_ns: count.counted_ns as f64 * f64::from(weight),
                 counted_ns: count.counted_ns,
@@ -76,28 +78,34 @@ impl Estimator {
 
     /// Takes over what a process that has ended left unpriced.
     pub fn inherit(&mut self, ended: Self) {
-        self.0.resize(self.0.len().max(ended.0.len()), SlotEstimate::default());
-        for (estimate, ended) in self.0.iter_mut().zip(ended.0) {
-            estimate.samples.iter_mut().zip(&ended.samples).for_each(|(sample, left)| sample.add(left));
-            estimate.rate = estimate.rate.or(ended.rate);
+        for (samples, left) in self.strata.iter_mut().zip(&ended.strata) {
+            at_least(samples, left.len()).zip(left).for_each(|(sample, left)| sample.add(left));
         }
+        self.borrow_rates(&ended);
     }
 
     /// Lends rates to a group that has seen none of its own.
     pub fn borrow_rates(&mut self, member: &Self) {
-        self.0.resize(self.0.len().max(member.0.len()), SlotEstimate::default());
-        self.0.iter_mut().zip(&member.0).for_each(|(own, member)| own.rate = own.rate.or(member.rate));
+        let rates = at_least(&mut self.rates, member.rates.len()).zip(&member.rates);
+        rates.for_each(|(own, member)| own.rate = own.rate.or(member.rate));
     }
 
     /// Prices what can be priced, and passes each slot's estimate to `gain`.
     pub fn settle(&mut self, patience: Patience, mut gain: impl FnMut(usize, u64)) {
-        for (slot, estimate) in self.0.iter_mut().enumerate() {
-            let events = (0..2).map(|stratum| estimate.settle(stratum, patience)).sum::<f64>().round() as u64;
+        let slots = self.strata[0].len().max(self.strata[1].len());
+        for (slot, rate) in at_least(&mut self.rates, slots).enumerate() {
+            let samples = self.strata.iter_mut().filter_map(|samples| samples.get_mut(slot));
+            let events = samples.map(|sample| rate.price(sample, patience)).sum::<f64>().round() as u64;
             if events > 0 {
                 gain(slot, events);
             }
         }
     }
+}
+
+fn at_least<T: Clone + Default>(list: &mut Vec<T>, length: usize) -> impl Iterator<Item = &mut T> {
+    list.resize(list.len().max(length), T::default());
+    list.iter_mut()
 }
 
 impl Sample {
@@ -109,9 +117,10 @@ impl Sample {
     }
 }
 
-impl SlotEstimate {
-    fn settle(&mut self, stratum: usize, patience: Patience) -> f64 {
-        let Sample { weighted_events, weighted_ns, counted_ns, uncounted_ns } = self.samples[stratum];
+impl LastRate {
+    /// Empties the sample if it is ready, and returns the events that its uncounted time stands for.
+    fn price(&mut self, sample: &mut Sample, patience: Patience) -> f64 {
+        let Sample { weighted_events, weighted_ns, counted_ns, uncounted_ns } = *sample;
         // Ripeness goes by all the time, not by the counted part: that would favour samples that ran lucky.
         let held_ns = counted_ns + uncounted_ns;
         let is_ready = match patience {
@@ -132,7 +141,7 @@ impl SlotEstimate {
         } else {
             return 0.0;
         };
-        self.samples[stratum] = Sample::default();
+        *sample = Sample::default();
         self.rate.unwrap_or(0.0) * priced_ns as f64
     }
 }

@@ -45,7 +45,8 @@ type SeriesKey = (GroupId, u32, Arc<str>);
 
 #[derive(Default)]
 pub struct Stints {
-    pub all: HashMap<StintId, Stint>,
+    /// Boxed, because up to half of a table is empty.
+    pub all: HashMap<StintId, Box<Stint>>,
     shown: BTreeMap<SeriesKey, StintId>,
     last_id: StintId,
 }
@@ -68,8 +69,8 @@ impl Stints {
         }
         self.last_id += 1;
         let (tally, estimator) = Default::default();
-        self.all
-            .insert(self.last_id, Stint { subject, place, tally, estimator, began: now, ended: None, is_shown: false });
+        let stint = Stint { subject, place, tally, estimator, began: now, ended: None, is_shown: false };
+        self.all.insert(self.last_id, stint.into());
         self.last_id
     }
 
@@ -118,7 +119,7 @@ impl Stints {
     }
 
     pub fn shown(&self) -> impl Iterator<Item = &Stint> {
-        self.shown.values().map(|id| &self.all[id])
+        self.shown.values().map(|id| &*self.all[id])
     }
 
     fn show(&mut self, id: StintId) {

@@ -19,7 +19,7 @@ use placing::{Ancestry, Lineage, Placer, Verdict};
 use recheck::Rechecks;
 
 use crate::books::{self, Books, Moment, Place, StintId, Subject};
-use crate::select::Selection;
+use crate::select::{Cgroups, Selection};
 
 /// Past this many stints that wait for their pod's name, all count under what is known.
 const MAX_WAITING: usize = 8192;
@@ -52,7 +52,9 @@ pub struct Redirection {
 pub struct Follower {
     pub books: Books,
     placer: Placer,
-    processes: HashMap<u32, Process>,
+    processes: HashMap<u32, Box<Process>>,
+    /// The next process to be reported is often in the same, and then shares them.
+    last_cgroups: Arc<Cgroups>,
     /// For each pid that a rule lists, the start of the process that had it when it was first listed.
     listed: HashMap<u32, Option<u64>>,
     /// Stints whose counts are held back until their pod is known.
@@ -77,6 +79,7 @@ impl Follower {
             books: Books::default(),
             placer: Placer { selection: Selection::default(), pods: None, impatient_before: None },
             processes: HashMap::default(),
+            last_cgroups: Arc::default(),
             listed: HashMap::default(),
             waiting: HashMap::default(),
             pods_revision: 0,
@@ -95,8 +98,8 @@ impl Follower {
     }
 
     pub fn processes_awaiting_pod(&self) -> u64 {
-        let is_waiting = |process: &&Process| process.stint.is_some_and(|stint| self.waiting.contains_key(&stint));
-        if self.waiting.is_empty() { 0 } else { self.processes.values().filter(is_waiting).count() as u64 }
+        let stints = self.processes.values().filter_map(|process| process.stint);
+        if self.waiting.is_empty() { 0 } else { stints.filter(|it| self.waiting.contains_key(it)).count() as u64 }
     }
 
     /// Acts on what the API server has said, and on what time has changed.
@@ -109,9 +112,8 @@ impl Follower {
         let is_due = now.instant - self.waiting_retried > RETRY_WAITING || self.waiting.len() > MAX_WAITING;
         let has_released = (has_news || is_due) && self.release_waiting(now);
         if has_news || has_released {
-            let in_pod =
-                |(&pid, it): (&u32, &Process)| it.lineage.identity.cgroups.placement.pod_uid.as_ref().map(|_| pid);
-            let pids: Vec<_> = self.processes.iter().filter_map(in_pod).collect();
+            let in_pods = self.processes.iter().filter(|it| it.1.lineage.identity.cgroups.placement.pod_uid.is_some());
+            let pids: Vec<_> = in_pods.map(|(&pid, _)| pid).collect();
             pids.into_iter().for_each(|pid| self.assign(pid, now));
         }
         let is_current = |pid, account| self.processes.get(&pid).is_some_and(|process| process.account == account);

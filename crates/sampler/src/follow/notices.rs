@@ -82,7 +82,7 @@ impl Follower {
         let (bequest, seen) = (Ancestry::Known(None), self.scans);
         let process =
             Process { key, start, parent, account, charged: owner, wanted: owner, lineage, bequest, stint: None, seen };
-        self.processes.insert(report.pid, process);
+        self.processes.insert(report.pid, process.into());
     }
 
     /// Returns whether it runs another program than was known.
@@ -112,7 +112,10 @@ impl Follower {
                 process.lineage.arrived = now.instant;
             }
             if cgroups != *identity.cgroups {
-                identity.cgroups = cgroups.into();
+                if cgroups != *self.last_cgroups {
+                    self.last_cgroups = cgroups.into();
+                }
+                identity.cgroups = self.last_cgroups.clone();
             }
         }
         is_other_program

@@ -48,9 +48,9 @@ impl Follower {
     pub(super) fn match_again(&mut self, mut pids: Vec<u32>, now: Moment) {
         pids.sort_by_cached_key(|pid| (self.processes.get(pid).map(|process| process.start), *pid));
         for pid in pids {
-            let parent_of =
-                |child: &super::Process| self.processes.get(&child.parent).filter(|it| it.start <= child.start);
-            let bequest = self.processes.get(&pid).and_then(parent_of).map(|parent| parent.bequest.clone());
+            let child = self.processes.get(&pid);
+            let parent = child.and_then(|child| self.processes.get(&child.parent).filter(|it| it.start <= child.start));
+            let bequest = parent.map(|parent| parent.bequest.clone());
             if let (Some(process), Some(bequest)) = (self.processes.get_mut(&pid), bequest)
                 && !matches!(bequest, Ancestry::Known(None))
             {

@@ -50,7 +50,7 @@ struct Loaded {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    footprint::refuse_huge_pages();
+    footprint::keep_heap_trimmable();
     let loaded = args.load()?;
     let listeners = web::Listeners::bind(&args.web)?;
 

@@ -2,7 +2,8 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
@@ -64,6 +65,12 @@ impl Exporter {
         let value =
             |name| page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok());
         names.iter().map(|name| value(*name).with_context(|| format!("the page has no {name}"))).sum()
+    }
+
+    /// Likewise, from a collection that no earlier scrape shares.
+    pub fn current_sum(&self, names: &[&str]) -> anyhow::Result<f64> {
+        sleep(Duration::from_millis(120));
+        self.sum(names)
     }
 
     /// Makes sure that it does the work that it is timed for.

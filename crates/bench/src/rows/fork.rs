@@ -65,9 +65,8 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
 fn profile(rig: &Rig, name: &str, config: &str) -> anyhow::Result<[f64; 2]> {
     let (exporter, _timing) = (Exporter::cpucache(rig, config)?, enable_stats(Stats::RunTime)?);
     let spent = || {
-        // Scrapes closer together than this share a collection.
-        sleep(Duration::from_millis(120));
-        anyhow::Ok([exporter.process.program_seconds()?, exporter.sum(&["cpucache_sampler_read_seconds_total"])?])
+        let reading = exporter.current_sum(&["cpucache_sampler_read_seconds_total"])?;
+        anyhow::Ok([exporter.process.program_seconds()?, reading])
     };
     medians(rig.rounds(5), || {
         let before = spent()?;

@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread::sleep;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
@@ -83,12 +81,10 @@ pub fn count_reads(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     const NAPS: usize = 5000;
     let count = |config: &str, command: &mut Command, switches: usize| -> anyhow::Result<f64> {
         let exporter = Exporter::cpucache(rig, config)?;
-        let reads = || exporter.sum(&["cpucache_sampler_reads_total", "cpucache_sampler_skipped_reads_total"]);
-        let before = reads()?;
+        let reads = ["cpucache_sampler_reads_total", "cpucache_sampler_skipped_reads_total"];
+        let before = exporter.sum(&reads)?;
         output(command)?;
-        // Scrapes closer together than this share a collection.
-        sleep(Duration::from_millis(120));
-        Ok((reads()? - before) / switches as f64)
+        Ok((exporter.current_sum(&reads)? - before) / switches as f64)
     };
     let between = |pair| count(&rig.config(NO_BUDGET), command(rig, pair, &[])?.arg("--pause"), rally::SWITCHES);
     let napper = &mut rig.workload(FOLLOWED, &format!("repeat {NAPS} sleep 0.01"));

@@ -261,7 +261,7 @@ impl Engine {
         self.follower.begin_scan();
         let now = Moment::now();
         notices.into_iter().for_each(|notice| self.follower.receive(notice, now));
-        // Only this gives the accounts that were found a target, so it comes before the news of their exits.
+        // One that the old side saw exit is a stranger by now. This gives it a target, before the new side reports that.
         self.follower.end_scan(true, now);
         kernel.drain(&mut |notice| self.follower.receive(notice, now));
 

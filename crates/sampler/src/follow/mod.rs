@@ -53,7 +53,7 @@ pub struct Follower {
     pub books: Books,
     placer: Placer,
     processes: HashMap<u32, Box<Process>>,
-    /// The next process to be reported is often in the same, and then shares them.
+    /// The cgroups last reported. The next process is often in the same ones, and then shares this copy.
     last_cgroups: Arc<Cgroups>,
     /// For each pid that a rule lists, the start of the process that had it when it was first listed.
     listed: HashMap<u32, Option<u64>>,

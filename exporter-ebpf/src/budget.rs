@@ -60,7 +60,8 @@ impl Budget {
     /// Whether the epoch is over, so that [`Budget::plan`] must come before the next run.
     #[inline(always)]
     pub fn is_due(&self, now: u64) -> bool {
-        now.wrapping_sub(self.epoch_start) >= EPOCH_NS || self.spent > self.allowance + self.allowance / 2
+        now.wrapping_sub(self.epoch_start) >= EPOCH_NS
+            || self.spent > self.allowance + self.allowance / 2
     }
 
     /// Chooses the next epoch's weights from this one's demand. A `share` of zero is no limit.
@@ -69,21 +70,49 @@ impl Budget {
         let worth = |ns: u64| (ns * u64::from(share)) >> SHARE_BITS;
         let elapsed = now.wrapping_sub(self.epoch_start).min(2 * SAVINGS_NS);
         // A storm saves nothing up, or it would spend in bursts what it leaves.
-        let least_debt = if self.old.weight > 1 { self.debt.min(worth(SAVINGS_NS)) } else { 0 };
-        self.debt = (self.debt + self.spent).saturating_sub(worth(elapsed)).max(least_debt).min(2 * worth(SAVINGS_NS));
+        let least_debt = if self.old.weight > 1 {
+            self.debt.min(worth(SAVINGS_NS))
+        } else {
+            0
+        };
+        self.debt = (self.debt + self.spent)
+            .saturating_sub(worth(elapsed))
+            .max(least_debt)
+            .min(2 * worth(SAVINGS_NS));
         self.allowance = match share {
             0 => SAVINGS_NS,
-            _ => worth(EPOCH_NS + SAVINGS_NS).saturating_sub(self.debt).max(worth(EPOCH_NS / 2)).max(4),
+            _ => worth(EPOCH_NS + SAVINGS_NS)
+                .saturating_sub(self.debt)
+                .max(worth(EPOCH_NS / 2))
+                .max(4),
         };
         if let Some(cost) = self.spent.checked_div(self.counted_runs) {
-            self.run_cost = if self.run_cost == 0 { cost } else { (self.run_cost + cost) / 2 };
+            self.run_cost = if self.run_cost == 0 {
+                cost
+            } else {
+                (self.run_cost + cost) / 2
+            };
         }
-        let demand = |class: &Class| divide((u64::from(class.runs) * self.run_cost).min(elapsed) * EPOCH_NS, elapsed);
+        let demand = |class: &Class| {
+            divide(
+                (u64::from(class.runs) * self.run_cost).min(elapsed) * EPOCH_NS,
+                elapsed,
+            )
+        };
         let (young, old) = (demand(&self.young), demand(&self.old));
         let young_weight = weight(young, self.allowance - old.min(self.allowance / 4));
-        let left = self.allowance.saturating_sub(divide(young, young_weight.into()));
+        let left = self
+            .allowance
+            .saturating_sub(divide(young, young_weight.into()));
         // Once exactness is out of reach, the last quarter of the budget would buy little accuracy.
-        let old_weight = weight(old, if old <= left { left } else { left.min(worth(EPOCH_NS)) / 4 * 3 });
+        let old_weight = weight(
+            old,
+            if old <= left {
+                left
+            } else {
+                left.min(worth(EPOCH_NS)) / 4 * 3
+            },
+        );
         self.young.begin_epoch(young_weight);
         self.old.begin_epoch(old_weight);
         (self.epoch_start, self.spent, self.counted_runs) = (now, 0, 0);
@@ -92,15 +121,24 @@ impl Budget {
     /// Decides on a run that is about to start.
     #[inline(always)]
     pub fn admit(&mut self, now: u64, young: bool) -> Admission {
-        let class = if young { &mut self.young } else { &mut self.old };
+        let class = if young {
+            &mut self.young
+        } else {
+            &mut self.old
+        };
         class.runs += 1;
         let weight = class.weight;
         if weight <= 1 {
             self.counted_runs += 1;
-            return Admission { weight: 1, counted: true };
+            return Admission {
+                weight: 1,
+                counted: true,
+            };
         }
         if class.left == 0 {
-            self.random = (self.random ^ now).wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
+            self.random = (self.random ^ now)
+                .wrapping_mul(0x5851_f42d_4c95_7f2d)
+                .wrapping_add(1);
             class.window = (((self.random >> 32) * u64::from(weight)) >> 32) as u32;
             class.left = weight * WINDOW_RUNS;
         }
@@ -143,7 +181,8 @@ fn divide(dividend: u64, divisor: u64) -> u64 {
 /// ledger entry, so there are few. It has no loop and few branches, for the verifier's sake.
 #[inline(always)]
 fn weight(demand: u64, allowance: u64) -> u32 {
-    let below = divide(demand.saturating_sub(1), allowance + 1).min(u64::from(MAX_WEIGHT - 1)) as u32;
+    let below =
+        divide(demand.saturating_sub(1), allowance + 1).min(u64::from(MAX_WEIGHT - 1)) as u32;
     let mut low_bits = below >> 2;
     low_bits |= low_bits >> 1;
     low_bits |= low_bits >> 2;
@@ -182,7 +221,12 @@ mod tests {
     #[test]
     fn nothing_is_skipped_below_the_budget_or_without_one() {
         let bursts = |index| (if index % 5000 == 0 { 400_000_000 } else { 2000 }, false);
-        assert!(play(TWO_PERCENT, |_| (70_000, false)).1.iter().all(|run| run.counted));
+        assert!(
+            play(TWO_PERCENT, |_| (70_000, false))
+                .1
+                .iter()
+                .all(|run| run.counted)
+        );
         assert!(play(TWO_PERCENT, bursts).1.iter().all(|run| run.counted));
         assert!(play(0, |_| (10_000, false)).1.iter().all(|run| run.counted));
     }
@@ -191,10 +235,19 @@ mod tests {
     fn spending_stays_within_the_budget_whatever_the_rhythm() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..6 {
-            let (length, burst, pause) = (random.u64(5000..20_000), random.usize(500..20_000), random.u64(..9_000_000));
-            let (share, _) = play(TWO_PERCENT, |i| (if i % burst == 0 { pause } else { length }, i % 97 == 0));
+            let (length, burst, pause) = (
+                random.u64(5000..20_000),
+                random.usize(500..20_000),
+                random.u64(..9_000_000),
+            );
+            let (share, _) = play(TWO_PERCENT, |i| {
+                (if i % burst == 0 { pause } else { length }, i % 97 == 0)
+            });
             // Ten seconds' budget, and the one second saved up before.
-            assert!((0.01..0.0225).contains(&share), "{share} with {length} {burst} {pause}");
+            assert!(
+                (0.01..0.0225).contains(&share),
+                "{share} with {length} {burst} {pause}"
+            );
         }
     }
 
@@ -204,7 +257,9 @@ mod tests {
             let (share, _) = play(TWO_PERCENT, |_| (length, false));
             assert!((0.009..0.0175).contains(&share), "{share} with {length}");
         }
-        let (_, decisions) = play(TWO_PERCENT, |index| (if index < 500_000 { 4000 } else { 70_000 }, false));
+        let (_, decisions) = play(TWO_PERCENT, |index| {
+            (if index < 500_000 { 4000 } else { 70_000 }, false)
+        });
         assert!(decisions[510_000..].iter().all(|run| run.counted));
     }
 
@@ -213,7 +268,10 @@ mod tests {
         let (_, decisions) = play(TWO_PERCENT, |_| (8000, false));
         for period in [2, 4, 8] {
             let of_phase = || decisions.iter().step_by(period);
-            let estimate: u32 = of_phase().filter(|run| run.counted).map(|run| run.weight).sum();
+            let estimate: u32 = of_phase()
+                .filter(|run| run.counted)
+                .map(|run| run.weight)
+                .sum();
             let error = f64::from(estimate) / of_phase().count() as f64 - 1.0;
             assert!(error.abs() < 0.02, "{error} with period {period}");
         }
@@ -227,7 +285,8 @@ mod tests {
 
     #[test]
     fn weights_are_the_least_that_fit() {
-        let weights = [0, 100, 101, 300, 401, 601, 900, 1201, u64::MAX].map(|demand| weight(demand, 99));
+        let weights =
+            [0, 100, 101, 300, 401, 601, 900, 1201, u64::MAX].map(|demand| weight(demand, 99));
         assert_eq!(weights, [1, 1, 2, 3, 6, 8, 12, 16, MAX_WEIGHT]);
     }
 }

@@ -147,6 +147,10 @@ impl Run {
     /// from looking slower than uncounted ones; a clock runs on through it.
     #[inline(always)]
     pub fn span_ns(&self, is_clock: bool) -> u64 {
-        if is_clock { self.cpu_ns } else { self.cpu_ns.wrapping_sub(self.reading_ns) }
+        if is_clock {
+            self.cpu_ns
+        } else {
+            self.cpu_ns.wrapping_sub(self.reading_ns)
+        }
     }
 }

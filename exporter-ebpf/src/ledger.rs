@@ -48,7 +48,10 @@ impl Owner {
 
     /// Splits a ledger key into its owner and weight.
     pub fn from_key(key: u64) -> (Self, u32) {
-        (Self(key & ((1 << WEIGHT_SHIFT) - 1)), (key >> WEIGHT_SHIFT) as u32)
+        (
+            Self(key & ((1 << WEIGHT_SHIFT) - 1)),
+            (key >> WEIGHT_SHIFT) as u32,
+        )
     }
 }
 
@@ -85,13 +88,25 @@ impl Process {
     /// Charges `owner`, a group or nobody, in the place of `account`. One word holds both, so an exec that opens
     /// another account at the same moment voids the redirection.
     pub fn redirect(&mut self, account: Owner, owner: Owner) {
-        self.redirection = if owner == account { !account.0 << 32 } else { account.0 << 32 | owner.0 };
+        self.redirection = if owner == account {
+            !account.0 << 32
+        } else {
+            account.0 << 32 | owner.0
+        };
     }
 
     /// Whom to charge.
     pub fn owner(&self) -> Owner {
-        let Self { account, redirection, .. } = *self;
-        if redirection >> 32 == account.0 & 0xffff_ffff { Owner(redirection & 0xffff_ffff) } else { account }
+        let Self {
+            account,
+            redirection,
+            ..
+        } = *self;
+        if redirection >> 32 == account.0 & 0xffff_ffff {
+            Owner(redirection & 0xffff_ffff)
+        } else {
+            account
+        }
     }
 }
 
@@ -143,8 +158,14 @@ mod tests {
     fn keys_keep_their_owner_and_weight() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
-            let (owner, weight) = (Owner::account(random.u32(..8192), random.u64(..)), random.u32(1..=1024));
-            assert!(owner.0 > u64::from(u32::MAX), "an account is never taken for a group");
+            let (owner, weight) = (
+                Owner::account(random.u32(..8192), random.u64(..)),
+                random.u32(1..=1024),
+            );
+            assert!(
+                owner.0 > u64::from(u32::MAX),
+                "an account is never taken for a group"
+            );
             assert_eq!(Owner::from_key(owner.key(weight)), (owner, weight));
         }
     }
@@ -152,7 +173,10 @@ mod tests {
     #[test]
     fn a_redirection_ends_with_its_account() {
         let (first, second) = (Owner::account(0, 0), Owner::account(1, 0));
-        let mut process = Process { account: first, ..Process::zeroed() };
+        let mut process = Process {
+            account: first,
+            ..Process::zeroed()
+        };
         for owner in [Owner(7), Owner::NOBODY, first] {
             process.redirect(first, owner);
             assert_eq!(process.owner(), owner);

@@ -22,7 +22,13 @@ Examples:
 #[command(name = "cpucache", version, after_help = EXAMPLES, max_term_width = 120)]
 struct Cli {
     /// The least severe messages to log [default: info] [env: CPUCACHE_LOG_LEVEL]
-    #[arg(long, global = true, value_name = "LEVEL", ignore_case = true, display_order = 900)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "LEVEL",
+        ignore_case = true,
+        display_order = 900
+    )]
     log_level: Option<logging::Level>,
 
     #[command(subcommand)]
@@ -49,8 +55,16 @@ pub fn run() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         let message = format!("error: {error:#}");
-        logging::tell(message.lines().map(printable).collect::<Vec<_>>().join("\n"));
-        error.downcast_ref().map_or(ExitCode::FAILURE, StartError::exit_code)
+        logging::tell(
+            message
+                .lines()
+                .map(printable)
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
+        error
+            .downcast_ref()
+            .map_or(ExitCode::FAILURE, StartError::exit_code)
     })
 }
 
@@ -75,5 +89,8 @@ fn dispatch(Cli { log_level, command }: Cli) -> anyhow::Result<ExitCode> {
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|e| e.kind() == io::ErrorKind::BrokenPipe)
+    error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|e| e.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -12,7 +12,9 @@ pub fn parse(text: &str, allowed: RangeInclusive<Duration>) -> Result<Duration, 
     // In lower case, or `2M` would be two months.
     match humantime::parse_duration(&text.to_lowercase()) {
         Ok(duration) => within(duration, allowed),
-        Err(_) => Err(format!("`{text}` is not a duration with a unit, such as `500ms`, `30s` or `2m`")),
+        Err(_) => Err(format!(
+            "`{text}` is not a duration with a unit, such as `500ms`, `30s` or `2m`"
+        )),
     }
 }
 
@@ -20,8 +22,19 @@ pub fn within(duration: Duration, allowed: RangeInclusive<Duration>) -> Result<D
     if allowed.contains(&duration) {
         return Ok(duration);
     }
-    let name = |time| if time == DAY { "24h".to_owned() } else { format_duration(time).to_string() };
-    Err(format!("{} is not between {} and {}", name(duration), name(*allowed.start()), name(*allowed.end())))
+    let name = |time| {
+        if time == DAY {
+            "24h".to_owned()
+        } else {
+            format_duration(time).to_string()
+        }
+    };
+    Err(format!(
+        "{} is not between {} and {}",
+        name(duration),
+        name(*allowed.start()),
+        name(*allowed.end())
+    ))
 }
 
 #[cfg(test)]
@@ -35,7 +48,11 @@ mod tests {
             let duration = Duration::from_millis(random.u64(..2 * DAY.as_millis() as u64));
             let text = format_duration(duration).to_string();
             for text in [text.to_uppercase(), text] {
-                assert_eq!(parse(&text, Duration::ZERO..=DAY).ok(), (duration <= DAY).then_some(duration), "{text}");
+                assert_eq!(
+                    parse(&text, Duration::ZERO..=DAY).ok(),
+                    (duration <= DAY).then_some(duration),
+                    "{text}"
+                );
             }
         }
     }

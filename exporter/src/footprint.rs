@@ -18,10 +18,23 @@ pub fn keep_heap_trimmable() {
 /// Most of the code and constants used so far are never used again. Unmapped, they are the first cache to be reclaimed.
 #[expect(unsafe_code)]
 pub fn unmap_start_up_code() {
-    let mappings = Process::myself().and_then(|process| process.smaps()).into_iter().flatten();
-    for MemoryMap { address: (start, end), .. } in mappings.filter(is_plain_copy_of_a_file) {
+    let mappings = Process::myself()
+        .and_then(|process| process.smaps())
+        .into_iter()
+        .flatten();
+    for MemoryMap {
+        address: (start, end),
+        ..
+    } in mappings.filter(is_plain_copy_of_a_file)
+    {
         // SAFETY: each page that is needed comes back from the file as it was.
-        _ = unsafe { madvise(start as *mut _, (end - start) as usize, Advice::LinuxDontNeed) };
+        _ = unsafe {
+            madvise(
+                start as *mut _,
+                (end - start) as usize,
+                Advice::LinuxDontNeed,
+            )
+        };
     }
 }
 
@@ -30,5 +43,7 @@ fn is_plain_copy_of_a_file(mapping: &MemoryMap) -> bool {
     matches!(mapping.pathname, MMapPath::Path(_))
         && mapping.perms.contains(MMPermissions::PRIVATE)
         && !mapping.perms.contains(MMPermissions::WRITE)
-        && ["Anonymous", "Swap"].iter().all(|kind| mapping.extension.map.get(*kind) == Some(&0))
+        && ["Anonymous", "Swap"]
+            .iter()
+            .all(|kind| mapping.extension.map.get(*kind) == Some(&0))
 }

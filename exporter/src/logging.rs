@@ -33,9 +33,14 @@ pub fn start(flag: Option<Level>, variables: &[&str]) -> anyhow::Result<()> {
         Level::Error => LevelFilter::ERROR,
     };
     // The debug messages of the HTTP libraries would drown ours, and may quote headers.
-    let targets = Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("cpucache", level);
+    let targets = Targets::new()
+        .with_default(level.min(LevelFilter::WARN))
+        .with_target("cpucache", level);
     let writer = io::stderr.with_filter(|_| !MUTED.load(Ordering::Relaxed));
-    let format = tracing_subscriber::fmt().with_writer(writer).with_target(false).log_internal_errors(false);
+    let format = tracing_subscriber::fmt()
+        .with_writer(writer)
+        .with_target(false)
+        .log_internal_errors(false);
     format.with_max_level(level).finish().with(targets).init();
     Ok(())
 }
@@ -56,8 +61,9 @@ fn from_environment(variables: &[&str]) -> anyhow::Result<Level> {
         let value = env::var_os(name).unwrap_or_default();
         let value = value.to_string_lossy();
         if !value.trim().is_empty() {
-            return Level::from_str(value.trim(), true)
-                .map_err(|_| anyhow!("{name} is `{value}`, and must be debug, info, warning or error"));
+            return Level::from_str(value.trim(), true).map_err(|_| {
+                anyhow!("{name} is `{value}`, and must be debug, info, warning or error")
+            });
         }
     }
     Ok(Level::Info)

@@ -13,7 +13,10 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc adds a large C build to every install")]
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but aws-lc adds a large C build to every install"
+)]
 pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
@@ -27,38 +30,62 @@ pub struct Pem {
 
 impl Pem {
     pub fn new(origin: String, text: &str) -> Self {
-        Self { origin, text: text.trim_start_matches('\u{feff}').to_owned() }
+        Self {
+            origin,
+            text: text.trim_start_matches('\u{feff}').to_owned(),
+        }
     }
 
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let (origin, mut text) = (path.display().to_string(), String::new());
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        let read = File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
         let size = read.with_context(|| format!("cannot read {origin} as PEM text"))?;
-        ensure!(size as u64 <= MAX_FILE_BYTES, "{origin} is larger than {} MiB", MAX_FILE_BYTES >> 20);
+        ensure!(
+            size as u64 <= MAX_FILE_BYTES,
+            "{origin} is larger than {} MiB",
+            MAX_FILE_BYTES >> 20
+        );
         Ok(Self::new(origin, &text))
     }
 
     pub fn roots(&self) -> anyhow::Result<RootCertStore> {
         let mut roots = RootCertStore::empty();
         for certificate in self.certificates()? {
-            roots.add(certificate).with_context(|| format!("{} holds an invalid certificate", self.origin))?;
+            roots
+                .add(certificate)
+                .with_context(|| format!("{} holds an invalid certificate", self.origin))?;
         }
         Ok(roots)
     }
 
     /// This certificate chain, with its key.
     pub fn identity(&self, key: &Pem) -> anyhow::Result<SingleCertAndKey> {
-        let private = PrivateKeyDer::from_pem_slice(key.text.as_bytes())
-            .map_err(|_| anyhow!("{} holds no unencrypted private key in PEM form", key.origin))?;
+        let private = PrivateKeyDer::from_pem_slice(key.text.as_bytes()).map_err(|_| {
+            anyhow!(
+                "{} holds no unencrypted private key in PEM form",
+                key.origin
+            )
+        })?;
         let identity = CertifiedKey::from_der(self.certificates()?, private, &provider())
-            .with_context(|| format!("cannot use the certificate {} with the key {}", self.origin, key.origin))?;
+            .with_context(|| {
+                format!(
+                    "cannot use the certificate {} with the key {}",
+                    self.origin, key.origin
+                )
+            })?;
         Ok(identity.into())
     }
 
     fn certificates(&self) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-        let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(self.text.as_bytes()).collect();
+        let found: Result<Vec<_>, _> =
+            CertificateDer::pem_slice_iter(self.text.as_bytes()).collect();
         let found = found.map_err(|_| anyhow!("the PEM text of {} is damaged", self.origin))?;
-        ensure!(!found.is_empty(), "{} holds no certificate in PEM form", self.origin);
+        ensure!(
+            !found.is_empty(),
+            "{} holds no certificate in PEM form",
+            self.origin
+        );
         Ok(found)
     }
 }

@@ -21,10 +21,22 @@ pub fn drop_unneeded(files: &[PathBuf]) -> anyhow::Result<()> {
 /// Without CAP_SYS_RESOURCE this fails and the limits stay. The sampler says so if they prove too low.
 fn raise_hard_limits() {
     // Linux 5.10 counts eBPF maps as locked memory.
-    _ = setrlimit(Resource::Memlock, Rlimit { maximum: None, ..getrlimit(Resource::Memlock) });
+    _ = setrlimit(
+        Resource::Memlock,
+        Rlimit {
+            maximum: None,
+            ..getrlimit(Resource::Memlock)
+        },
+    );
     let descriptors = getrlimit(Resource::Nofile);
     let maximum = descriptors.maximum.map(|limit| limit.max(DESCRIPTORS));
-    _ = setrlimit(Resource::Nofile, Rlimit { maximum, ..descriptors });
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            maximum,
+            ..descriptors
+        },
+    );
 }
 
 fn restrict(files: &[PathBuf]) -> io::Result<()> {
@@ -33,12 +45,16 @@ fn restrict(files: &[PathBuf]) -> io::Result<()> {
     if held.contains(Set::SETPCAP) {
         limit_to(Set::SETPCAP, held)?;
         // The kernel refuses the first number past its last capability.
-        let mut unneeded = (0..u64::BITS).map(|bit| Set::from_bits_retain(1 << bit)).filter(|it| !kept.contains(*it));
+        let mut unneeded = (0..u64::BITS)
+            .map(|bit| Set::from_bits_retain(1 << bit))
+            .filter(|it| !kept.contains(*it));
         _ = unneeded.try_for_each(thread::remove_capability_from_bounding_set);
     }
     limit_to(kept, held)?;
     // Docker's default set has this one, which also allows writing, and not the narrower one.
-    if files.iter().any(|file| File::open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)) {
+    if files.iter().any(|file| {
+        File::open(file).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    }) {
         kept |= held & Set::DAC_OVERRIDE;
     }
     limit_to(kept, kept)?;
@@ -47,7 +63,14 @@ fn restrict(files: &[PathBuf]) -> io::Result<()> {
 
 fn limit_to(effective: Set, permitted: Set) -> io::Result<()> {
     // An empty inheritable set empties the ambient one too.
-    Ok(thread::set_capabilities(None, CapabilitySets { effective, permitted, inheritable: Set::empty() })?)
+    Ok(thread::set_capabilities(
+        None,
+        CapabilitySets {
+            effective,
+            permitted,
+            inheritable: Set::empty(),
+        },
+    )?)
 }
 
 fn needed(held: Set, paranoid: Option<i32>, reads_files: bool) -> Set {
@@ -67,9 +90,18 @@ mod tests {
     fn sys_admin_stays_only_where_the_kernel_demands_it() {
         let counting = Set::BPF | Set::PERFMON;
         assert_eq!(needed(Set::all(), Some(2), false), counting);
-        assert_eq!(needed(Set::all(), None, true), counting | Set::DAC_READ_SEARCH);
-        assert_eq!(needed(Set::all(), Some(3), false), counting | Set::SYS_ADMIN);
-        assert_eq!(needed(Set::SYS_ADMIN | Set::NET_RAW, Some(2), true), Set::SYS_ADMIN);
+        assert_eq!(
+            needed(Set::all(), None, true),
+            counting | Set::DAC_READ_SEARCH
+        );
+        assert_eq!(
+            needed(Set::all(), Some(3), false),
+            counting | Set::SYS_ADMIN
+        );
+        assert_eq!(
+            needed(Set::SYS_ADMIN | Set::NET_RAW, Some(2), true),
+            Set::SYS_ADMIN
+        );
         assert_eq!(needed(counting, Some(4), true), counting);
     }
 }

@@ -20,7 +20,9 @@ impl Throttle {
                 return false;
             }
             None | Some((_, 0)) => tracing::warn!("{message}"),
-            Some((_, held_back)) => tracing::warn!("{message} ({held_back} more such failures were not logged)"),
+            Some((_, held_back)) => {
+                tracing::warn!("{message} ({held_back} more such failures were not logged)")
+            }
         }
         *last = Some((Instant::now(), 0));
         true

@@ -29,12 +29,19 @@ pub fn interleave<M>(
         }
     }
     // Neighbours only ever slow a batch down, so the fast ones are nearest the truth. The very fastest are flukes.
-    let mut times: Vec<_> = batches.into_iter().map(|times| quantile(times, 0.25)).collect();
+    let mut times: Vec<_> = batches
+        .into_iter()
+        .map(|times| quantile(times, 0.25))
+        .collect();
     let mut baselines = times.split_off(methods.len());
     baselines.sort_by(f64::total_cmp);
     let baseline = baselines[BASELINES / 2];
     let added = times.iter().map(|time| time - baseline).collect();
-    Ok(Comparison { baseline, noise: baselines[BASELINES - 1] - baselines[0], added })
+    Ok(Comparison {
+        baseline,
+        noise: baselines[BASELINES - 1] - baselines[0],
+        added,
+    })
 }
 
 pub fn median(values: Vec<f64>) -> f64 {
@@ -46,8 +53,12 @@ pub fn medians<const N: usize>(
     rounds: usize,
     mut measure: impl FnMut() -> anyhow::Result<[f64; N]>,
 ) -> anyhow::Result<[f64; N]> {
-    let results = (0..rounds).map(|_| measure()).collect::<anyhow::Result<Vec<_>>>()?;
-    Ok(std::array::from_fn(|index| median(results.iter().map(|figures| figures[index]).collect())))
+    let results = (0..rounds)
+        .map(|_| measure())
+        .collect::<anyhow::Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|index| {
+        median(results.iter().map(|figures| figures[index]).collect())
+    }))
 }
 
 fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
@@ -64,7 +75,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let found = interleave(20, &[10.0, 500.0], |cost| {
             let neighbour = if random.bool() { 1.4 } else { 1.0 };
-            Ok((0..10).map(|_| (2000.0 + cost.unwrap_or(&0.0) + 4.0 * random.f64()) * neighbour).collect())
+            Ok((0..10)
+                .map(|_| (2000.0 + cost.unwrap_or(&0.0) + 4.0 * random.f64()) * neighbour)
+                .collect())
         })
         .unwrap();
         assert!((found.baseline - 2000.0).abs() < 3.0 && found.noise > 0.0 && found.noise < 2.0);

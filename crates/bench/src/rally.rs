@@ -45,15 +45,25 @@ pub fn play(args: &Args) -> anyhow::Result<()> {
     let mut partner = None;
     if let Some(cgroup) = &args.partner_cgroup {
         let mut command = Command::new(env::current_exe()?);
-        command.args(["rally", "--answer", &args.cpu.to_string(), &args.name]).arg(cgroup);
-        pids.push(partner.insert(command.stdin(serves).stdout(reply).spawn()?).id());
+        command
+            .args(["rally", "--answer", &args.cpu.to_string(), &args.name])
+            .arg(cgroup);
+        pids.push(
+            partner
+                .insert(command.stdin(serves).stdout(reply).spawn()?)
+                .id(),
+        );
     } else {
         thread::spawn(|| answer(serves, reply));
     }
     if args.pause {
         thread::sleep(Duration::from_millis(500));
     }
-    let spent = || pids.iter().map(|pid| cpu_seconds(*pid)).sum::<io::Result<f64>>();
+    let spent = || {
+        pids.iter()
+            .map(|pid| cpu_seconds(*pid))
+            .sum::<io::Result<f64>>()
+    };
     let mut batch = || -> io::Result<f64> {
         let (start, mut ball) = (spent()?, *b"\n");
         for _ in 0..BATCH_SWITCHES / 2 {
@@ -62,10 +72,14 @@ pub fn play(args: &Args) -> anyhow::Result<()> {
         }
         Ok((spent()? - start) / BATCH_SWITCHES as f64)
     };
-    let times = (0..WARM_UP_BATCHES + BATCHES).map(|_| batch()).collect::<io::Result<Vec<_>>>()?;
+    let times = (0..WARM_UP_BATCHES + BATCHES)
+        .map(|_| batch())
+        .collect::<io::Result<Vec<_>>>()?;
     drop(serve);
     partner.as_mut().map(process::Child::wait).transpose()?;
-    times[WARM_UP_BATCHES..].iter().for_each(|time| println!("{time}"));
+    times[WARM_UP_BATCHES..]
+        .iter()
+        .for_each(|time| println!("{time}"));
     Ok(())
 }
 

@@ -4,7 +4,8 @@ use std::fmt;
 
 use cpucache_pmu::table::decimal;
 
-pub const HEADER: &str = "| Work | cpucache | Peer | Ratio | Goal | Met |\n|---|--:|---|--:|---|---|";
+pub const HEADER: &str =
+    "| Work | cpucache | Peer | Ratio | Goal | Met |\n|---|--:|---|--:|---|---|";
 
 #[derive(Clone, Copy)]
 pub enum Unit {
@@ -51,16 +52,30 @@ pub struct Row {
 
 impl Row {
     pub fn new(work: impl Into<String>, unit: Unit, ours: f64) -> Self {
-        Self { work: work.into(), unit, ours, noise: None, peer_cell: String::new(), peer: None, goal: None }
+        Self {
+            work: work.into(),
+            unit,
+            ours,
+            noise: None,
+            peer_cell: String::new(),
+            peer: None,
+            goal: None,
+        }
     }
 
     pub fn noise(self, noise: f64) -> Self {
-        Self { noise: Some(noise), ..self }
+        Self {
+            noise: Some(noise),
+            ..self
+        }
     }
 
     /// The ratio is taken to this figure.
     pub fn beside(self, name: &str, figure: f64) -> Self {
-        Self { peer: Some(figure), ..self.also(name, figure) }
+        Self {
+            peer: Some(figure),
+            ..self.also(name, figure)
+        }
     }
 
     /// A further peer, which the ratio ignores.
@@ -70,18 +85,37 @@ impl Row {
     }
 
     pub fn remark(mut self, text: &str) -> Self {
-        self.peer_cell.extend([if self.peer_cell.is_empty() { "" } else { "<br>" }, text]);
+        self.peer_cell.extend([
+            if self.peer_cell.is_empty() {
+                ""
+            } else {
+                "<br>"
+            },
+            text,
+        ]);
         self
     }
 
     pub fn at_most(self, limit: f64) -> Self {
-        Self { goal: Some((self.unit.show(limit), limit)), ..self }
+        Self {
+            goal: Some((self.unit.show(limit), limit)),
+            ..self
+        }
     }
 
     /// The goal is this fraction of the figure that [`Row::beside`] gave.
     pub fn at_most_ratio(self, numerator: u32, denominator: u32) -> Self {
-        let text = if denominator == 1 { format!("{numerator}×") } else { format!("{numerator}/{denominator}") };
-        Self { goal: self.peer.map(|peer| (text, peer * f64::from(numerator) / f64::from(denominator))), ..self }
+        let text = if denominator == 1 {
+            format!("{numerator}×")
+        } else {
+            format!("{numerator}/{denominator}")
+        };
+        Self {
+            goal: self
+                .peer
+                .map(|peer| (text, peer * f64::from(numerator) / f64::from(denominator))),
+            ..self
+        }
     }
 
     fn verdict(&self, limit: f64) -> &'static str {
@@ -95,15 +129,26 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let noise = self.noise.map(|noise| format!(" ± {}", self.unit.show(noise)));
+        let noise = self
+            .noise
+            .map(|noise| format!(" ± {}", self.unit.show(noise)));
         let cells = [
             Some(self.unit.show(self.ours) + &noise.unwrap_or_default()),
             Some(self.peer_cell.clone()),
-            self.peer.filter(|peer| *peer > 0.0).map(|peer| Unit::Count.show(self.ours / peer)),
+            self.peer
+                .filter(|peer| *peer > 0.0)
+                .map(|peer| Unit::Count.show(self.ours / peer)),
             self.goal.as_ref().map(|(text, _)| format!("≤ {text}")),
-            self.goal.as_ref().map(|(_, limit)| self.verdict(*limit).to_owned()),
+            self.goal
+                .as_ref()
+                .map(|(_, limit)| self.verdict(*limit).to_owned()),
         ];
-        write!(f, "| {} | {} |", self.work, cells.map(Option::unwrap_or_default).join(" | "))
+        write!(
+            f,
+            "| {} | {} |",
+            self.work,
+            cells.map(Option::unwrap_or_default).join(" | ")
+        )
     }
 }
 
@@ -113,10 +158,21 @@ mod tests {
 
     #[test]
     fn a_goal_is_met_only_beyond_the_noise() {
-        let row =
-            |ns: f64| Row::new("w", Unit::Seconds, ns * 1e-9).noise(20e-9).beside("p", 400e-9).at_most_ratio(1, 2);
-        assert_eq!(row(100.0).to_string(), "| w | 100 ns ± 20 ns | p: 400 ns | 0.25 | ≤ 1/2 | yes |");
+        let row = |ns: f64| {
+            Row::new("w", Unit::Seconds, ns * 1e-9)
+                .noise(20e-9)
+                .beside("p", 400e-9)
+                .at_most_ratio(1, 2)
+        };
+        assert_eq!(
+            row(100.0).to_string(),
+            "| w | 100 ns ± 20 ns | p: 400 ns | 0.25 | ≤ 1/2 | yes |"
+        );
         assert!(row(190.0).to_string().ends_with("| within noise |"));
-        assert!(row(1300.0).to_string().ends_with("| 3.25 | ≤ 1/2 | **no** |"));
+        assert!(
+            row(1300.0)
+                .to_string()
+                .ends_with("| 3.25 | ≤ 1/2 | **no** |")
+        );
     }
 }

@@ -18,11 +18,15 @@ pub struct Panel {
 impl Panel {
     /// Lines over time.
     pub fn graph(title: &str, unit: &str, description: &str) -> Self {
-        let legend = json!({"showLegend": true, "displayMode": "list", "placement": "bottom", "calcs": []});
+        let legend =
+            json!({"showLegend": true, "displayMode": "list", "placement": "bottom", "calcs": []});
         let options = json!({"legend": legend, "tooltip": {"mode": "multi", "sort": "desc"}});
         Self::new("timeseries", 9, title, unit, description, options)
             .with("color", json!({"mode": "palette-classic"}))
-            .with("custom", json!({"lineWidth": 2, "fillOpacity": 0, "showPoints": "never"}))
+            .with(
+                "custom",
+                json!({"lineWidth": 2, "fillOpacity": 0, "showPoints": "never"}),
+            )
     }
 
     /// A bar for each series.
@@ -45,12 +49,23 @@ impl Panel {
         Self::new("stat", 4, title, "none", description, options).colour("text")
     }
 
-    fn new(kind: &str, height: usize, title: &str, unit: &str, description: &str, options: Value) -> Self {
+    fn new(
+        kind: &str,
+        height: usize,
+        title: &str,
+        unit: &str,
+        description: &str,
+        options: Value,
+    ) -> Self {
         let json = json!({
             "type": kind, "title": title, "description": description, "datasource": data_source(), "options": options,
             "fieldConfig": {"defaults": {"unit": unit, "min": 0}, "overrides": []},
         });
-        Self { json, queries: Vec::new(), height }
+        Self {
+            json,
+            queries: Vec::new(),
+            height,
+        }
     }
 
     pub fn query(mut self, legend: &str, expression: &str) -> Self {
@@ -152,11 +167,23 @@ fn lay_out(rows: Vec<Row>) -> Vec<Value> {
     };
     for Row(heading, panels) in rows {
         if !heading.is_empty() {
-            place(json!({"type": "row", "title": heading, "collapsed": false, "panels": []}), 0, y, COLUMNS, 1);
+            place(
+                json!({"type": "row", "title": heading, "collapsed": false, "panels": []}),
+                0,
+                y,
+                COLUMNS,
+                1,
+            );
             y += 1;
         }
         let (width, height) = (COLUMNS / panels.len(), panels[0].height);
-        for (index, Panel { mut json, queries, .. }) in panels.into_iter().enumerate() {
+        for (
+            index,
+            Panel {
+                mut json, queries, ..
+            },
+        ) in panels.into_iter().enumerate()
+        {
             json["targets"] = queries.into();
             place(json, index * width, y, width, height);
         }

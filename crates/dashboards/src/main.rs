@@ -20,17 +20,26 @@ fn files() -> Vec<(PathBuf, String)> {
         json.sort_all_objects();
         (path, format!("{json:#}\n"))
     });
-    boards.into_iter().chain([(folder.join("rules/recording.yaml"), rules::recording())]).collect()
+    boards
+        .into_iter()
+        .chain([(folder.join("rules/recording.yaml"), rules::recording())])
+        .collect()
 }
 
 fn main() -> std::io::Result<()> {
-    files().into_iter().try_for_each(|(path, text)| std::fs::write(path, text))
+    files()
+        .into_iter()
+        .try_for_each(|(path, text)| std::fs::write(path, text))
 }
 
 #[test]
 fn the_committed_files_are_current() {
     for (path, text) in files() {
         let is_current = std::fs::read_to_string(&path).unwrap() == text;
-        assert!(is_current, "{} is out of date: run `cargo run -p cpucache-dashboards`", path.display());
+        assert!(
+            is_current,
+            "{} is out of date: run `cargo run -p cpucache-dashboards`",
+            path.display()
+        );
     }
 }

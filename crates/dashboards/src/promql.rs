@@ -11,9 +11,15 @@ pub struct Window {
 }
 
 /// One point of a graph.
-pub const STEP: Window = Window { duration: "$__rate_interval", seconds: "($__rate_interval_ms / 1000)" };
+pub const STEP: Window = Window {
+    duration: "$__rate_interval",
+    seconds: "($__rate_interval_ms / 1000)",
+};
 /// The dashboard's whole time range.
-pub const RANGE: Window = Window { duration: "$__range", seconds: "$__range_s" };
+pub const RANGE: Window = Window {
+    duration: "$__range",
+    seconds: "$__range_s",
+};
 
 /// What each series gained in the window.
 ///
@@ -28,14 +34,20 @@ pub fn gain(series: &str, cpu_time: &str, Window { duration, seconds }: Window) 
         "max_over_time({series}[{duration}]) unless ignoring (level, kind, event) {cpu_time} offset {duration}"
     );
     let was_heard = format!("cpucache_build_info offset {duration}");
-    let has_started = format!("min_over_time(process_start_time_seconds[{duration}]) > time() - {seconds}");
-    format!("(({appeared})\n  and on ({EXPORTER}) ({was_heard} or {has_started})\n  or increase({series}[{duration}]))")
+    let has_started =
+        format!("min_over_time(process_start_time_seconds[{duration}]) > time() - {seconds}");
+    format!(
+        "(({appeared})\n  and on ({EXPORTER}) ({was_heard} or {has_started})\n  or increase({series}[{duration}]))"
+    )
 }
 
 /// Keeps the exporters on the dashboard's nodes and CPU family.
 pub fn on_chosen_nodes(expression: &str, window: Window) -> String {
     let chosen = r#"cpucache_cpu_info{family=~"$family", node=~"$node"}"#;
-    format!("{expression}\n  and on ({EXPORTER}) last_over_time({chosen}[{}])", window.duration)
+    format!(
+        "{expression}\n  and on ({EXPORTER}) last_over_time({chosen}[{}])",
+        window.duration
+    )
 }
 
 /// A counter family, less its `cpucache_SCOPE_` and `_total`, and the labels that pick from it.
@@ -53,7 +65,10 @@ pub const PAGE_FAULTS: Count = Count::whole("page_faults");
 
 impl Count {
     const fn whole(family: &'static str) -> Self {
-        Self { family, labels: String::new() }
+        Self {
+            family,
+            labels: String::new(),
+        }
     }
 
     pub fn misses(level: &str) -> Self {
@@ -61,7 +76,10 @@ impl Count {
     }
 
     fn reads(level: &str, kind: &str) -> Self {
-        Self { family: "reads", labels: format!(r#"level="{level}", kind="{kind}", "#) }
+        Self {
+            family: "reads",
+            labels: format!(r#"level="{level}", kind="{kind}", "#),
+        }
     }
 }
 
@@ -90,11 +108,17 @@ impl View {
     }
 
     pub fn miss_ratio(&self, level: &str) -> String {
-        format!("{} <= 1", self.ratio(&Count::misses(level), &Count::reads(level, "access")))
+        format!(
+            "{} <= 1",
+            self.ratio(&Count::misses(level), &Count::reads(level, "access"))
+        )
     }
 
     pub fn misses_per_thousand_instructions(&self, level: &str) -> String {
-        format!("1000 * {}", self.ratio(&Count::misses(level), &INSTRUCTIONS))
+        format!(
+            "1000 * {}",
+            self.ratio(&Count::misses(level), &INSTRUCTIONS)
+        )
     }
 
     pub fn instructions_per_cycle(&self) -> String {
@@ -113,18 +137,33 @@ impl View {
 
     /// Sums two counts over the nodes that have both.
     fn halves(&self, first: &Count, second: &Count) -> (String, String) {
-        let beside =
-            |other| format!("\n  and on ({EXPORTER}) last_over_time({}[{}])", self.series(other), STEP.duration);
-        (self.sum(first, STEP, &beside(second)), self.sum(second, STEP, &beside(first)))
+        let beside = |other| {
+            format!(
+                "\n  and on ({EXPORTER}) last_over_time({}[{}])",
+                self.series(other),
+                STEP.duration
+            )
+        };
+        (
+            self.sum(first, STEP, &beside(second)),
+            self.sum(second, STEP, &beside(first)),
+        )
     }
 
     fn sum(&self, count: &Count, window: Window, condition: &str) -> String {
         let gain = gain(&self.series(count), &self.series(&CPU_SECONDS), window);
-        format!("sum by ({}) ({}{condition})", self.by, on_chosen_nodes(&gain, window))
+        format!(
+            "sum by ({}) ({}{condition})",
+            self.by,
+            on_chosen_nodes(&gain, window)
+        )
     }
 
     fn series(&self, Count { family, labels }: &Count) -> String {
-        format!(r#"cpucache_{}_{family}_total{{{labels}{}, node=~"$node"}}"#, self.scope, self.filter)
+        format!(
+            r#"cpucache_{}_{family}_total{{{labels}{}, node=~"$node"}}"#,
+            self.scope, self.filter
+        )
     }
 }
 

@@ -4,18 +4,34 @@ use std::fmt::Write;
 
 use crate::promql::{EXPORTER, Window, gain};
 
-const WINDOW: Window = Window { duration: "5m", seconds: "300" };
-const FAMILIES: [&str; 7] =
-    ["reads", "cycles", "instructions", "cpu_seconds", "context_switches", "page_faults", "events"];
+const WINDOW: Window = Window {
+    duration: "5m",
+    seconds: "300",
+};
+const FAMILIES: [&str; 7] = [
+    "reads",
+    "cycles",
+    "instructions",
+    "cpu_seconds",
+    "context_switches",
+    "page_faults",
+    "events",
+];
 
 pub fn recording() -> String {
-    let mut yaml = String::from("# Written by `cargo run -p cpucache-dashboards`: edit crates/dashboards.\ngroups:\n");
+    let mut yaml = String::from(
+        "# Written by `cargo run -p cpucache-dashboards`: edit crates/dashboards.\ngroups:\n",
+    );
     for scope in ["target", "container"] {
         writeln!(yaml, "  - name: cpucache-{scope}\n    rules:").unwrap();
         let rates = FAMILIES.map(|family| (format!("{family}:rate5m"), rate(scope, family)));
         for (name, expression) in rates.into_iter().chain(ratios(scope)) {
             let expression = expression.replace('\n', "\n          ");
-            writeln!(yaml, "      - record: {scope}:cpucache_{name}\n        expr: |\n          {expression}").unwrap();
+            writeln!(
+                yaml,
+                "      - record: {scope}:cpucache_{name}\n        expr: |\n          {expression}"
+            )
+            .unwrap();
         }
     }
     yaml
@@ -25,14 +41,21 @@ pub fn recording() -> String {
 fn rate(scope: &str, family: &str) -> String {
     let series = |family| format!("cpucache_{scope}_{family}_total");
     let gain = gain(&series(family), &series("cpu_seconds"), WINDOW);
-    let cpu = format!("topk by ({EXPORTER}) (1, last_over_time(cpucache_cpu_info[{}]))", WINDOW.duration);
-    format!("sum without (instance) (\n  {gain}\n  * on ({EXPORTER}) group_left (family) {cpu}\n) / {}", WINDOW.seconds)
+    let cpu = format!(
+        "topk by ({EXPORTER}) (1, last_over_time(cpucache_cpu_info[{}]))",
+        WINDOW.duration
+    );
+    format!(
+        "sum without (instance) (\n  {gain}\n  * on ({EXPORTER}) group_left (family) {cpu}\n) / {}",
+        WINDOW.seconds
+    )
 }
 
 fn ratios(scope: &str) -> [(String, String); 4] {
     let rate = |family| format!("{scope}:cpucache_{family}:rate5m");
     let (instructions, cycles) = (rate("instructions"), rate("cycles"));
-    let [accesses, misses] = ["access", "miss"].map(|kind| format!(r#"{}{{kind="{kind}"}}"#, rate("reads")));
+    let [accesses, misses] =
+        ["access", "miss"].map(|kind| format!(r#"{}{{kind="{kind}"}}"#, rate("reads")));
     [
         ("hits:rate5m", format!("{accesses} - ignoring (kind) {misses} >= 0")),
         ("misses_per_access:ratio_rate5m", format!("{misses} / ignoring (kind) ({accesses} > 0) <= 1")),

@@ -20,14 +20,20 @@ impl Bare {
     fn open(kind: u32, configs: &[u32]) -> io::Result<Self> {
         let mut members = Vec::new();
         for &config in configs {
-            let mut attr = abi::perf_event_attr { type_: kind, config: config.into(), ..Default::default() };
+            let mut attr = abi::perf_event_attr {
+                type_: kind,
+                config: config.into(),
+                ..Default::default()
+            };
             attr.size = size_of_val(&attr) as u32;
             let times = abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING;
             attr.read_format = (abi::PERF_FORMAT_GROUP | times).into();
             attr.set_disabled(members.is_empty().into());
             attr.set_exclude_kernel(1);
             // SAFETY: `attr` is valid for the size that it states.
-            match unsafe { perf_event_open(&mut attr, 0, -1, members.first().copied().unwrap_or(-1), 0) } {
+            match unsafe {
+                perf_event_open(&mut attr, 0, -1, members.first().copied().unwrap_or(-1), 0)
+            } {
                 -1 => return Err(io::Error::last_os_error()),
                 fd => members.push(fd),
             }
@@ -48,7 +54,9 @@ impl Bare {
     fn read(&self) {
         let mut words = [0_u64; 8];
         // SAFETY: the buffer has the length that is given.
-        assert!(unsafe { libc::read(self.0[0], words.as_mut_ptr().cast(), size_of_val(&words)) } > 0);
+        assert!(
+            unsafe { libc::read(self.0[0], words.as_mut_ptr().cast(), size_of_val(&words)) } > 0
+        );
     }
 }
 
@@ -90,24 +98,44 @@ fn round(bare: &Bare, counters: &mut Counters) -> [(f64, f64); 2] {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let software = [abi::PERF_COUNT_SW_PAGE_FAULTS, abi::PERF_COUNT_SW_PAGE_FAULTS_MIN, abi::PERF_COUNT_SW_TASK_CLOCK];
-    let hardware = [abi::PERF_COUNT_HW_CPU_CYCLES, abi::PERF_COUNT_HW_INSTRUCTIONS];
+    let software = [
+        abi::PERF_COUNT_SW_PAGE_FAULTS,
+        abi::PERF_COUNT_SW_PAGE_FAULTS_MIN,
+        abi::PERF_COUNT_SW_TASK_CLOCK,
+    ];
+    let hardware = [
+        abi::PERF_COUNT_HW_CPU_CYCLES,
+        abi::PERF_COUNT_HW_INSTRUCTIONS,
+    ];
     let cases = [
         ("page-faults:u", abi::PERF_TYPE_SOFTWARE, &software[..1]),
-        ("page-faults:u,minor-faults:u,task-clock:u", abi::PERF_TYPE_SOFTWARE, &software),
+        (
+            "page-faults:u,minor-faults:u,task-clock:u",
+            abi::PERF_TYPE_SOFTWARE,
+            &software,
+        ),
         ("cycles,instructions", abi::PERF_TYPE_HARDWARE, &hardware),
     ];
     let mut table = Table::new(2, ["events", "operation", "bare ns", "library ns", "ratio"]);
     for (names, kind, configs) in cases {
-        let Ok(bare) = Bare::open(kind, configs).inspect_err(|error| eprintln!("skipped {names}: {error}")) else {
+        let Ok(bare) =
+            Bare::open(kind, configs).inspect_err(|error| eprintln!("skipped {names}: {error}"))
+        else {
             continue;
         };
         let mut counters = Counters::builder().events(names.split(',')).open()?;
         let rounds: Vec<_> = (0..ROUNDS).map(|_| round(&bare, &mut counters)).collect();
         for (index, operation) in ["start and stop", "read"].into_iter().enumerate() {
-            let of = |part: fn((f64, f64)) -> f64| median(rounds.iter().map(|round| part(round[index])));
+            let of =
+                |part: fn((f64, f64)) -> f64| median(rounds.iter().map(|round| part(round[index])));
             let [bare, library, ratio] = [of(|it| it.0), of(|it| it.1), of(|it| it.1 / it.0)];
-            let cells = [names.into(), operation.into(), decimal(bare, 0), decimal(library, 0), decimal(ratio, 3)];
+            let cells = [
+                names.into(),
+                operation.into(),
+                decimal(bare, 0),
+                decimal(library, 0),
+                decimal(ratio, 3),
+            ];
             table.push(cells.map(Some));
         }
     }

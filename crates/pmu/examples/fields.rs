@@ -24,15 +24,29 @@ fn main() -> Result<(), cpucache_pmu::Error> {
     let kind = objects.add_type(describe!(Queue { head, tail, drops }));
     objects.add(kind, &queue)?;
 
-    let triggers = [&raw const queue.head, &raw const queue.tail, &raw const queue.drops]
-        .map(|field| Trigger { rate: Rate::Period(10), ..Trigger::breakpoint(field as u64, 8, Access::Write) });
-    let options = Options { fields: Fields::ADDRESS, ..Options::default() };
+    let triggers = [
+        &raw const queue.head,
+        &raw const queue.tail,
+        &raw const queue.drops,
+    ]
+    .map(|field| Trigger {
+        rate: Rate::Period(10),
+        ..Trigger::breakpoint(field as u64, 8, Access::Write)
+    });
+    let options = Options {
+        fields: Fields::ADDRESS,
+        ..Options::default()
+    };
     let mut recorder = Recorder::open(&triggers, &Scope::ThisThread, &options)?;
 
     recorder.start()?;
     for packet in 0..10_000 {
         black_box(&mut queue).tail += 1;
-        *if packet % 20 == 0 { &mut black_box(&mut queue).drops } else { &mut black_box(&mut queue).head } += 1;
+        *if packet % 20 == 0 {
+            &mut black_box(&mut queue).drops
+        } else {
+            &mut black_box(&mut queue).head
+        } += 1;
     }
     recorder.stop()?;
 
@@ -41,6 +55,9 @@ fn main() -> Result<(), cpucache_pmu::Error> {
             objects.count(&sample);
         }
     })?;
-    println!("{objects}\nOne write in 10 was sampled, and {} samples were lost.", recorder.lost());
+    println!(
+        "{objects}\nOne write in 10 was sampled, and {} samples were lost.",
+        recorder.lost()
+    );
     Ok(())
 }

@@ -11,8 +11,14 @@ use cpucache_pmu::metric::{Metric, Report};
 const INSERTS: u64 = 1_000_000;
 
 fn main() -> Result<(), cpucache_pmu::Error> {
-    let throughput = Metric::new("inserts_per_second", [Metric::SECONDS], |[seconds]| INSERTS as f64 / seconds);
-    let mut counters = Counters::builder().hierarchy().event("page-faults").metric(throughput).open()?;
+    let throughput = Metric::new("inserts_per_second", [Metric::SECONDS], |[seconds]| {
+        INSERTS as f64 / seconds
+    });
+    let mut counters = Counters::builder()
+        .hierarchy()
+        .event("page-faults")
+        .metric(throughput)
+        .open()?;
 
     let mut map = HashMap::new();
     counters.start()?;

@@ -55,15 +55,30 @@ impl Error {
         }
     }
 
-    pub(crate) fn open(event: &str, subject: Subject<'_>, cause: io::Error, mut advice: String) -> Self {
+    pub(crate) fn open(
+        event: &str,
+        subject: Subject<'_>,
+        cause: io::Error,
+        mut advice: String,
+    ) -> Self {
         if cause.raw_os_error() == Some(libc::EMFILE) {
-            advice = "Each event takes a descriptor for each thread or CPU. Raise `ulimit -n`.".into();
+            advice =
+                "Each event takes a descriptor for each thread or CPU. Raise `ulimit -n`.".into();
         }
-        Self::Open { event: event.into(), place: subject.to_string(), cause, advice }
+        Self::Open {
+            event: event.into(),
+            place: subject.to_string(),
+            cause,
+            advice,
+        }
     }
 
     pub(crate) fn system(action: impl Into<String>, cause: io::Error) -> Self {
-        Self::System { action: action.into(), cause, advice: String::new() }
+        Self::System {
+            action: action.into(),
+            cause,
+            advice: String::new(),
+        }
     }
 
     pub(crate) fn is_thread_gone(&self) -> bool {
@@ -72,5 +87,8 @@ impl Error {
 }
 
 pub(crate) fn indented(advice: &str) -> String {
-    advice.lines().map(|line| format!("\n  {}", line.trim_start())).collect()
+    advice
+        .lines()
+        .map(|line| format!("\n  {}", line.trim_start()))
+        .collect()
 }

@@ -10,7 +10,10 @@ pub fn descendants(root: u32, spared: &[u32]) -> Result<Vec<u32>, Error> {
     let processes = fs::read_dir("/proc").map_err(|e| Error::system("list the processes", e))?;
     let mut children = HashMap::<u32, Vec<u32>>::new();
     for pid in ids_in(processes).filter(|pid| !spared.contains(pid)) {
-        children.entry(parent_of(pid).unwrap_or(0)).or_default().push(pid);
+        children
+            .entry(parent_of(pid).unwrap_or(0))
+            .or_default()
+            .push(pid);
     }
     let (mut found, mut unvisited) = (Vec::new(), children.remove(&root).unwrap_or_default());
     while let Some(pid) = unvisited.pop() {
@@ -31,7 +34,12 @@ pub(crate) fn threads_of(pid: u32) -> Result<BTreeSet<u32>, Error> {
 /// The caller's own are left out, unless it is the root.
 pub(crate) fn threads_of_tree(root: u32) -> Result<BTreeSet<u32>, Error> {
     let mut threads = threads_of(root)?;
-    threads.extend(descendants(root, &[std::process::id()])?.into_iter().flat_map(threads_of).flatten());
+    threads.extend(
+        descendants(root, &[std::process::id()])?
+            .into_iter()
+            .flat_map(threads_of)
+            .flatten(),
+    );
     Ok(threads)
 }
 
@@ -39,9 +47,16 @@ fn parent_of(pid: u32) -> Option<u32> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     // The name, in brackets, may hold any byte.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
+    str::from_utf8(after_name)
+        .ok()?
+        .split_whitespace()
+        .nth(1)?
+        .parse()
+        .ok()
 }
 
 fn ids_in(directory: fs::ReadDir) -> impl Iterator<Item = u32> {
-    directory.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+    directory
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }

@@ -59,7 +59,10 @@ impl Scope {
     }
 
     pub(crate) fn inherits(&self) -> bool {
-        matches!(self, Self::Process(_) | Self::ProcessTree(_) | Self::Command(_))
+        matches!(
+            self,
+            Self::Process(_) | Self::ProcessTree(_) | Self::Command(_)
+        )
     }
 
     /// Calls `open` with the places that need events of their own. With `per_cpu`, each thread is listed once for
@@ -69,9 +72,15 @@ impl Scope {
         per_cpu: bool,
         mut open: impl FnMut(&[Subject<'_>]) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let cpus = if per_cpu { online_cpus()?.into_iter().map(Some).collect() } else { vec![None] };
+        let cpus = if per_cpu {
+            online_cpus()?.into_iter().map(Some).collect()
+        } else {
+            vec![None]
+        };
         let on_threads = |tids: &BTreeSet<u32>| -> Vec<_> {
-            cpus.iter().flat_map(|&cpu| tids.iter().map(move |&tid| Subject::Thread { tid, cpu })).collect()
+            cpus.iter()
+                .flat_map(|&cpu| tids.iter().map(move |&tid| Subject::Thread { tid, cpu }))
+                .collect()
         };
         match self {
             Self::ThisThread => open(&on_threads(&[0].into())),
@@ -85,12 +94,22 @@ impl Scope {
                 open(&chosen.into_iter().map(Subject::Cpu).collect::<Vec<_>>())
             }
             Self::Cgroup(path) => {
-                let file = File::open(path).map_err(|e| Error::system(format!("open the cgroup {path:?}"), e))?;
-                let on_cpu = |cpu| Subject::Cgroup { directory: file.as_fd(), cpu };
+                let file = File::open(path)
+                    .map_err(|e| Error::system(format!("open the cgroup {path:?}"), e))?;
+                let on_cpu = |cpu| Subject::Cgroup {
+                    directory: file.as_fd(),
+                    cpu,
+                };
                 open(&online_cpus()?.into_iter().map(on_cpu).collect::<Vec<_>>())
             }
             Self::Process(pid) | Self::ProcessTree(pid) => {
-                let list = || if *self == Self::Process(*pid) { threads_of(*pid) } else { threads_of_tree(*pid) };
+                let list = || {
+                    if *self == Self::Process(*pid) {
+                        threads_of(*pid)
+                    } else {
+                        threads_of_tree(*pid)
+                    }
+                };
                 // A thread born meanwhile may or may not have inherited events, so it can neither be added nor left
                 // out. Starting again is exact.
                 for _ in 1..ATTEMPTS {
@@ -108,7 +127,12 @@ impl Scope {
     /// Forgives a thread of a process for ending before its events were opened.
     pub(crate) fn unless_gone<T>(&self, opened: Result<T, Error>) -> Result<Option<T>, Error> {
         match opened {
-            Err(error) if matches!(self, Self::Process(_) | Self::ProcessTree(_)) && error.is_thread_gone() => Ok(None),
+            Err(error)
+                if matches!(self, Self::Process(_) | Self::ProcessTree(_))
+                    && error.is_thread_gone() =>
+            {
+                Ok(None)
+            }
             other => other.map(Some),
         }
     }
@@ -127,7 +151,13 @@ impl Scope {
 pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // A refusal shows in the error of whatever runs out.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 /// A place that is named twice would count twice.
@@ -139,5 +169,7 @@ fn distinct(ids: &[u32], what: &str) -> Result<BTreeSet<u32>, Error> {
 }
 
 fn online_cpus() -> Result<Vec<u32>, Error> {
-    Machine::detect().online_cpus().map_err(|e| Error::system("list the online CPUs", e))
+    Machine::detect()
+        .online_cpus()
+        .map_err(|e| Error::system("list the online CPUs", e))
 }

@@ -22,7 +22,11 @@ pub struct Table {
 impl Table {
     /// A table with these column titles, of which the first `text_columns` align to the left.
     pub fn new(text_columns: usize, header: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { text_columns, header: header.into_iter().map(Into::into).collect(), rows: Vec::new() }
+        Self {
+            text_columns,
+            header: header.into_iter().map(Into::into).collect(),
+            rows: Vec::new(),
+        }
     }
 
     /// Adds a row. `None` is a value that was not measured.
@@ -45,22 +49,35 @@ impl fmt::Display for Table {
             if self.rows.iter().all(|row| row[column].is_none()) {
                 continue;
             }
-            let values = self.rows.iter().map(|row| row[column].as_deref().unwrap_or("-"));
+            let values = self
+                .rows
+                .iter()
+                .map(|row| row[column].as_deref().unwrap_or("-"));
             let cells = [title.as_str()].into_iter().chain(values);
-            let width = cells.clone().map(|cell| cell.chars().count()).max().unwrap_or(0);
+            let width = cells
+                .clone()
+                .map(|cell| cell.chars().count())
+                .max()
+                .unwrap_or(0);
             for (line, cell) in lines.iter_mut().zip(cells) {
                 let padding = " ".repeat(width - cell.chars().count());
-                line.extend(if column < self.text_columns { [cell, &padding, "  "] } else { [&padding, cell, "  "] });
+                line.extend(if column < self.text_columns {
+                    [cell, &padding, "  "]
+                } else {
+                    [&padding, cell, "  "]
+                });
             }
         }
-        lines.iter().filter(|_| !self.is_empty()).try_for_each(|line| writeln!(f, "{}", line.trim_end()))
+        lines
+            .iter()
+            .filter(|_| !self.is_empty())
+            .try_for_each(|line| writeln!(f, "{}", line.trim_end()))
     }
 }
 
 /// Whether a character of someone else's text could move a terminal's cursor, start a line or reverse the text.
 pub fn steers_terminal(character: char) -> bool {
-    let changes_direction_or_line =
-        matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let changes_direction_or_line = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     character.is_control() || changes_direction_or_line
 }
 
@@ -76,7 +93,11 @@ pub fn decimal(value: f64, places: usize) -> String {
 
 /// A number with two decimal places, or more where three significant digits need them.
 pub fn significant(value: f64) -> String {
-    let leading_zeros = if value.is_normal() { -value.abs().log10().floor() } else { 0.0 };
+    let leading_zeros = if value.is_normal() {
+        -value.abs().log10().floor()
+    } else {
+        0.0
+    };
     decimal(value, (leading_zeros + 2.0).clamp(2.0, 9.0) as usize)
 }
 
@@ -97,8 +118,17 @@ mod tests {
 
     #[test]
     fn numbers_keep_their_digits_and_small_ones_stay_visible() {
-        assert_eq!([0, 999, 1000, u64::MAX].map(grouped), ["0", "999", "1,000", "18,446,744,073,709,551,615"]);
-        assert_eq!([-123.0, -1234.56].map(|value| decimal(value, 1)), ["-123.0", "-1,234.6"]);
-        assert_eq!([0.0, 0.000_123_4, 0.5, 1234.567].map(significant), ["0.00", "0.000123", "0.500", "1,234.57"]);
+        assert_eq!(
+            [0, 999, 1000, u64::MAX].map(grouped),
+            ["0", "999", "1,000", "18,446,744,073,709,551,615"]
+        );
+        assert_eq!(
+            [-123.0, -1234.56].map(|value| decimal(value, 1)),
+            ["-123.0", "-1,234.6"]
+        );
+        assert_eq!(
+            [0.0, 0.000_123_4, 0.5, 1234.567].map(significant),
+            ["0.00", "0.000123", "0.500", "1,234.57"]
+        );
     }
 }

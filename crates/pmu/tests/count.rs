@@ -37,12 +37,19 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn faults_in(scope: Scope) -> Counters {
-    Counters::builder().event("page-faults").scope(scope).open().unwrap()
+    Counters::builder()
+        .event("page-faults")
+        .scope(scope)
+        .open()
+        .unwrap()
 }
 
 #[track_caller]
 fn assert_about(count: Option<u64>, expected: u64) {
-    assert!((expected..=expected + SLACK).contains(&count.unwrap()), "{count:?} for {expected}");
+    assert!(
+        (expected..=expected + SLACK).contains(&count.unwrap()),
+        "{count:?} for {expected}"
+    );
 }
 
 #[test]
@@ -68,22 +75,34 @@ fn only_what_happens_between_start_and_stop_is_counted() {
 #[test]
 fn a_running_counter_is_read_in_laps_without_allocating() {
     let twice = Metric::new("twice", ["page-faults"], |[faults]| 2.0 * faults);
-    let mut counters = Counters::builder().hierarchy().metric(twice).open().unwrap();
+    let mut counters = Counters::builder()
+        .hierarchy()
+        .metric(twice)
+        .open()
+        .unwrap();
     counters.start().unwrap();
     let allocations = ALLOCATIONS.get();
     for pages in [200, 0, 500] {
         FreshPages::new(pages).touch();
         assert_about(counters.read().unwrap().get("page-faults"), pages as u64);
         let lap = counters.lap().unwrap();
-        assert_about(lap.metric("twice").map(|twice| twice as u64 / 2), pages as u64);
+        assert_about(
+            lap.metric("twice").map(|twice| twice as u64 / 2),
+            pages as u64,
+        );
     }
     assert_eq!(ALLOCATIONS.get(), allocations);
 }
 
 #[test]
 fn chosen_threads_are_summed_once_each_and_others_are_left_out() {
-    let workers = [100, 400, 900].map(|pages| Worker::waiting(move || FreshPages::new(pages).touch()));
-    let mut counters = faults_in(Scope::Threads(vec![workers[0].tid, workers[1].tid, workers[0].tid]));
+    let workers =
+        [100, 400, 900].map(|pages| Worker::waiting(move || FreshPages::new(pages).touch()));
+    let mut counters = faults_in(Scope::Threads(vec![
+        workers[0].tid,
+        workers[1].tid,
+        workers[0].tid,
+    ]));
     counters.start().unwrap();
     workers.into_iter().for_each(Worker::run);
     counters.stop().unwrap();
@@ -110,24 +129,52 @@ fn a_cpu_counts_whoever_runs_on_it() {
 #[test]
 fn what_is_supported_opens_and_the_rest_says_why_not() {
     let supported = count::supported();
-    let clock = supported.iter().find(|counter| counter.name == "task-clock").unwrap();
+    let clock = supported
+        .iter()
+        .find(|counter| counter.name == "task-clock")
+        .unwrap();
     assert_eq!(clock.unit, "nanoseconds");
-    assert!(supported.iter().all(|counter| !counter.description.is_empty()));
+    assert!(
+        supported
+            .iter()
+            .all(|counter| !counter.description.is_empty())
+    );
 
-    let mut counters = Counters::builder().events(["cycles", "task-clock", "Cycles"]).open().unwrap();
+    let mut counters = Counters::builder()
+        .events(["cycles", "task-clock", "Cycles"])
+        .open()
+        .unwrap();
     let has_cycles = supported.iter().any(|counter| counter.name == "cycles");
-    assert_eq!((counters.requested().len(), counters.enabled().count()), (2, 1 + usize::from(has_cycles)));
+    assert_eq!(
+        (counters.requested().len(), counters.enabled().count()),
+        (2, 1 + usize::from(has_cycles))
+    );
     let counts = counters.read().unwrap();
     assert_eq!(counts.get("cycles").is_some(), has_cycles);
-    assert_eq!(counts.why_missing(&counts.counters()[0]).is_none(), has_cycles);
+    assert_eq!(
+        counts.why_missing(&counts.counters()[0]).is_none(),
+        has_cycles
+    );
 }
 
 #[test]
 fn bad_names_and_places_are_errors() {
-    let refusal = |name, scope| Counters::builder().event(name).scope(scope).open().unwrap_err().to_string();
+    let refusal = |name, scope| {
+        Counters::builder()
+            .event(name)
+            .scope(scope)
+            .open()
+            .unwrap_err()
+            .to_string()
+    };
     assert!(refusal("page-fualts", Scope::ThisThread).contains("page-faults"));
-    assert_eq!(refusal("page-faults", Scope::Cpus(vec![99_999])), "CPU 99999 is not online");
-    assert!(refusal("page-faults", Scope::Threads(vec![i32::MAX as u32])).contains("No such process"));
+    assert_eq!(
+        refusal("page-faults", Scope::Cpus(vec![99_999])),
+        "CPU 99999 is not online"
+    );
+    assert!(
+        refusal("page-faults", Scope::Threads(vec![i32::MAX as u32])).contains("No such process")
+    );
 }
 
 /// Runs two instructions in each round.
@@ -145,11 +192,15 @@ fn count_down(rounds: u64) {
 #[test]
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 fn a_known_loop_has_its_instructions_with_and_without_system_calls() {
-    let mut counters = Counters::builder().events(["instructions", "cycles"]).open().unwrap();
+    let mut counters = Counters::builder()
+        .events(["instructions", "cycles"])
+        .open()
+        .unwrap();
     if counters.enabled().count() < 2 {
         return skip("needs a PMU");
     }
-    let assert_near = |count: Option<u64>| assert!(count.unwrap().abs_diff(20_000_000) < 100_000, "{count:?}");
+    let assert_near =
+        |count: Option<u64>| assert!(count.unwrap().abs_diff(20_000_000) < 100_000, "{count:?}");
     counters.start().unwrap();
     for _ in 0..3 {
         count_down(black_box(10_000_000));
@@ -160,7 +211,8 @@ fn a_known_loop_has_its_instructions_with_and_without_system_calls() {
     counters.stop().unwrap();
     assert_near(counters.read().unwrap().get("instructions"));
 
-    let arm_allows_it = std::fs::read_to_string("/proc/sys/kernel/perf_user_access").is_ok_and(|it| it.trim() == "1");
+    let arm_allows_it = std::fs::read_to_string("/proc/sys/kernel/perf_user_access")
+        .is_ok_and(|it| it.trim() == "1");
     assert!(read_directly || !arm_allows_it);
     if !read_directly {
         skip("the kernel does not let user space read counters, so only system calls were tested");

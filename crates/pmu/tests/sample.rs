@@ -27,7 +27,8 @@ fn write(word: &AtomicU64, times: u64) {
 #[test]
 fn each_page_fault_is_sampled_with_its_address_and_the_chosen_fields() {
     let mut options = Options::default();
-    options.fields |= Fields::ADDRESS | Fields::PERIOD | Fields::CALL_CHAIN | Fields::USER_REGISTERS;
+    options.fields |=
+        Fields::ADDRESS | Fields::PERIOD | Fields::CALL_CHAIN | Fields::USER_REGISTERS;
     options.fields |= Fields::USER_STACK | Fields::WEIGHT | Fields::DATA_SOURCE;
     let mut recorder = Recorder::open(&every_fault(), &Scope::ThisThread, &options).unwrap();
     let mut pages = FreshPages::new(50);
@@ -39,8 +40,13 @@ fn each_page_fault_is_sampled_with_its_address_and_the_chosen_fields() {
     let (mut addresses, mut times) = (Vec::new(), Vec::new());
     let expected = pages.addresses();
     let drained = recorder.drain(|entry| {
-        let Body::Sample(sample) = entry.record.body else { panic!("{entry:?}") };
-        assert_eq!((entry.record.origin.tid, entry.trigger, sample.period), (Some(this_thread()), Some(0), Some(1)));
+        let Body::Sample(sample) = entry.record.body else {
+            panic!("{entry:?}")
+        };
+        assert_eq!(
+            (entry.record.origin.tid, entry.trigger, sample.period),
+            (Some(this_thread()), Some(0), Some(1))
+        );
         assert_eq!(sample.callers().next(), sample.ip);
         assert_eq!(sample.user_registers.unwrap().get(ip_register), sample.ip);
         assert_eq!(sample.data_source.unwrap().hit_l1(), None);
@@ -55,8 +61,17 @@ fn each_page_fault_is_sampled_with_its_address_and_the_chosen_fields() {
 #[test]
 fn triggers_that_share_a_ring_are_told_apart_and_keep_their_periods() {
     let words = [AtomicU64::new(0), AtomicU64::new(0)];
-    let behind_a_leader = Trigger { leader: Some(Code::PAGE_FAULTS), ..watch(&words[0]) };
-    let triggers = [behind_a_leader, Trigger { rate: Rate::Period(10), ..watch(&words[1]) }];
+    let behind_a_leader = Trigger {
+        leader: Some(Code::PAGE_FAULTS),
+        ..watch(&words[0])
+    };
+    let triggers = [
+        behind_a_leader,
+        Trigger {
+            rate: Rate::Period(10),
+            ..watch(&words[1])
+        },
+    ];
     let mut recorder = Recorder::open(&triggers, &Scope::ThisThread, &Options::default()).unwrap();
     write(&words[0], 3);
     recorder.start().unwrap();
@@ -65,14 +80,20 @@ fn triggers_that_share_a_ring_are_told_apart_and_keep_their_periods() {
     recorder.stop().unwrap();
     write(&words[0], 3);
     let mut samples = [0; 2];
-    recorder.drain(|entry| samples[entry.trigger.unwrap()] += 1).unwrap();
+    recorder
+        .drain(|entry| samples[entry.trigger.unwrap()] += 1)
+        .unwrap();
     assert_eq!(samples, [7, 20]);
 }
 
 #[test]
 fn a_small_ring_wraps_and_every_sample_is_either_seen_or_counted_as_lost() {
     let word = AtomicU64::new(0);
-    let options = Options { fields: Fields::IP | Fields::ADDRESS | Fields::TIME, ring_bytes: 1, ..Options::default() };
+    let options = Options {
+        fields: Fields::IP | Fields::ADDRESS | Fields::TIME,
+        ring_bytes: 1,
+        ..Options::default()
+    };
     let mut recorder = Recorder::open(&[watch(&word)], &Scope::ThisThread, &options).unwrap();
     recorder.start().unwrap();
     let mut seen = 0;
@@ -102,8 +123,13 @@ fn a_process_is_followed_in_threads_old_and_new() {
     old.run();
     new.run();
     let mut seen = Vec::new();
-    recorder.drain(|entry| seen.extend(entry.record.origin.tid)).unwrap();
-    assert_eq!(tids.map(|tid| seen.iter().filter(|&&seen| seen == tid).count()), [5, 3]);
+    recorder
+        .drain(|entry| seen.extend(entry.record.origin.tid))
+        .unwrap();
+    assert_eq!(
+        tids.map(|tid| seen.iter().filter(|&&seen| seen == tid).count()),
+        [5, 3]
+    );
 }
 
 #[test]
@@ -112,7 +138,11 @@ fn a_command_is_followed_from_its_exec_to_the_end_of_its_children() {
     command.args(["-c", "sleep 0.01; exit 3"]);
     let held = Held::spawn(command).unwrap();
     let pid = held.pid();
-    let options = Options { side_band: true, switches: true, ..Options::default() };
+    let options = Options {
+        side_band: true,
+        switches: true,
+        ..Options::default()
+    };
     let mut recorder = Recorder::open(&every_fault(), &Scope::Command(pid), &options).unwrap();
     let mut child = held.release().unwrap();
     while recorder.wait(Duration::from_secs(60)).unwrap() {}
@@ -121,12 +151,16 @@ fn a_command_is_followed_from_its_exec_to_the_end_of_its_children() {
     let (mut execs, mut sampled, mut ended) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     let (mut forks, mut switches, mut mapped_sleep) = (Vec::new(), 0, false);
     let drained = recorder.drain(|entry| match entry.record.body {
-        Body::Comm { name, exec: true, .. } => _ = execs.insert(String::from_utf8_lossy(name).into_owned()),
+        Body::Comm {
+            name, exec: true, ..
+        } => _ = execs.insert(String::from_utf8_lossy(name).into_owned()),
         Body::Sample(_) => _ = sampled.insert(entry.record.origin.pid.unwrap()),
         Body::Exit(task) => _ = ended.insert(task.pid),
         Body::Fork(task) => forks.push(task.parent_pid),
         Body::Switch { out: true, .. } => switches += 1,
-        Body::Mmap(mapping) => mapped_sleep |= mapping.executable && mapping.path.ends_with(b"/sleep"),
+        Body::Mmap(mapping) => {
+            mapped_sleep |= mapping.executable && mapping.path.ends_with(b"/sleep")
+        }
         _ => assert_eq!(entry.record.origin.cpu, entry.cpu),
     });
     drained.unwrap();
@@ -144,17 +178,38 @@ fn a_held_command_that_is_dropped_never_runs_and_a_missing_one_is_reported() {
     drop(Held::spawn(command).unwrap());
     assert!(!directory.path().join("ran").exists());
 
-    let missing = Held::spawn(Command::new("/no/such/program")).unwrap().release().unwrap_err();
+    let missing = Held::spawn(Command::new("/no/such/program"))
+        .unwrap()
+        .release()
+        .unwrap_err();
     assert_eq!(missing.kind(), std::io::ErrorKind::NotFound);
 }
 
 #[test]
 fn impossible_requests_are_refused_by_name() {
-    let refusal =
-        |triggers: &[Trigger], scope| Recorder::open(triggers, &scope, &Options::default()).unwrap_err().to_string();
+    let refusal = |triggers: &[Trigger], scope| {
+        Recorder::open(triggers, &scope, &Options::default())
+            .unwrap_err()
+            .to_string()
+    };
     assert!(refusal(&[], Scope::ThisThread).contains("no trigger"));
-    assert!(refusal(&[Trigger::new(Code::CPU_CLOCK, Rate::Period(0))], Scope::ThisThread).contains("above 0"));
+    assert!(
+        refusal(
+            &[Trigger::new(Code::CPU_CLOCK, Rate::Period(0))],
+            Scope::ThisThread
+        )
+        .contains("above 0")
+    );
     assert!(refusal(&every_fault(), Scope::Threads(vec![])).contains("empty"));
-    assert_eq!(refusal(&every_fault(), Scope::Process(u32::MAX)), "there is no process 4294967295");
-    assert!(refusal(&[Trigger::breakpoint(0x1001, 8, Access::Write)], Scope::ThisThread).contains("at 0x1001"));
+    assert_eq!(
+        refusal(&every_fault(), Scope::Process(u32::MAX)),
+        "there is no process 4294967295"
+    );
+    assert!(
+        refusal(
+            &[Trigger::breakpoint(0x1001, 8, Access::Write)],
+            Scope::ThisThread
+        )
+        .contains("at 0x1001")
+    );
 }

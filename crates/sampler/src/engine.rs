@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use cpucache_pmu::machine::Machine;
 
-use crate::books::{Columns, Limits, Moment};
-use crate::counters::Counters;
+use crate::counting::counters::Counters;
+use crate::counting::{Columns, Limits, Moment};
 use crate::follow::Follower;
 use crate::kernel::{self, CpuStatus, Kernel, Wishes};
 use crate::select::Selection;
@@ -48,11 +48,26 @@ pub struct Engine {
 }
 
 fn wishes(selection: &Selection, settings: &Settings) -> Wishes {
-    Wishes { exe: selection.needs_exe(), cmdline: selection.needs_cmdline(), overhead_budget: settings.overhead_budget }
+    Wishes {
+        exe: selection.needs_exe(),
+        cmdline: selection.needs_cmdline(),
+        overhead_budget: settings.overhead_budget,
+    }
 }
 
-fn limits(&Settings { max_processes, max_targets, keep_exited, .. }: &Settings) -> Limits {
-    Limits { max_processes, max_targets, keep_exited }
+fn limits(
+    &Settings {
+        max_processes,
+        max_targets,
+        keep_exited,
+        ..
+    }: &Settings,
+) -> Limits {
+    Limits {
+        max_processes,
+        max_targets,
+        keep_exited,
+    }
 }
 
 impl Engine {
@@ -62,7 +77,11 @@ impl Engine {
         kernel::raise_limits();
         let machine = Machine::detect();
         let counters = Counters::open(&machine, &settings)?;
-        let kernel = Kernel::load(&counters.shape(), &settings.exclude_cpus, wishes(&selection, &settings))?;
+        let kernel = Kernel::load(
+            &counters.shape(),
+            &settings.exclude_cpus,
+            wishes(&selection, &settings),
+        )?;
         let now = Moment::now();
         let mut engine = Self {
             machine,
@@ -92,8 +111,8 @@ impl Engine {
     pub fn reconfigure(&mut self, settings: Settings) -> Result<bool, Error> {
         let selection = Selection::new(settings.rules.clone())?;
         let wishes = wishes(&selection, &settings);
-        let is_replaced =
-            (&settings.counters, &settings.exclude_cpus) != (&self.settings.counters, &self.settings.exclude_cpus);
+        let is_replaced = (&settings.counters, &settings.exclude_cpus)
+            != (&self.settings.counters, &self.settings.exclude_cpus);
         if is_replaced {
             self.replace_kernel(&settings, wishes)?;
         } else {
@@ -116,14 +135,19 @@ impl Engine {
 
     pub fn release_counters(&mut self, duration: Duration) -> Result<(), Error> {
         self.collect()?;
-        self.counters.release(&mut self.kernel, Instant::now() + duration)
+        self.counters
+            .release(&mut self.kernel, Instant::now() + duration)
     }
 
     /// Does what is due, and returns how long the next call can wait.
     pub fn tick(&mut self) -> Result<Duration, Error> {
         let now = Moment::now();
         let notices = self.catch_up(now)?;
-        let interval = if self.is_skipping { SKIPPING_INTERVAL } else { LONGEST_INTERVAL };
+        let interval = if self.is_skipping {
+            SKIPPING_INTERVAL
+        } else {
+            LONGEST_INTERVAL
+        };
         let is_release_over = self.counters.is_release_over(now.instant);
         if self.kernel.is_urgent()
             || is_release_over
@@ -142,7 +166,11 @@ impl Engine {
             kernel::trim_heap();
             self.trimmed = Instant::now();
         }
-        Ok(if notices > 0 { BUSY_TICK } else { IDLE_TICK.min(interval) })
+        Ok(if notices > 0 {
+            BUSY_TICK
+        } else {
+            IDLE_TICK.min(interval)
+        })
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot, Error> {
@@ -162,7 +190,9 @@ impl Engine {
             },
             ..Snapshot::empty(self.started.wall)
         };
-        self.follower.books.publish(&mut snapshot, &columns, Moment::now());
+        self.follower
+            .books
+            .publish(&mut snapshot, &columns, Moment::now());
         snapshot.health.collection_time = now.instant.elapsed();
         Ok(snapshot)
     }
@@ -180,13 +210,19 @@ impl Engine {
         self.catch_up(now)?;
         let status = self.kernel.status()?;
         self.note(&status);
-        ledger.for_each(|owner, _, _| self.follower.is_behind |= self.follower.books.is_unreported(owner));
+        ledger.for_each(|owner, _, _| {
+            self.follower.is_behind |= self.follower.books.is_unreported(owner)
+        });
         if self.is_scan_due(now.instant) {
             self.rescans += u64::from(self.is_behind());
             self.scan()?;
         }
         let columns = self.counters.examine(&ledger);
-        ledger.for_each(|owner, weight, charge| self.follower.books.post(owner, weight, charge, &columns, now));
+        ledger.for_each(|owner, weight, charge| {
+            self.follower
+                .books
+                .post(owner, weight, charge, &columns, now)
+        });
         self.follower.books.settle(&columns, Moment::now());
         self.counters.revive(&status, &mut self.kernel)?;
         self.collected = now.instant;
@@ -195,7 +231,9 @@ impl Engine {
 
     /// Returns how many notices there were.
     fn catch_up(&mut self, now: Moment) -> Result<usize, Error> {
-        let notices = self.kernel.drain(&mut |notice| self.follower.receive(notice, now));
+        let notices = self
+            .kernel
+            .drain(&mut |notice| self.follower.receive(notice, now));
         self.follower.catch_up(now);
         self.redirect()?;
         Ok(notices)
@@ -203,16 +241,24 @@ impl Engine {
 
     fn redirect(&mut self) -> Result<(), Error> {
         let orders = self.follower.take_redirections();
-        orders.into_iter().try_for_each(|order| self.kernel.redirect(order.key, order.account, order.owner))
+        orders
+            .into_iter()
+            .try_for_each(|order| self.kernel.redirect(order.key, order.account, order.owner))
     }
 
     fn select(&mut self, selection: Selection) -> Result<(), Error> {
-        self.follower.select(selection, self.settings.pods.clone(), limits(&self.settings), Moment::now());
+        self.follower.select(
+            selection,
+            self.settings.pods.clone(),
+            limits(&self.settings),
+            Moment::now(),
+        );
         self.redirect()
     }
 
     fn is_behind(&self) -> bool {
-        self.follower.is_behind || (self.health.lost_events, self.health.map_overflows) != self.mended
+        self.follower.is_behind
+            || (self.health.lost_events, self.health.map_overflows) != self.mended
     }
 
     fn is_scan_due(&self, now: Instant) -> bool {
@@ -221,13 +267,16 @@ impl Engine {
 
     fn scan(&mut self) -> Result<(), Error> {
         let now = Moment::now();
-        self.kernel.drain(&mut |notice| self.follower.receive(notice, now));
+        self.kernel
+            .drain(&mut |notice| self.follower.receive(notice, now));
         self.note(&self.kernel.status()?);
         self.mended = (self.health.lost_events, self.health.map_overflows);
         self.follower.begin_scan();
-        self.kernel.scan(&mut |notice| self.follower.receive(notice, now))?;
+        self.kernel
+            .scan(&mut |notice| self.follower.receive(notice, now))?;
         self.note(&self.kernel.status()?);
-        self.follower.end_scan(self.health.lost_events == self.mended.0, now);
+        self.follower
+            .end_scan(self.health.lost_events == self.mended.0, now);
         self.scanned = Instant::now();
         self.next_scan_allowed = self.scanned + (self.scanned - now.instant) * SCAN_DUTY;
         kernel::trim_heap();
@@ -256,11 +305,16 @@ impl Engine {
         self.post_ledger()?;
 
         let (old, new) = (self.counters.columns(), counters.columns());
-        let origins: Vec<_> = new.iter().map(|new| old.iter().position(|old| old.measure == new.measure)).collect();
+        let origins: Vec<_> = new
+            .iter()
+            .map(|new| old.iter().position(|old| old.measure == new.measure))
+            .collect();
         self.follower.forget_accounts(&origins);
         self.follower.begin_scan();
         let now = Moment::now();
-        notices.into_iter().for_each(|notice| self.follower.receive(notice, now));
+        notices
+            .into_iter()
+            .for_each(|notice| self.follower.receive(notice, now));
         // One that the old side saw exit is a stranger by now. This gives it a target, before the new side reports that.
         self.follower.end_scan(true, now);
         kernel.drain(&mut |notice| self.follower.receive(notice, now));

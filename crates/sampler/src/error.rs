@@ -55,18 +55,31 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn kernel<E: StdError + Send + Sync + 'static>(action: &'static str) -> impl Fn(E) -> Self {
+    pub(crate) fn kernel<E: StdError + Send + Sync + 'static>(
+        action: &'static str,
+    ) -> impl Fn(E) -> Self {
         move |error| {
-            let mut causes = std::iter::successors(Some(&error as &dyn StdError), |cause| (*cause).source());
+            let mut causes =
+                std::iter::successors(Some(&error as &dyn StdError), |cause| (*cause).source());
             // Not EACCES, which is how the verifier refuses a program.
-            let is_denied = causes.any(|it| it.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EPERM));
-            if is_denied { Self::Denied(action) } else { Self::Kernel { action, source: error.into() } }
+            let is_denied = causes
+                .any(|it| it.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EPERM));
+            if is_denied {
+                Self::Denied(action)
+            } else {
+                Self::Kernel {
+                    action,
+                    source: error.into(),
+                }
+            }
         }
     }
 
     /// Without this check, the first call to fail would blame something else.
     pub(crate) fn check_capabilities() -> Result<(), Self> {
-        let held = rustix::thread::capabilities(None).map_err(Self::kernel("read the capabilities"))?.effective;
+        let held = rustix::thread::capabilities(None)
+            .map_err(Self::kernel("read the capabilities"))?
+            .effective;
         let has = |capability| held.intersects(capability | CapabilitySet::SYS_ADMIN);
         match (has(CapabilitySet::BPF), has(CapabilitySet::PERFMON)) {
             (true, true) => Ok(()),

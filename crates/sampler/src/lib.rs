@@ -2,9 +2,8 @@
 
 #![deny(unsafe_code)]
 
-mod books;
 mod container;
-mod counters;
+mod counting;
 mod engine;
 mod error;
 mod follow;
@@ -23,4 +22,6 @@ pub use error::Error;
 pub use sampler::Sampler;
 pub use select::{PodSelector, Rule, RuleError, Survey, SurveyedProcess, Template, survey};
 pub use settings::Settings;
-pub use snapshot::{Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals};
+pub use snapshot::{
+    Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals,
+};

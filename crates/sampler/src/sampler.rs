@@ -52,13 +52,22 @@ impl Sampler {
             let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
             let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
             epoll::add(&wakeups, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
-            Ok(Arc::new(Shared { engine, wakeups, stop }))
+            Ok(Arc::new(Shared {
+                engine,
+                wakeups,
+                stop,
+            }))
         };
         let shared = share().map_err(&failed)?;
         shared.listen(&shared.engine())?;
         let for_thread = shared.clone();
-        let thread = thread::Builder::new().name("sampler".into()).spawn(move || for_thread.keep_up());
-        Ok(Self { shared, thread: Some(thread.map_err(&failed)?) })
+        let thread = thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || for_thread.keep_up());
+        Ok(Self {
+            shared,
+            thread: Some(thread.map_err(&failed)?),
+        })
     }
 
     /// Settles the counters of every CPU, and returns all totals.
@@ -69,13 +78,20 @@ impl Sampler {
     /// Changes the settings. Targets and measures that stay keep their totals, and unusable settings change nothing.
     pub fn reconfigure(&self, settings: Settings) -> Result<(), Error> {
         let mut engine = self.shared.engine();
-        if engine.reconfigure(settings)? { self.shared.listen(&engine) } else { Ok(()) }
+        if engine.reconfigure(settings)? {
+            self.shared.listen(&engine)
+        } else {
+            Ok(())
+        }
     }
 
     /// Leaves the hardware counters to other tools for a while. Nothing is estimated for that time.
     pub fn release_counters(&self, duration: Duration) {
         if let Err(error) = self.shared.engine().release_counters(duration) {
-            tracing::error!(error = &error as &dyn std::error::Error, "cannot release the hardware counters");
+            tracing::error!(
+                error = &error as &dyn std::error::Error,
+                "cannot release the hardware counters"
+            );
         }
     }
 }
@@ -95,8 +111,13 @@ impl Shared {
 
     /// Edge-triggered: the ring is readable whenever it holds anything, but wakes its reader only when asked to.
     fn listen(&self, engine: &Engine) -> Result<(), Error> {
-        epoll::add(&self.wakeups, engine.doorbell(), EventData::new_u64(DOORBELL), EventFlags::IN | EventFlags::ET)
-            .map_err(Error::kernel("watch the ring of reports"))
+        epoll::add(
+            &self.wakeups,
+            engine.doorbell(),
+            EventData::new_u64(DOORBELL),
+            EventFlags::IN | EventFlags::ET,
+        )
+        .map_err(Error::kernel("watch the ring of reports"))
     }
 
     fn keep_up(&self) {
@@ -105,13 +126,19 @@ impl Shared {
             let outcome = self.engine().tick();
             let ticked = Instant::now();
             let pause = outcome.unwrap_or_else(|error| {
-                tracing::error!(error = &error as &dyn std::error::Error, "cannot keep up with the kernel");
+                tracing::error!(
+                    error = &error as &dyn std::error::Error,
+                    "cannot keep up with the kernel"
+                );
                 AFTER_ERROR
             });
             events.clear();
             // A signal only makes the next tick early.
-            let _ =
-                epoll::wait(&self.wakeups, rustix::buffer::spare_capacity(&mut events), pause.try_into().ok().as_ref());
+            let _ = epoll::wait(
+                &self.wakeups,
+                rustix::buffer::spare_capacity(&mut events),
+                pause.try_into().ok().as_ref(),
+            );
             if events.iter().any(|event| { event.data }.u64() == STOP) {
                 return;
             }

@@ -52,7 +52,9 @@ impl Snapshot {
 
     /// The index of a measure in [`Snapshot::columns`] and [`Totals::counts`].
     pub fn column(&self, measure: &Measure) -> Option<usize> {
-        self.columns.iter().position(|column| column.measure == *measure)
+        self.columns
+            .iter()
+            .position(|column| column.measure == *measure)
     }
 }
 

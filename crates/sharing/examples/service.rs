@@ -19,7 +19,9 @@ fn serve(stats: &Stats) {
 }
 
 fn main() {
-    let workers = std::env::args().nth(1).map_or(2, |count| count.parse().expect("the number of workers"));
+    let workers = std::env::args()
+        .nth(1)
+        .map_or(2, |count| count.parse().expect("the number of workers"));
     let all: Vec<Stats> = (0..workers).map(|_| Stats::default()).collect();
     thread::scope(|scope| {
         for stats in &all {
@@ -27,7 +29,10 @@ fn main() {
         }
         loop {
             thread::sleep(Duration::from_secs(1));
-            let requests: u64 = all.iter().map(|stats| stats.requests.swap(0, Relaxed)).sum();
+            let requests: u64 = all
+                .iter()
+                .map(|stats| stats.requests.swap(0, Relaxed))
+                .sum();
             println!("{:.0} million requests a second", requests as f64 / 1e6);
         }
     });

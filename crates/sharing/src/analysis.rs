@@ -56,10 +56,19 @@ impl Analysis {
 
     pub fn observe(&mut self, events: impl IntoIterator<Item = (u64, Event)>) {
         for (time, event) in events {
-            if matches!(event, Event::Sample(_) | Event::Unattributed { .. } | Event::Interrupt { .. } | Event::Blank) {
+            if matches!(
+                event,
+                Event::Sample(_)
+                    | Event::Unattributed { .. }
+                    | Event::Interrupt { .. }
+                    | Event::Blank
+            ) {
                 self.samples.taken += 1;
-                self.span = Some(self.span.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-                self.conflicts.advance(time, &self.processes, &mut self.code);
+                self.span = Some(self.span.map_or((time, time), |(first, last)| {
+                    (first.min(time), last.max(time))
+                }));
+                self.conflicts
+                    .advance(time, &self.processes, &mut self.code);
             }
             let modules = &mut self.code.modules;
             match event {
@@ -69,7 +78,9 @@ impl Analysis {
                 Event::Blank => {}
                 Event::SwitchIn { thread, cpu } => _ = self.running.insert(cpu, thread),
                 Event::Map { pid, mapping } => self.processes.map(pid, &mapping, modules),
-                Event::Name { thread, name, exec } => self.processes.name(thread, &name, exec, modules),
+                Event::Name { thread, name, exec } => {
+                    self.processes.name(thread, &name, exec, modules)
+                }
                 Event::Fork { parent, child } => self.processes.fork(parent, child, modules),
                 Event::Exit(thread) => self.processes.exit(thread),
             }
@@ -80,7 +91,14 @@ impl Analysis {
     fn attribute(&mut self, cpu: Option<u32>, tid: Option<u32>, access: Access) {
         let named = tid.and_then(|tid| self.processes.thread(tid));
         if let Some(thread) = named.or_else(|| self.running.get(&cpu?).copied()) {
-            self.add(Sample { thread, cpu, access }, Callers::default());
+            self.add(
+                Sample {
+                    thread,
+                    cpu,
+                    access,
+                },
+                Callers::default(),
+            );
         }
     }
 
@@ -89,14 +107,29 @@ impl Analysis {
         match self.code.recover(process, state) {
             Ok(access) => {
                 let callers = self.code.callers(process, state);
-                self.add(Sample { thread, cpu, access }, callers);
+                self.add(
+                    Sample {
+                        thread,
+                        cpu,
+                        access,
+                    },
+                    callers,
+                );
             }
             Err(Miss::Unreadable) => self.samples.unreadable += 1,
             Err(Miss::NoAccess) => {}
         }
     }
 
-    fn add(&mut self, Sample { thread, cpu, mut access }: Sample, callers: Callers) {
+    fn add(
+        &mut self,
+        Sample {
+            thread,
+            cpu,
+            mut access,
+        }: Sample,
+        callers: Callers,
+    ) {
         self.samples.with_address += 1;
         let (first_thread, first_cpu) = *self.first.get_or_insert((thread, cpu));
         self.saw_two_threads |= thread != first_thread;
@@ -109,18 +142,46 @@ impl Analysis {
         if let Some(served) = access.served {
             *self.loads.entry((served, spot)).or_default() += 1;
         }
-        let Access { address, direction, width, served, .. } = access;
+        let Access {
+            address,
+            direction,
+            width,
+            served,
+            ..
+        } = access;
         self.saw_stores |= direction.stores();
-        let (is_system, snoops) = (self.code.is_system(spot), served.is_some_and(Served::is_snoop).into());
+        let (is_system, snoops) = (
+            self.code.is_system(spot),
+            served.is_some_and(Served::is_snoop).into(),
+        );
         // An access that straddles lines touches each.
         let mut start = (address % u64::from(self.line_size)) as u16;
         let (mut line_address, mut left) = (address - u64::from(start), width.unwrap_or(1));
         while left > 0 {
             let bytes = left.min(self.line_size - start);
-            let side = Side { start, end: start + bytes, width_is_known: width.is_some(), direction, spot };
-            let site = Site { side, thread, cpu, line_address, callers, is_system, samples: 1, snoops };
+            let side = Side {
+                start,
+                end: start + bytes,
+                width_is_known: width.is_some(),
+                direction,
+                spot,
+            };
+            let site = Site {
+                side,
+                thread,
+                cpu,
+                line_address,
+                callers,
+                is_system,
+                samples: 1,
+                snoops,
+            };
             self.conflicts.add(process.memory(line_address), site);
-            (line_address, start, left) = (line_address.wrapping_add(self.line_size.into()), 0, left - bytes);
+            (line_address, start, left) = (
+                line_address.wrapping_add(self.line_size.into()),
+                0,
+                left - bytes,
+            );
         }
     }
 }
@@ -133,11 +194,29 @@ mod tests {
     #[test]
     fn threads_that_share_one_cpu_get_a_warning() {
         let warns = |tids_and_cpus: [(u32, Option<u32>); 2]| {
-            let access = Access { pc: 4, address: 64, direction: Direction::Store, width: Some(8), served: None };
-            let sample = |(tid, cpu)| (1, Event::Sample(Sample { thread: Thread { pid: 1, tid }, cpu, access }));
+            let access = Access {
+                pc: 4,
+                address: 64,
+                direction: Direction::Store,
+                width: Some(8),
+                served: None,
+            };
+            let sample = |(tid, cpu)| {
+                (
+                    1,
+                    Event::Sample(Sample {
+                        thread: Thread { pid: 1, tid },
+                        cpu,
+                        access,
+                    }),
+                )
+            };
             let mut analysis = Analysis::new(Modules::recorded());
             analysis.observe(tids_and_cpus.map(sample));
-            Report::new(analysis, Source::Timer).warnings.iter().any(|warning| warning.contains("one CPU"))
+            Report::new(analysis, Source::Timer)
+                .warnings
+                .iter()
+                .any(|warning| warning.contains("one CPU"))
         };
         assert!(warns([(1, Some(0)), (2, Some(0))]));
         assert!(!warns([(1, Some(0)), (2, Some(1))]));

@@ -98,7 +98,10 @@ impl Queue {
         self.oldest(<[_]>::len)
     }
 
-    fn oldest(&mut self, count: impl FnOnce(&[(u64, Event)]) -> usize) -> impl Iterator<Item = (u64, Event)> {
+    fn oldest(
+        &mut self,
+        count: impl FnOnce(&[(u64, Event)]) -> usize,
+    ) -> impl Iterator<Item = (u64, Event)> {
         // Stable, since records that perf makes up for running processes all have time 0.
         self.events.sort_by_key(|(time, _)| *time);
         self.events.drain(..count(&self.events))

@@ -60,28 +60,52 @@ pub(crate) struct Process {
 
 impl Process {
     pub fn region(&self, address: u64) -> Option<&Region> {
-        self.regions.range(..=address).next_back().map(|(_, region)| region).filter(|region| address < region.end)
+        self.regions
+            .range(..=address)
+            .next_back()
+            .map(|(_, region)| region)
+            .filter(|region| address < region.end)
     }
 
     pub fn memory(&self, address: u64) -> Memory {
         if in_kernel(address) {
-            return Memory { space: KERNEL_SPACE, offset: address };
+            return Memory {
+                space: KERNEL_SPACE,
+                offset: address,
+            };
         }
         match self.region(address) {
-            Some(region @ Region { shared_object: Some(space), .. }) => {
-                Memory { space: *space, offset: region.offset_of(address) }
-            }
-            _ => Memory { space: self.space, offset: address },
+            Some(
+                region @ Region {
+                    shared_object: Some(space),
+                    ..
+                },
+            ) => Memory {
+                space: *space,
+                offset: region.offset_of(address),
+            },
+            _ => Memory {
+                space: self.space,
+                offset: address,
+            },
         }
     }
 
     /// The code nearest below `address`: a module's variables follow its code.
     pub fn code_below(&self, address: u64) -> Option<&Region> {
-        self.regions.range(..=address).next_back().map(|(_, region)| region).filter(|region| region.module.is_some())
+        self.regions
+            .range(..=address)
+            .next_back()
+            .map(|(_, region)| region)
+            .filter(|region| region.module.is_some())
     }
 
     pub fn thread_name(&self, tid: u32) -> Option<Rc<str>> {
-        self.threads.get(&tid).cloned().flatten().or_else(|| self.name.clone())
+        self.threads
+            .get(&tid)
+            .cloned()
+            .flatten()
+            .or_else(|| self.name.clone())
     }
 
     fn name_thread(&mut self, tid: u32, name: Option<Rc<str>>) {
@@ -92,7 +116,9 @@ impl Process {
     }
 
     fn map(&mut self, mapping: &Mapping, modules: &mut Modules) {
-        let &Mapping { start, end, offset, .. } = mapping;
+        let &Mapping {
+            start, end, offset, ..
+        } = mapping;
         if start >= end {
             return;
         }
@@ -100,35 +126,73 @@ impl Process {
         let module = mapping.executable.then(|| modules.intern(&mapping.file));
         let shared_object = mapping.shared.then(|| shared_object(mapping, self.space));
         if module.is_some() || shared_object.is_some() {
-            Rc::make_mut(&mut self.regions).insert(start, Region { start, end, offset, module, shared_object });
+            Rc::make_mut(&mut self.regions).insert(
+                start,
+                Region {
+                    start,
+                    end,
+                    offset,
+                    module,
+                    shared_object,
+                },
+            );
         }
     }
 
     /// The kernel reports no `munmap`, so a region lasts until another takes its place.
     fn unmap(&mut self, start: u64, end: u64) {
-        while let Some((_, &old)) = self.regions.range(..end).next_back().filter(|(_, old)| old.end > start) {
+        while let Some((_, &old)) = self
+            .regions
+            .range(..end)
+            .next_back()
+            .filter(|(_, old)| old.end > start)
+        {
             let regions = Rc::make_mut(&mut self.regions);
             regions.remove(&old.start);
             if old.start < start {
                 regions.insert(old.start, Region { end: start, ..old });
             }
             if old.end > end {
-                regions.insert(end, Region { start: end, offset: old.offset_of(end), ..old });
+                regions.insert(
+                    end,
+                    Region {
+                        start: end,
+                        offset: old.offset_of(end),
+                        ..old
+                    },
+                );
             }
         }
     }
 
     /// Learns what happened before sampling began. A process that has gone stays empty.
     fn read_proc(&mut self, modules: &mut Modules) {
-        for task in fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten() {
-            let Ok(tid) = task.file_name().to_string_lossy().parse() else { continue };
+        for task in fs::read_dir(format!("/proc/{}/task", self.pid))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            let Ok(tid) = task.file_name().to_string_lossy().parse() else {
+                continue;
+            };
             let name = fs::read(task.path().join("comm")).ok();
-            self.name_thread(tid, name.map(|name| String::from_utf8_lossy(name.trim_ascii_end()).into()));
+            self.name_thread(
+                tid,
+                name.map(|name| String::from_utf8_lossy(name.trim_ascii_end()).into()),
+            );
         }
         // A main thread that has exited has no maps, though the others do.
         let read_maps = |tid| fs::read(format!("/proc/{}/task/{tid}/maps", self.pid)).ok();
-        let maps = self.threads.keys().filter_map(read_maps).find(|maps| !maps.is_empty()).unwrap_or_default();
-        for map in MemoryMaps::from_buf_read(String::from_utf8_lossy(&maps).as_bytes()).into_iter().flatten() {
+        let maps = self
+            .threads
+            .keys()
+            .filter_map(read_maps)
+            .find(|maps| !maps.is_empty())
+            .unwrap_or_default();
+        for map in MemoryMaps::from_buf_read(String::from_utf8_lossy(&maps).as_bytes())
+            .into_iter()
+            .flatten()
+        {
             let path = match map.pathname {
                 MMapPath::Path(path) => path,
                 MMapPath::Vsys(_) => "/SYSV".into(),
@@ -142,7 +206,12 @@ impl Process {
                 offset: map.offset,
                 executable: map.perms.contains(MMPermissions::EXECUTE),
                 shared: map.perms.contains(MMPermissions::SHARED),
-                file: FileIdentity { path, device, inode: Some(map.inode), build_id: None },
+                file: FileIdentity {
+                    path,
+                    device,
+                    inode: Some(map.inode),
+                    build_id: None,
+                },
             };
             self.map(&mapping, modules);
         }
@@ -150,7 +219,12 @@ impl Process {
 }
 
 fn shared_object(mapping: &Mapping, space: u64) -> u64 {
-    let FileIdentity { path, device, inode, .. } = &mapping.file;
+    let FileIdentity {
+        path,
+        device,
+        inode,
+        ..
+    } = &mapping.file;
     let path = path.as_os_str().as_bytes();
     let hasher = FixedState::default();
     SHARED_OBJECT
@@ -173,7 +247,12 @@ pub(crate) struct Processes {
 
 impl Processes {
     pub fn new(live: bool) -> Self {
-        Self { by_pid: HashMap::new(), pid_of_thread: HashMap::new(), spaces: KERNEL_SPACE, live }
+        Self {
+            by_pid: HashMap::new(),
+            pid_of_thread: HashMap::new(),
+            spaces: KERNEL_SPACE,
+            live,
+        }
     }
 
     pub fn known(&self, pid: u32) -> Option<&Process> {
@@ -187,10 +266,15 @@ impl Processes {
     pub fn get(&mut self, pid: u32, modules: &mut Modules) -> &mut Process {
         self.by_pid.entry(pid).or_insert_with(|| {
             self.spaces += 1;
-            let mut process = Process { pid, space: self.spaces, ..Process::default() };
+            let mut process = Process {
+                pid,
+                space: self.spaces,
+                ..Process::default()
+            };
             if self.live {
                 process.read_proc(modules);
-                self.pid_of_thread.extend(process.threads.keys().map(|&tid| (tid, pid)));
+                self.pid_of_thread
+                    .extend(process.threads.keys().map(|&tid| (tid, pid)));
             }
             process
         })
@@ -218,7 +302,9 @@ impl Processes {
 
     pub fn exit(&mut self, thread: Thread) {
         self.pid_of_thread.remove(&thread.tid);
-        let Some(process) = self.by_pid.get_mut(&thread.pid) else { return };
+        let Some(process) = self.by_pid.get_mut(&thread.pid) else {
+            return;
+        };
         process.threads.remove(&thread.tid);
         if process.threads.is_empty() {
             self.by_pid.remove(&thread.pid);
@@ -227,7 +313,15 @@ impl Processes {
 
     fn start(&mut self, pid: u32, regions: Rc<BTreeMap<u64, Region>>) {
         self.spaces += 1;
-        self.by_pid.insert(pid, Process { pid, space: self.spaces, regions, ..Process::default() });
+        self.by_pid.insert(
+            pid,
+            Process {
+                pid,
+                space: self.spaces,
+                regions,
+                ..Process::default()
+            },
+        );
     }
 
     fn add_thread(&mut self, thread: Thread, name: Option<Rc<str>>, modules: &mut Modules) {
@@ -245,8 +339,19 @@ mod tests {
     }
 
     fn shared(start: u64, end: u64, offset: u64, path: &str, inode: Option<u64>) -> Mapping {
-        let file = FileIdentity { path: path.into(), inode, ..FileIdentity::default() };
-        Mapping { start, end, offset, shared: true, executable: false, file }
+        let file = FileIdentity {
+            path: path.into(),
+            inode,
+            ..FileIdentity::default()
+        };
+        Mapping {
+            start,
+            end,
+            offset,
+            shared: true,
+            executable: false,
+            file,
+        }
     }
 
     fn recorded() -> (Processes, Modules) {
@@ -256,9 +361,15 @@ mod tests {
     #[test]
     fn a_fork_shares_only_shared_mappings_and_an_exec_nothing() {
         let (mut processes, mut modules) = recorded();
-        processes.map(1, &shared(0x1000, 0x2000, 0, "/dev/zero (deleted)", Some(7)), &mut modules);
+        processes.map(
+            1,
+            &shared(0x1000, 0x2000, 0, "/dev/zero (deleted)", Some(7)),
+            &mut modules,
+        );
         processes.fork(main_thread(1), main_thread(2), &mut modules);
-        let alike = |processes: &Processes, at| processes.by_pid[&1].memory(at) == processes.by_pid[&2].memory(at);
+        let alike = |processes: &Processes, at| {
+            processes.by_pid[&1].memory(at) == processes.by_pid[&2].memory(at)
+        };
         assert!(alike(&processes, 0x1008));
         assert!(!alike(&processes, 0x2008));
         assert!(alike(&processes, 0xffff_8000_0000_0000));
@@ -271,7 +382,11 @@ mod tests {
         let same = |path, inodes: [Option<u64>; 2]| {
             let (mut processes, mut modules) = recorded();
             processes.map(1, &shared(0x1000, 0x3000, 0, path, inodes[0]), &mut modules);
-            processes.map(2, &shared(0x8000, 0x9000, 0x1000, path, inodes[1]), &mut modules);
+            processes.map(
+                2,
+                &shared(0x8000, 0x9000, 0x1000, path, inodes[1]),
+                &mut modules,
+            );
             processes.by_pid[&1].memory(0x2010) == processes.by_pid[&2].memory(0x8010)
         };
         assert!(same("/dev/zero (deleted)", [Some(1), Some(1)]));
@@ -301,13 +416,21 @@ mod tests {
         for _ in 0..500 {
             let (start, offset) = (random.u64(..63), random.u64(..1000));
             let end = random.u64(start + 1..=64.min(start + 20));
-            let mapping = Mapping { shared: random.bool(), ..shared(start, end, offset, "/a", Some(1)) };
+            let mapping = Mapping {
+                shared: random.bool(),
+                ..shared(start, end, offset, "/a", Some(1))
+            };
             processes.map(1, &mapping, &mut modules);
             for address in start..end {
                 offsets[address as usize] = mapping.shared.then_some(offset + address - start);
             }
             for (address, expected) in (0..).zip(offsets) {
-                assert_eq!(processes.by_pid[&1].region(address).map(|region| region.offset_of(address)), expected);
+                assert_eq!(
+                    processes.by_pid[&1]
+                        .region(address)
+                        .map(|region| region.offset_of(address)),
+                    expected
+                );
             }
         }
     }

@@ -60,7 +60,10 @@ pub struct Served {
 
 impl Served {
     pub(crate) fn clean(place: Place) -> Self {
-        Self { place, modified: false }
+        Self {
+            place,
+            modified: false,
+        }
     }
 
     /// Whether the hardware saw the line move between cores.

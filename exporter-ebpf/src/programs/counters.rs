@@ -43,7 +43,13 @@ const WHOLE: u64 = 1 << 16;
 
 /// `share` comes in as the last counter's part of the run, and goes out as this one's. It is zero if unknown.
 #[inline(always)]
-fn read_one(cpu: &mut Cpu, charge: Option<&mut Charge>, counter: &PerfEventArray<u32>, index: usize, share: &mut u64) {
+fn read_one(
+    cpu: &mut Cpu,
+    charge: Option<&mut Charge>,
+    counter: &PerfEventArray<u32>,
+    index: usize,
+    share: &mut u64,
+) {
     let counter = ptr::from_ref(counter).cast_mut().cast();
     let earlier_events = cpu.baselines[index].events;
     if cpu.wiring.untimed >> index & 1 != 0 {
@@ -67,13 +73,20 @@ fn read_one(cpu: &mut Cpu, charge: Option<&mut Charge>, counter: &PerfEventArray
         *share = opaque(running_share(before, now));
     }
     let Some(charge) = charge else { return };
-    let (count, span) = (&mut charge.counts[index], cpu.run.span_ns(layout!(clocks) >> index & 1 != 0));
+    let (count, span) = (
+        &mut charge.counts[index],
+        cpu.run.span_ns(layout!(clocks) >> index & 1 != 0),
+    );
     if *share == 0 {
         count.counted_ns += span * (cpu.wiring.foreign >> index & 1);
         return;
     }
     count.events += cpu.baselines[index].events.wrapping_sub(earlier_events);
-    count.counted_ns += if *share == WHOLE { span } else { span * *share / WHOLE };
+    count.counted_ns += if *share == WHOLE {
+        span
+    } else {
+        span * *share / WHOLE
+    };
 }
 
 #[inline(always)]
@@ -81,7 +94,14 @@ fn running_share(before: Baseline, now: Baseline) -> u64 {
     if before.enabled == 0 || now.enabled <= before.enabled {
         return 0;
     }
-    let (enabled, running) = (now.enabled - before.enabled, now.running.wrapping_sub(before.running));
+    let (enabled, running) = (
+        now.enabled - before.enabled,
+        now.running.wrapping_sub(before.running),
+    );
     // Rounded up, so that the events of a moment on the PMU are kept.
-    if running >= enabled { WHOLE } else { (running * WHOLE + enabled - 1) / (enabled | 1) }
+    if running >= enabled {
+        WHOLE
+    } else {
+        (running * WHOLE + enabled - 1) / (enabled | 1)
+    }
 }

@@ -24,7 +24,11 @@ impl Address {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the helper fills the whole value, with zeros if it fails, and any bytes are a valid `T`.
         unsafe {
-            bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, (self.0 + offset) as *const _);
+            bpf_probe_read_kernel(
+                value.as_mut_ptr().cast(),
+                size_of::<T>() as u32,
+                (self.0 + offset) as *const _,
+            );
             value.assume_init()
         }
     }
@@ -78,7 +82,9 @@ pub fn opaque(mut value: u64) -> u64 {
 #[inline(always)]
 pub fn atomic_add(total: &mut u64, value: u64) {
     // SAFETY: it writes only through the reference.
-    unsafe { asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) total, in(reg) value, options(nostack)) };
+    unsafe {
+        asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) total, in(reg) value, options(nostack))
+    };
 }
 
 #[inline(always)]

@@ -14,7 +14,10 @@ pub fn charge_for_run(cpu: &mut Cpu) -> Option<&'static mut Charge> {
     let key = cpu.run.owner.key(cpu.run.weight);
     // Two owners that collide on one CPU do not on the others.
     let multiplier = maps::SCATTER.wrapping_mul(u64::from(cpu.number) * 2 + 1);
-    let line = line(cpu, ((key ^ key >> 32).wrapping_mul(multiplier) >> (64 - LINES_PER_CPU.ilog2())) as u32)?;
+    let line = line(
+        cpu,
+        ((key ^ key >> 32).wrapping_mul(multiplier) >> (64 - LINES_PER_CPU.ilog2())) as u32,
+    )?;
     if line.key != key {
         write_back(cpu, line);
         line.key = key;
@@ -54,7 +57,10 @@ fn write_back(cpu: &mut Cpu, line: &mut Line) {
     let ledger = if cpu.side == 0 { &LEDGER_0 } else { &LEDGER_1 };
     let mut entry = ledger.get_ptr_mut(&line.key);
     if entry.is_none() {
-        if ledger.insert(&line.key, &line.charge, BPF_NOEXIST.into()).is_ok() {
+        if ledger
+            .insert(&line.key, &line.charge, BPF_NOEXIST.into())
+            .is_ok()
+        {
             cpu.ledger_entries += 1;
         } else {
             // Another CPU was first, or the ledger is full.

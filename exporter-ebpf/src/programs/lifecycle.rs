@@ -20,18 +20,31 @@ const SCAN: u32 = 1;
 #[inline(never)]
 pub fn fork(parent: Task, child: Task) -> Option<()> {
     let (key, parent_key) = (child.key(), parent.key());
-    if key == parent_key || child.is_kernel_thread() || !child.has_user_memory() || record_of(child).is_some() {
+    if key == parent_key
+        || child.is_kernel_thread()
+        || !child.has_user_memory()
+        || record_of(child).is_some()
+    {
         return None;
     }
     let (shared, cpu) = (maps::shared()?, maps::this_cpu()?);
     let process = enter(child, shared, cpu, HOOKS)?;
     if Some(child.css_set()) != parent.leader().map(Task::css_set) {
-        draft(HOOKS, process.account)?.send_cgroup(TextKind::CGROUP, child.css_set().follow(offset!(css_set_unified)));
+        draft(HOOKS, process.account)?.send_cgroup(
+            TextKind::CGROUP,
+            child.css_set().follow(offset!(css_set_unified)),
+        );
     } else if maps::process(parent_key).is_some_and(|parent| parent.owner() == Owner::NOBODY) {
         // It looks just like its parent, which is not followed.
         process.redirect(process.account, Owner::NOBODY);
     }
-    report(Change::FORK, child, process, parent.pid(shared).unwrap_or(0), false);
+    report(
+        Change::FORK,
+        child,
+        process,
+        parent.pid(shared).unwrap_or(0),
+        false,
+    );
     Some(())
 }
 
@@ -71,7 +84,11 @@ pub fn rename(task: Task, name: Address) -> Option<()> {
     }
     process.comm = comm;
     let second = (kernel::now() >> 30) as u16;
-    let earlier = if second == process.rename_second { process.renames } else { 0 };
+    let earlier = if second == process.rename_second {
+        process.renames
+    } else {
+        0
+    };
     (process.rename_second, process.renames) = (second, earlier.saturating_add(1));
     if earlier == MAX_RENAMES_A_SECOND {
         report(Change::RESTLESS, task, process, 0, false);
@@ -99,7 +116,9 @@ pub fn exit(task: Task) -> Option<()> {
     if let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.process != task.key()) {
         schedule::reconsider(cpu, task);
     }
-    let process = (task.live_threads() == 0).then(|| maps::process(task.key()))?.filter(|it| it.exited == 0)?;
+    let process = (task.live_threads() == 0)
+        .then(|| maps::process(task.key()))?
+        .filter(|it| it.exited == 0)?;
     process.exited = 1;
     report(Change::EXIT, task, process, 0, false);
     Some(())
@@ -116,7 +135,10 @@ pub fn free(task: Task) -> Option<()> {
 fn remove(key: u64, process: &Process) -> Option<()> {
     let held = maps::value(QUOTAS.get_ptr_mut(process.quota.into()))?;
     owners::void_memos(key, process);
-    PROCESSES.remove(key).ok().map(|()| atomic_add(held, u64::MAX))
+    PROCESSES
+        .remove(key)
+        .ok()
+        .map(|()| atomic_add(held, u64::MAX))
 }
 
 /// Reports a process that a scan came by.
@@ -133,14 +155,25 @@ pub fn find(task: Task) -> Option<()> {
     let account = process.account;
     let draft = draft(SCAN, account)?;
     if process.pid == 1 {
-        let namespace = task.pointer(offset!(task_nsproxy)).follow(offset!(nsproxy_cgroup));
-        draft.send_cgroups(TextKind::CGROUP_ROOT, namespace.follow(offset!(cgroup_ns_root)));
+        let namespace = task
+            .pointer(offset!(task_nsproxy))
+            .follow(offset!(nsproxy_cgroup));
+        draft.send_cgroups(
+            TextKind::CGROUP_ROOT,
+            namespace.follow(offset!(cgroup_ns_root)),
+        );
     }
     if shared.wants_exe != 0 {
         draft.send_exe(task);
     }
     draft.send_cgroups(TextKind::CGROUP, task.css_set());
-    report(Change::FOUND, task, process, parent_pid(task, shared), false);
+    report(
+        Change::FOUND,
+        task,
+        process,
+        parent_pid(task, shared),
+        false,
+    );
     // A hook's report may have overtaken this one.
     if task.live_threads() == 0 {
         report(Change::EXIT, task, process, 0, false);
@@ -153,19 +186,26 @@ pub fn find(task: Task) -> Option<()> {
 /// A record left behind by an earlier process at the same address does not count.
 #[inline(always)]
 fn record_of(main_thread: Task) -> Option<&'static mut Process> {
-    maps::process(main_thread.key()).filter(|process| process.start == main_thread.field::<u64>(offset!(task_start)))
+    maps::process(main_thread.key())
+        .filter(|process| process.start == main_thread.field::<u64>(offset!(task_start)))
 }
 
 /// A process's name and cgroup are those of its main thread.
 #[inline(always)]
 fn living_record(task: Task) -> Option<&'static mut Process> {
-    task.is_main_thread().then(|| record_of(task))?.filter(|process| process.exited == 0)
+    task.is_main_thread()
+        .then(|| record_of(task))?
+        .filter(|process| process.exited == 0)
 }
 
 #[inline(always)]
 fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'static mut Process> {
     let (pid, uid) = (task.pid(shared)?, task.uid());
-    let quota = if uid == 0 { 0 } else { uid % (QUOTA_SLOTS - 1) + 1 };
+    let quota = if uid == 0 {
+        0
+    } else {
+        uid % (QUOTA_SLOTS - 1) + 1
+    };
     let mut process = Process {
         pid,
         account: new_account(cpu, source),
@@ -186,7 +226,8 @@ fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'st
     }
     // No user may take all the room, whether with living processes or with zombies.
     let held = maps::value(QUOTAS.get_ptr_mut(quota))?;
-    if (uid == 0 || *held < layout!(user_quota).into()) && PROCESSES.insert(&key, &process, BPF_NOEXIST.into()).is_ok()
+    if (uid == 0 || *held < layout!(user_quota).into())
+        && PROCESSES.insert(&key, &process, BPF_NOEXIST.into()).is_ok()
     {
         atomic_add(held, 1);
     }
@@ -213,7 +254,9 @@ fn reopen(task: Task, process: &mut Process, cpu: &mut Cpu) {
 
 #[inline(always)]
 fn parent_pid(task: Task, shared: &Shared) -> u32 {
-    task.parent().and_then(|parent| parent.pid(shared)).unwrap_or(0)
+    task.parent()
+        .and_then(|parent| parent.pid(shared))
+        .unwrap_or(0)
 }
 
 /// Reports a change that the process need not have made itself, nor with its only thread.
@@ -221,7 +264,13 @@ fn parent_pid(task: Task, shared: &Shared) -> u32 {
 fn announce(change: Change, task: Task, process: &Process, cpu: &mut Cpu) {
     let current = Current::get();
     let is_current = task.key() == current.key();
-    report(change, task, process, 0, !is_current || task.live_threads() > 1);
+    report(
+        change,
+        task,
+        process,
+        0,
+        !is_current || task.live_threads() > 1,
+    );
     if is_current {
         schedule::reconsider(cpu, current);
     }
@@ -238,7 +287,11 @@ fn report(change: Change, task: Task, process: &Process, parent: u32, running_el
         start: process.start,
         account: process.account,
         owner: process.owner(),
-        comm: if change == Change::FOUND { name_at(task.comm()) } else { process.comm },
+        comm: if change == Change::FOUND {
+            name_at(task.comm())
+        } else {
+            process.comm
+        },
         running_elsewhere: running_elsewhere.into(),
     });
 }
@@ -254,6 +307,12 @@ fn draft(source: u32, account: Owner) -> Option<&'static mut Draft> {
 fn name_at(address: Address) -> [u64; 2] {
     let mut name = [0u64; 2];
     // SAFETY: the size is the buffer's, and the helper checks the address.
-    unsafe { bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), size_of_val(&name) as u32, address.0 as *const _) };
+    unsafe {
+        bpf_probe_read_kernel_str(
+            name.as_mut_ptr().cast(),
+            size_of_val(&name) as u32,
+            address.0 as *const _,
+        )
+    };
     name
 }

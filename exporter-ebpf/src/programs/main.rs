@@ -3,7 +3,10 @@
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
-#![expect(clippy::needless_borrows_for_generic_args, reason = "a copy would go on a stack of 512 bytes")]
+#![expect(
+    clippy::needless_borrows_for_generic_args,
+    reason = "a copy would go on a stack of 512 bytes"
+)]
 
 mod counters;
 mod kernel;
@@ -59,10 +62,18 @@ macro_rules! hook_pair {
     };
 }
 
-hook_pair!(on_fork, on_fork_2, "sched_process_fork", |it| lifecycle::fork(task(&it, 0), task(&it, 1)));
-hook_pair!(on_exec, on_exec_2, "sched_process_exec", |it| lifecycle::exec(task(&it, 0)));
-hook_pair!(on_exit, on_exit_2, "sched_process_exit", |it| lifecycle::exit(task(&it, 0)));
-hook_pair!(on_rename, on_rename_2, "task_rename", |it| lifecycle::rename(task(&it, 0), address(&it, 1)));
+hook_pair!(on_fork, on_fork_2, "sched_process_fork", |it| {
+    lifecycle::fork(task(&it, 0), task(&it, 1))
+});
+hook_pair!(on_exec, on_exec_2, "sched_process_exec", |it| {
+    lifecycle::exec(task(&it, 0))
+});
+hook_pair!(on_exit, on_exit_2, "sched_process_exit", |it| {
+    lifecycle::exit(task(&it, 0))
+});
+hook_pair!(on_rename, on_rename_2, "task_rename", |it| {
+    lifecycle::rename(task(&it, 0), address(&it, 1))
+});
 
 /// This tracepoint fires with interrupts off.
 #[btf_tracepoint(function = "cgroup_attach_task")]
@@ -83,8 +94,16 @@ fn on_free(context: BtfTracePointContext) -> u32 {
 fn flush(context: *mut core::ffi::c_void) -> u32 {
     let context = RawTracePointContext::new(context);
     let word = |index| argument(&context, index);
-    let wiring = Wiring { foreign: word(3), untimed: word(4) };
-    schedule::flush(Flush { cpu: word(0), side: word(1), lit: word(2), wiring })
+    let wiring = Wiring {
+        foreign: word(3),
+        untimed: word(4),
+    };
+    schedule::flush(Flush {
+        cpu: word(0),
+        side: word(1),
+        lit: word(2),
+        wiring,
+    })
 }
 
 /// Never attached: user space runs it to have an account's counts go to a group, or to nobody.

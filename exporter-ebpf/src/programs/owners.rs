@@ -33,11 +33,17 @@ pub fn find(cpu: &mut Cpu, task: impl Scheduled) -> (Owner, bool) {
             (process.owner(), true)
         }
         Some(process) => {
-            *memo = Memo { key, edition, owner: process.owner() };
+            *memo = Memo {
+                key,
+                edition,
+                owner: process.owner(),
+            };
             (memo.owner, false)
         }
         // From a nested PID namespace, most such tasks are simply out of sight.
-        None if task.has_user_memory() && maps::shared().is_some_and(|it| it.pid_level == 0) => (Owner::UNKNOWN, false),
+        None if task.has_user_memory() && maps::shared().is_some_and(|it| it.pid_level == 0) => {
+            (Owner::UNKNOWN, false)
+        }
         None => (Owner::NOBODY, false),
     }
 }

@@ -17,20 +17,36 @@ pub fn is_fuller_than(quarters: u32) -> bool {
 
 #[inline(never)]
 pub fn send_report(report: &Report) {
-    send(report, size_of::<Report>() as u64, report.running_elsewhere != 0 || is_fuller_than(1));
+    send(
+        report,
+        size_of::<Report>() as u64,
+        report.running_elsewhere != 0 || is_fuller_than(1),
+    );
 }
 
 #[inline(always)]
 pub fn ask_for_collection() {
-    let doorbell = Text { kind: TextKind::DOORBELL, hierarchy: 0, account: Owner::NOBODY, whole: 0 };
+    let doorbell = Text {
+        kind: TextKind::DOORBELL,
+        hierarchy: 0,
+        account: Owner::NOBODY,
+        whole: 0,
+    };
     send(&doorbell, size_of::<Text>() as u64, true);
 }
 
 /// Sends the first `length` bytes of `record`.
 #[inline(always)]
 pub fn send<T>(record: &T, length: u64, wake: bool) {
-    let (ring, record) = (ptr::from_ref(&REPORTS).cast_mut().cast(), ptr::from_ref(record).cast_mut().cast());
-    let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    let (ring, record) = (
+        ptr::from_ref(&REPORTS).cast_mut().cast(),
+        ptr::from_ref(record).cast_mut().cast(),
+    );
+    let flags = if wake {
+        BPF_RB_FORCE_WAKEUP
+    } else {
+        BPF_RB_NO_WAKEUP
+    };
     // SAFETY: the verifier checks the length against the record.
     if unsafe { bpf_ringbuf_output(ring, record, length, flags.into()) } != 0 {
         note_loss();

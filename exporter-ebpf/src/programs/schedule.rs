@@ -20,7 +20,9 @@ pub fn switch(outgoing: Task, incoming: Task) -> Option<()> {
         cpu.process = key;
         let (owner, young) = match owners::find(cpu, incoming) {
             // Its leaving may go unreported again, and the next task will need a fresh baseline.
-            (Owner::NOBODY, _) if key == cpu.elusive && !incoming.is_kernel_thread() => (Owner::DISCARD, true),
+            (Owner::NOBODY, _) if key == cpu.elusive && !incoming.is_kernel_thread() => {
+                (Owner::DISCARD, true)
+            }
             found => found,
         };
         if owner != cpu.owner {
@@ -49,7 +51,9 @@ pub fn reconsider(cpu: &mut Cpu, current: impl Scheduled) {
 
 #[inline(always)]
 pub fn flush(order: Flush) -> u32 {
-    let (Some(cpu), Some(here)) = (maps::cpu(order.cpu as u32), maps::this_cpu()) else { return 0 };
+    let (Some(cpu), Some(here)) = (maps::cpu(order.cpu as u32), maps::this_cpu()) else {
+        return 0;
+    };
     if cpu.busy != 0 {
         return Flush::BUSY;
     }
@@ -102,7 +106,8 @@ fn pass_time(cpu: &mut Cpu, owner: Owner, now: u64) {
 #[inline(never)]
 fn plan(cpu: &mut Cpu, now: u64) {
     let was_skipping = cpu.budget.is_skipping();
-    cpu.budget.plan(now, maps::shared().map_or(0, |shared| shared.budget));
+    cpu.budget
+        .plan(now, maps::shared().map_or(0, |shared| shared.budget));
     // An uncounted run can last for ever once the storm is over. User space ends it by flushing.
     if cpu.budget.is_skipping() && !was_skipping {
         ring::ask_for_collection();
@@ -112,8 +117,14 @@ fn plan(cpu: &mut Cpu, now: u64) {
 /// Charges the run that has ended, and starts one for `cpu.owner`.
 #[inline(always)]
 fn next_run(cpu: &mut Cpu, now: u64, young: bool) {
-    let Admission { weight, counted } =
-        if cpu.owner.is_charged() { cpu.budget.admit(now, young) } else { Admission { weight: 1, counted: false } };
+    let Admission { weight, counted } = if cpu.owner.is_charged() {
+        cpu.budget.admit(now, young)
+    } else {
+        Admission {
+            weight: 1,
+            counted: false,
+        }
+    };
     let counted = counted && cpu.lit != 0;
     let charge = charge_time(cpu);
     let mut reading_ns = 0;
@@ -126,7 +137,14 @@ fn next_run(cpu: &mut Cpu, now: u64, young: bool) {
     } else if weight | cpu.run.weight > 1 {
         cpu.statistics.skipped_reads += 1;
     }
-    cpu.run = Run { owner: cpu.owner, cpu_ns: 0, switches: 0, reading_ns, weight, counted: counted.into() };
+    cpu.run = Run {
+        owner: cpu.owner,
+        cpu_ns: 0,
+        switches: 0,
+        reading_ns,
+        weight,
+        counted: counted.into(),
+    };
 }
 
 #[inline(always)]
@@ -169,11 +187,21 @@ fn adopt(cpu: &mut Cpu, owner: Owner, slice_ns: u64) {
     let slice_ns = now.wrapping_sub(arrival);
     if cpu.run.counted != 0 && cpu.run.cpu_ns < slice_ns {
         charge_time(cpu);
-        cpu.run = Run { owner, cpu_ns: 0, switches: 0, reading_ns: 0, ..cpu.run };
+        cpu.run = Run {
+            owner,
+            cpu_ns: 0,
+            switches: 0,
+            reading_ns: 0,
+            ..cpu.run
+        };
     } else {
         next_run(cpu, now, false);
         cpu.since = now;
-        if let Some(charge) = owner.is_charged().then(|| ledger::charge_for_run(cpu)).flatten() {
+        if let Some(charge) = owner
+            .is_charged()
+            .then(|| ledger::charge_for_run(cpu))
+            .flatten()
+        {
             charge.cpu_ns += slice_ns;
         }
     }

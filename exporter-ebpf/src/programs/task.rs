@@ -32,7 +32,8 @@ pub trait Scheduled: Copy {
     /// How long it has been on its CPU, as of the last switch or tick.
     #[inline(always)]
     fn slice_ns(self) -> u64 {
-        self.field::<u64>(offset!(task_runtime)).wrapping_sub(self.field(offset!(task_earlier_runtime)))
+        self.field::<u64>(offset!(task_runtime))
+            .wrapping_sub(self.field(offset!(task_earlier_runtime)))
     }
 }
 
@@ -104,12 +105,16 @@ impl Task {
     /// Its process's threads that have not begun to exit.
     #[inline(always)]
     pub fn live_threads(self) -> u32 {
-        self.0.follow(offset!(task_signal)).map_or(0, |signal| signal.read(offset!(signal_live)))
+        self.0
+            .follow(offset!(task_signal))
+            .map_or(0, |signal| signal.read(offset!(signal_live)))
     }
 
     #[inline(always)]
     pub fn uid(self) -> u32 {
-        self.0.follow(offset!(task_cred)).map_or(0, |cred| cred.read(offset!(cred_euid)))
+        self.0
+            .follow(offset!(task_cred))
+            .map_or(0, |cred| cred.read(offset!(cred_euid)))
     }
 
     #[inline(always)]
@@ -130,8 +135,12 @@ impl Task {
             return Some(self.field(offset!(task_tgid)));
         }
         let pid = self.leader()?.pointer(offset!(task_pid));
-        let (level, upid) = (pid.read::<u32>(offset!(pid_level)), upid(pid, shared.pid_level));
-        let visible = level >= shared.pid_level && upid.read::<u64>(offset!(upid_namespace)) == shared.pid_namespace;
+        let (level, upid) = (
+            pid.read::<u32>(offset!(pid_level)),
+            upid(pid, shared.pid_level),
+        );
+        let visible = level >= shared.pid_level
+            && upid.read::<u64>(offset!(upid_namespace)) == shared.pid_namespace;
         visible.then(|| upid.read(offset!(upid_number)))
     }
 }

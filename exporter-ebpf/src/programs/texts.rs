@@ -39,7 +39,11 @@ impl Draft {
     pub fn send_exe(&mut self, task: Task) {
         let file = task.pointer(offset!(task_mm)).follow(offset!(mm_exe_file));
         let mut dentry = file.follow(offset!(file_dentry));
-        let mut mount = Address(file.follow(offset!(file_mount)).0.wrapping_sub(offset!(mount_vfsmount)));
+        let mut mount = Address(
+            file.follow(offset!(file_mount))
+                .0
+                .wrapping_sub(offset!(mount_vfsmount)),
+        );
         self.begin(TextKind::EXE, 0);
         for _ in 0..MAX_DEPTH {
             if dentry == mount.follow(offset!(mount_root)) {
@@ -65,12 +69,21 @@ impl Draft {
     #[inline(never)]
     pub fn send_cmdline(&mut self, task: Task) {
         let memory = task.pointer(offset!(task_mm));
-        let (mut start, end): (u64, u64) = (memory.read(offset!(mm_arg_start)), memory.read(offset!(mm_arg_end)));
+        let (mut start, end): (u64, u64) = (
+            memory.read(offset!(mm_arg_start)),
+            memory.read(offset!(mm_arg_end)),
+        );
         self.begin(TextKind::CMDLINE, 0);
         for _ in 0..MAX_CMDLINE_BYTES as u64 / TEXT_BYTES {
             let length = opaque(end.wrapping_sub(start)).min(TEXT_BYTES);
             // SAFETY: the length fits the buffer, and the helper checks the address.
-            unsafe { bpf_probe_read_user(self.record.bytes.as_mut_ptr().cast(), length as u32, start as *const _) };
+            unsafe {
+                bpf_probe_read_user(
+                    self.record.bytes.as_mut_ptr().cast(),
+                    length as u32,
+                    start as *const _,
+                )
+            };
             self.length = length;
             self.send();
             start += TEXT_BYTES;
@@ -93,17 +106,27 @@ impl Draft {
             if link == head || link.0 == 0 {
                 break;
             }
-            self.send_cgroup(kind, Address(link.0 - offset!(link_list)).follow(offset!(link_cgroup)));
+            self.send_cgroup(
+                kind,
+                Address(link.0 - offset!(link_list)).follow(offset!(link_cgroup)),
+            );
             link = link.follow(0);
         }
     }
 
     #[inline(never)]
     pub fn send_cgroup(&mut self, kind: TextKind, mut cgroup: Address) {
-        if layout!(cgroup_ancestors) != 0 && cgroup.read::<u32>(offset!(cgroup_level)) > CGROUP_LEVELS {
+        if layout!(cgroup_ancestors) != 0
+            && cgroup.read::<u32>(offset!(cgroup_level)) > CGROUP_LEVELS
+        {
             cgroup = cgroup.follow(u64::from(layout!(cgroup_ancestors) + 8 * CGROUP_LEVELS));
         }
-        self.begin(kind, cgroup.follow(offset!(cgroup_root)).read(offset!(root_hierarchy)));
+        self.begin(
+            kind,
+            cgroup
+                .follow(offset!(cgroup_root))
+                .read(offset!(root_hierarchy)),
+        );
         let mut node = cgroup.follow(offset!(cgroup_node));
         for _ in 0..MAX_DEPTH {
             let parent = node.follow(offset!(node_parent));
@@ -122,7 +145,12 @@ impl Draft {
     #[inline(always)]
     fn begin(&mut self, kind: TextKind, hierarchy: u32) {
         self.length = 0;
-        self.record.head = Text { kind, hierarchy, whole: 0, ..self.record.head };
+        self.record.head = Text {
+            kind,
+            hierarchy,
+            whole: 0,
+            ..self.record.head
+        };
     }
 
     #[inline(always)]
@@ -134,9 +162,14 @@ impl Draft {
     /// Returns whether there was room.
     #[inline(always)]
     fn push_name(&mut self, name: Address) -> bool {
-        let end = self.record.bytes.as_mut_ptr().wrapping_add((self.length() % TEXT_BYTES) as usize);
+        let end = self
+            .record
+            .bytes
+            .as_mut_ptr()
+            .wrapping_add((self.length() % TEXT_BYTES) as usize);
         // SAFETY: the buffer has room for a name after any such offset, and the helper checks the address.
-        let written = unsafe { bpf_probe_read_kernel_str(end.cast(), NAME_BYTES as u32, name.0 as *const _) };
+        let written =
+            unsafe { bpf_probe_read_kernel_str(end.cast(), NAME_BYTES as u32, name.0 as *const _) };
         self.length = self.length().wrapping_add(written as u64);
         self.length() < TEXT_BYTES
     }

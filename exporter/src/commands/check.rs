@@ -33,7 +33,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config::Config { sampler: settings, otlp } = config::load(Some(&args.config))?;
+    let config::Config {
+        sampler: settings,
+        otlp,
+    } = config::load(Some(&args.config))?;
     otlp::Settings::resolve(otlp.as_ref())?;
     if !args.quiet {
         let mut out = BufWriter::new(anstream::stdout().lock());
@@ -46,42 +49,90 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io::Result<()> {
-    survey.processes.retain(|process| process.pid != std::process::id());
-    survey.processes.sort_by_key(|process| (process.rule, process.target.clone()));
-    let mut targets = survey.processes.chunk_by(|a, b| (a.rule, &a.target) == (b.rule, &b.target)).peekable();
+    survey
+        .processes
+        .retain(|process| process.pid != std::process::id());
+    survey
+        .processes
+        .sort_by_key(|process| (process.rule, process.target.clone()));
+    let mut targets = survey
+        .processes
+        .chunk_by(|a, b| (a.rule, &a.target) == (b.rule, &b.target))
+        .peekable();
     for (index, rule) in rules.iter().enumerate() {
-        if targets.peek().is_none_or(|processes| processes[0].rule != index) {
-            let why = if rule.kubernetes.is_some() { "pods are known only to `serve`" } else { "no running process" };
-            writeln!(out, "\n{BOLD}{}{BOLD:#}: {why}", printable(&rule.name.to_string()))?;
-            for (name, real) in rule.exe.iter().filter_map(|name| Some((name, real_name(name)?))) {
-                writeln!(out, "  {}", printable(&format!("`{name}` is a link to `{real}`, which is what `exe` sees")))?;
+        if targets
+            .peek()
+            .is_none_or(|processes| processes[0].rule != index)
+        {
+            let why = if rule.kubernetes.is_some() {
+                "pods are known only to `serve`"
+            } else {
+                "no running process"
+            };
+            writeln!(
+                out,
+                "\n{BOLD}{}{BOLD:#}: {why}",
+                printable(&rule.name.to_string())
+            )?;
+            for (name, real) in rule
+                .exe
+                .iter()
+                .filter_map(|name| Some((name, real_name(name)?)))
+            {
+                writeln!(
+                    out,
+                    "  {}",
+                    printable(&format!(
+                        "`{name}` is a link to `{real}`, which is what `exe` sees"
+                    ))
+                )?;
             }
         }
         while let Some(processes) = targets.next_if(|processes| processes[0].rule == index) {
-            writeln!(out, "\n{BOLD}{}{BOLD:#}: {}", printable(&processes[0].target), counted(processes.len()))?;
+            writeln!(
+                out,
+                "\n{BOLD}{}{BOLD:#}: {}",
+                printable(&processes[0].target),
+                counted(processes.len())
+            )?;
             for process in processes {
-                let note = if process.inherited { "  (descendant)" } else { "" };
-                writeln!(out, "  {:>7}  {}{note}", process.pid, printable(&process.comm))?;
+                let note = if process.inherited {
+                    "  (descendant)"
+                } else {
+                    ""
+                };
+                writeln!(
+                    out,
+                    "  {:>7}  {}{note}",
+                    process.pid,
+                    printable(&process.comm)
+                )?;
             }
         }
     }
     if survey.hidden_executables > 0 {
         let hidden = counted(survey.hidden_executables);
-        writeln!(out, "\n`exe` was not tried on {hidden}, for lack of permission. `serve` needs none for that.")?;
+        writeln!(
+            out,
+            "\n`exe` was not tried on {hidden}, for lack of permission. `serve` needs none for that."
+        )?;
     }
     Ok(())
 }
 
 /// The name of the file behind a command on the PATH, if it is another: `python3.11` for `python3`.
 fn real_name(command: &str) -> Option<String> {
-    let file =
-        env::split_paths(&env::var_os("PATH")?).find_map(|folder| fs::canonicalize(folder.join(command)).ok())?;
+    let file = env::split_paths(&env::var_os("PATH")?)
+        .find_map(|folder| fs::canonicalize(folder.join(command)).ok())?;
     let real = file.file_name()?.to_str()?;
     (!command.contains('/') && real != command).then(|| real.to_owned())
 }
 
 fn counted(processes: usize) -> String {
-    format!("{processes} process{}", if processes == 1 { "" } else { "es" })
+    format!(
+        "{processes} process{}",
+        if processes == 1 { "" } else { "es" }
+    )
 }
 
 /// A file may be meant for other machines, so an event that this one lacks is no error.
@@ -93,7 +144,10 @@ fn write_absent_events(out: &mut impl Write, request: &Request) -> anyhow::Resul
             ref other => matches!(other, Measure::Event(_)),
         };
         if let (true, Err(unavailable)) = (configured, &planned.slot) {
-            by_advice.entry(unavailable.advice.clone()).or_default().push(planned.measure.to_string());
+            by_advice
+                .entry(unavailable.advice.clone())
+                .or_default()
+                .push(planned.measure.to_string());
         }
     }
     for (advice, measures) in by_advice {

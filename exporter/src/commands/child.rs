@@ -23,7 +23,11 @@ pub struct StartError {
 
 impl StartError {
     pub fn exit_code(&self) -> ExitCode {
-        ExitCode::from(if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+        ExitCode::from(if self.cause.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        })
     }
 }
 
@@ -58,15 +62,21 @@ pub fn hold_with_stdout(words: &[OsString], stdout: Stdio) -> anyhow::Result<Hel
 
 /// Lets the command run.
 pub fn release(HeldCommand { held, program }: HeldCommand) -> Result<Child, StartError> {
-    held.release().map_err(|cause| StartError { program, cause })
+    held.release()
+        .map_err(|cause| StartError { program, cause })
 }
 
 /// Waits for the command's end, and passes on the signals that it would otherwise miss.
 pub fn wait(mut child: Child, interrupt: &mut Interrupt) -> anyhow::Result<ExitStatus> {
     let pid = Pid::from_child(&child);
-    let ended = pidfd_open(pid, PidfdFlags::empty()).context("cannot watch the command for its end")?;
+    let ended =
+        pidfd_open(pid, PidfdFlags::empty()).context("cannot watch the command for its end")?;
     while !interrupt.wait(Some(ended.as_fd()), Duration::MAX)? {
-        for signal in interrupt.take().filter(|it| !it.by_terminal).filter_map(|it| Signal::from_named_raw(it.signal)) {
+        for signal in interrupt
+            .take()
+            .filter(|it| !it.by_terminal)
+            .filter_map(|it| Signal::from_named_raw(it.signal))
+        {
             // A command that has changed its user is out of reach, as it would be for the sender.
             let _ = kill_process(pid, signal);
         }
@@ -76,5 +86,10 @@ pub fn wait(mut child: Child, interrupt: &mut Interrupt) -> anyhow::Result<ExitS
 
 /// The command's own status, or 128 plus the signal that ended it.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
-    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    ExitCode::from(
+        status
+            .code()
+            .or(status.signal().map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+    )
 }

@@ -34,7 +34,9 @@ impl CounterArgs {
                 request.events.push(name.to_owned());
             }
         }
-        request.cache_events.extend(self.cache_events.iter().cloned());
+        request
+            .cache_events
+            .extend(self.cache_events.iter().cloned());
         request.include_kernel |= self.include_kernel;
         request
     }
@@ -47,13 +49,20 @@ fn split_events(list: &str) -> impl Iterator<Item = &str> {
         among_terms ^= character == '/';
         character == ',' && !among_terms
     };
-    list.split(separates).map(str::trim).filter(|name| !name.is_empty())
+    list.split(separates)
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
 }
 
 fn cache_event(text: &str) -> Result<((Level, Kind), String), &'static str> {
-    match text.split_once('=').map(|(counter, event)| (cpucache_pmu::count::measure_named(counter.trim()), event)) {
+    match text
+        .split_once('=')
+        .map(|(counter, event)| (cpucache_pmu::count::measure_named(counter.trim()), event))
+    {
         Some((Measure::Reads(level, kind), event)) => Ok(((level, kind), event.trim().to_owned())),
-        _ => Err("expected l1_access, l1_miss, l2_access, l2_miss, llc_access or llc_miss, then `=` and an event"),
+        _ => Err(
+            "expected l1_access, l1_miss, l2_access, l2_miss, llc_access or llc_miss, then `=` and an event",
+        ),
     }
 }
 
@@ -61,7 +70,8 @@ fn cache_event(text: &str) -> Result<((Level, Kind), String), &'static str> {
 mod tests {
     #[test]
     fn commas_among_a_pmus_terms_do_not_separate_events() {
-        let names: Vec<_> = super::split_events("cycles, cpu/event=0xd1,umask=8/u,r08d1,").collect();
+        let names: Vec<_> =
+            super::split_events("cycles, cpu/event=0xd1,umask=8/u,r08d1,").collect();
         assert_eq!(names, ["cycles", "cpu/event=0xd1,umask=8/u", "r08d1"]);
     }
 }

@@ -57,8 +57,15 @@ struct Row {
 impl Row {
     fn named(name: &str) -> Self {
         let described = event::describe(name);
-        let (unit, description) = described.map(|described| (described.unit, described.about.as_str())).unzip();
-        Self { name: name.to_owned(), unit, description, ..Self::default() }
+        let (unit, description) = described
+            .map(|described| (described.unit, described.about.as_str()))
+            .unzip();
+        Self {
+            name: name.to_owned(),
+            unit,
+            description,
+            ..Self::default()
+        }
     }
 }
 
@@ -80,7 +87,10 @@ fn chosen_for(id: &CpuId) -> Listing {
     let cores = Core::all_of(Some(id));
     let mut events = Vec::new();
     for core in &cores {
-        for described in event::descriptions().iter().filter(|described| described.differs_by_cpu()) {
+        for described in event::descriptions()
+            .iter()
+            .filter(|described| described.differs_by_cpu())
+        {
             let choice = core.choices().find(|choice| choice.name == described.name);
             events.push(Row {
                 pmu: (cores.len() > 1).then(|| core.pmu.to_owned()),
@@ -91,15 +101,32 @@ fn chosen_for(id: &CpuId) -> Listing {
             });
         }
     }
-    Listing { cpu: Some(id.to_string()), vendor: cores[0].vendor, family: cores[0].family, events }
+    Listing {
+        cpu: Some(id.to_string()),
+        vendor: cores[0].vendor,
+        family: cores[0].family,
+        events,
+    }
 }
 
 /// Opens each event to find out. The notes explain what keeps many events out at once.
 fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
     let machine = Machine::detect();
-    let mut names: Vec<_> = event::descriptions().iter().map(|described| described.name.clone()).collect();
-    for pmu in machine.pmu_names().iter().filter_map(|name| machine.pmu(name)).filter(|pmu| !pmu.is_uncore()) {
-        names.extend(pmu.aliases().iter().map(|alias| format!("{}/{alias}/", pmu.name())));
+    let mut names: Vec<_> = event::descriptions()
+        .iter()
+        .map(|described| described.name.clone())
+        .collect();
+    for pmu in machine
+        .pmu_names()
+        .iter()
+        .filter_map(|name| machine.pmu(name))
+        .filter(|pmu| !pmu.is_uncore())
+    {
+        names.extend(
+            pmu.aliases()
+                .iter()
+                .map(|alias| format!("{}/{alias}/", pmu.name())),
+        );
     }
     // Some drivers list an alias with a blank for the user to fill.
     names.retain(|name| event::check(&machine, name).is_ok());
@@ -111,7 +138,12 @@ fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
             let raw_code = |(pmu, Encoding { kind, config, .. }): &(Option<usize>, Encoding)| {
                 (machine.core_pmus()[(*pmu)?].kind() == *kind).then(|| hex(*config))
             };
-            row.code = event.encodings.iter().map(raw_code).collect::<Option<Vec<_>>>().map(|codes| codes.join(", "));
+            row.code = event
+                .encodings
+                .iter()
+                .map(raw_code)
+                .collect::<Option<Vec<_>>>()
+                .map(|codes| codes.join(", "));
             row.event = Some(event.name).filter(|event| *event != name);
         }
         let counters = Counters::builder().event(&name).open()?;
@@ -127,20 +159,57 @@ fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
     }
     notes.push(OTHER_FORMS.to_owned());
     let cpu = machine.cpu_id().map(CpuId::to_string);
-    Ok((Listing { cpu, vendor: machine.vendor(), family: machine.family(), events }, notes))
+    Ok((
+        Listing {
+            cpu,
+            vendor: machine.vendor(),
+            family: machine.family(),
+            events,
+        },
+        notes,
+    ))
 }
 
 fn write_text(out: &mut impl Write, listing: Listing, notes: &[String]) -> io::Result<()> {
-    let Listing { cpu, vendor, family, events } = listing;
-    writeln!(out, "{}: {vendor} {family}\n", cpu.as_deref().unwrap_or("This CPU"))?;
-    let titles = ["name", "pmu", "code", "unavailable", "unit", "description", "event"];
+    let Listing {
+        cpu,
+        vendor,
+        family,
+        events,
+    } = listing;
+    writeln!(
+        out,
+        "{}: {vendor} {family}\n",
+        cpu.as_deref().unwrap_or("This CPU")
+    )?;
+    let titles = [
+        "name",
+        "pmu",
+        "code",
+        "unavailable",
+        "unit",
+        "description",
+        "event",
+    ];
     let mut table = Table::new(titles.len(), titles);
-    for Row { name, pmu, code, event, unit, description, unavailable } in events {
-        let [unavailable, unit, description] = [unavailable, unit, description].map(|text| text.map(String::from));
+    for Row {
+        name,
+        pmu,
+        code,
+        event,
+        unit,
+        description,
+        unavailable,
+    } in events
+    {
+        let [unavailable, unit, description] =
+            [unavailable, unit, description].map(|text| text.map(String::from));
         table.push([Some(name), pmu, code, unavailable, unit, description, event]);
     }
     write!(out, "{table}")?;
-    notes.iter().try_for_each(|note| writeln!(out, "\n{}", note.replace(". ", ".\n")))
+    notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "\n{}", note.replace(". ", ".\n")))
 }
 
 fn hex(code: u64) -> String {

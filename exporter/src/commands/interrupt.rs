@@ -29,10 +29,16 @@ pub struct Caught {
 
 impl Interrupt {
     pub fn catch() -> anyhow::Result<Self> {
-        let under_nohup = procfs::process::Process::myself()?.stat()?.sigignore & 1 << (SIGHUP - 1) != 0;
-        let signals = [SIGINT, SIGTERM, SIGQUIT].into_iter().chain((!under_nohup).then_some(SIGHUP));
+        let under_nohup =
+            procfs::process::Process::myself()?.stat()?.sigignore & 1 << (SIGHUP - 1) != 0;
+        let signals = [SIGINT, SIGTERM, SIGQUIT]
+            .into_iter()
+            .chain((!under_nohup).then_some(SIGHUP));
         let (read, write) = UnixStream::pair()?;
-        Ok(Self { delivery: SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?, latest: None })
+        Ok(Self {
+            delivery: SignalDelivery::with_pipe(read, write, WithRawSiginfo, signals)?,
+            latest: None,
+        })
     }
 
     /// The signals that have come since the last call.
@@ -40,7 +46,10 @@ impl Interrupt {
         self.delivery.pending().map(|info| {
             self.latest = Some(info.si_signo);
             // A hang-up comes from the kernel too, but goes to the session's leader alone.
-            Caught { signal: info.si_signo, by_terminal: info.si_code == libc::SI_KERNEL && info.si_signo != SIGHUP }
+            Caught {
+                signal: info.si_signo,
+                by_terminal: info.si_code == libc::SI_KERNEL && info.si_signo != SIGHUP,
+            }
         })
     }
 
@@ -53,7 +62,9 @@ impl Interrupt {
     /// Sleeps until any signal comes, the time is up or `other` is readable, and tells whether `other` is.
     pub fn wait(&self, other: Option<BorrowedFd<'_>>, timeout: Duration) -> io::Result<bool> {
         let descriptors = [self.as_fd()].into_iter().chain(other);
-        let mut polled: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let mut polled: Vec<_> = descriptors
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
         sleep(&mut polled, timeout)?;
         Ok(polled.get(1).is_some_and(is_ready))
     }
@@ -69,7 +80,10 @@ struct Stdout<'a>(&'a Interrupt);
 impl Write for Stdout<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let stdout = io::stdout();
-        let mut polled = [PollFd::new(&stdout, PollFlags::OUT), PollFd::new(self.0, PollFlags::IN)];
+        let mut polled = [
+            PollFd::new(&stdout, PollFlags::OUT),
+            PollFd::new(self.0, PollFlags::IN),
+        ];
         while !polled.iter().any(is_ready) {
             sleep(&mut polled, Duration::MAX)?;
         }
@@ -77,10 +91,16 @@ impl Write for Stdout<'_> {
             sleep(&mut polled[..1], PATIENCE)?;
         }
         if !is_ready(&polled[0]) {
-            return Err(io::Error::new(io::ErrorKind::TimedOut, "its reader has stalled"));
+            return Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                "its reader has stalled",
+            ));
         }
         // A pipe that is writable takes this much without blocking.
-        Ok(rustix::io::write(&stdout, &bytes[..bytes.len().min(libc::PIPE_BUF)])?)
+        Ok(rustix::io::write(
+            &stdout,
+            &bytes[..bytes.len().min(libc::PIPE_BUF)],
+        )?)
     }
 
     fn flush(&mut self) -> io::Result<()> {

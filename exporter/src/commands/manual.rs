@@ -33,7 +33,10 @@ pub struct ManArgs {
     dir: Option<PathBuf>,
 }
 
-pub fn completions(args: &CompletionsArgs, mut definition: clap::Command) -> anyhow::Result<ExitCode> {
+pub fn completions(
+    args: &CompletionsArgs,
+    mut definition: clap::Command,
+) -> anyhow::Result<ExitCode> {
     // The generator panics at a failed write, so it gets one that cannot fail.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut definition, "cpucache", &mut script);
@@ -43,7 +46,8 @@ pub fn completions(args: &CompletionsArgs, mut definition: clap::Command) -> any
 
 pub fn man(args: &ManArgs, definition: clap::Command) -> anyhow::Result<ExitCode> {
     match &args.dir {
-        None => clap_mangen::Man::new(definition.disable_help_subcommand(true)).render(&mut io::stdout())?,
+        None => clap_mangen::Man::new(definition.disable_help_subcommand(true))
+            .render(&mut io::stdout())?,
         Some(dir) => fs::create_dir_all(dir)
             .and_then(|()| clap_mangen::generate_to(definition, dir))
             .with_context(|| format!("cannot write the manual pages to {}", dir.display()))?,

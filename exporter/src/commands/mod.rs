@@ -19,7 +19,14 @@ use crate::duration;
 
 /// Parses a flag such as `500ms` or `2s`. A bare number is seconds.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let time = seconds.map_or_else(|| duration::parse(text, Duration::ZERO..=Duration::MAX), Ok)?;
-    if time.is_zero() { Err("it must be above zero".into()) } else { Ok(time) }
+    if time.is_zero() {
+        Err("it must be above zero".into())
+    } else {
+        Ok(time)
+    }
 }

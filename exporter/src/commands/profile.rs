@@ -82,9 +82,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::catch()?;
     // Once caught, a file size limit fails the write, and the rows are not lost with the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
-    let mut source = ProcessSource::attach(args.pid, args.children, args.counters.add_to(Request::default()))?;
+    let mut source = ProcessSource::attach(
+        args.pid,
+        args.children,
+        args.counters.add_to(Request::default()),
+    )?;
 
-    let mut runner = Runner::every(Duration::from_millis(args.interval_ms)).stop_on(interrupt.as_fd());
+    let mut runner =
+        Runner::every(Duration::from_millis(args.interval_ms)).stop_on(interrupt.as_fd());
     if let Some(milliseconds) = args.duration_ms {
         runner = runner.during(Duration::from_millis(milliseconds));
     }
@@ -106,11 +111,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn csv_sink(args: &Args) -> anyhow::Result<CsvSink> {
-    let by_time = || format!("{}_{}.csv", jiff::Zoned::now().strftime("%Y%m%dT%H%M%S"), args.pid);
-    let path = args.csv_path.join(args.csv_filename.clone().unwrap_or_else(by_time));
+    let by_time = || {
+        format!(
+            "{}_{}.csv",
+            jiff::Zoned::now().strftime("%Y%m%dT%H%M%S"),
+            args.pid
+        )
+    };
+    let path = args
+        .csv_path
+        .join(args.csv_filename.clone().unwrap_or_else(by_time));
     std::fs::create_dir_all(&args.csv_path)
         .with_context(|| format!("cannot make the directory {}", args.csv_path.display()))?;
-    let sink = CsvSink::create(&path, NonZeroUsize::try_from(args.csv_flush_samples as usize)?)?;
+    let sink = CsvSink::create(
+        &path,
+        NonZeroUsize::try_from(args.csv_flush_samples as usize)?,
+    )?;
     tracing::info!("writing {}", path.display());
     Ok(sink)
 }

@@ -55,11 +55,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let listeners = web::Listeners::bind(&args.web)?;
 
     let mut files = listeners.files();
-    files.extend(args.config.iter().chain(&args.kubernetes.kubeconfig).cloned());
+    files.extend(
+        args.config
+            .iter()
+            .chain(&args.kubernetes.kubeconfig)
+            .cloned(),
+    );
     files.extend(loaded.otlp.iter().flat_map(otlp::Settings::files));
     privileges::drop_unneeded(&files)?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(serve(&args, loaded, listeners));
     // Without waiting for a name lookup or a password check.
     runtime.shutdown_background();
@@ -67,17 +74,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn serve(args: &Args, loaded: Loaded, listeners: web::Listeners) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (mut reload, mut release) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let (mut reload, mut release) = (
+        signal(SignalKind::hangup())?,
+        signal(SignalKind::user_defined1())?,
+    );
 
     let pod_watch = kubernetes::start(&args.kubernetes).await?;
     let identity = Identity {
-        host_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host_name: rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
         kubernetes_node: pod_watch.as_ref().map(|watch| watch.node().to_owned()),
         port: listeners.port(),
     };
-    let pusher = loaded.otlp.map(|settings| Pusher::new(settings, &identity)).transpose()?;
-    let sampler = Sampler::start(Settings { pods: pod_watch.as_ref().map(Watch::pods), ..loaded.sampler })?;
+    let pusher = loaded
+        .otlp
+        .map(|settings| Pusher::new(settings, &identity))
+        .transpose()?;
+    let sampler = Sampler::start(Settings {
+        pods: pod_watch.as_ref().map(Watch::pods),
+        ..loaded.sampler
+    })?;
     let reporter = Arc::new(Reporter::new(sampler, pod_watch));
     let mut pushing = pusher.map(|pusher| pusher.start(Arc::clone(&reporter)));
     let server = listeners.serve(Arc::clone(&reporter))?;
@@ -118,8 +140,14 @@ fn reconfigure(
     pushing: &mut Option<Pushing>,
 ) -> anyhow::Result<()> {
     let loaded = args.load()?;
-    let pusher = loaded.otlp.map(|settings| Pusher::new(settings, identity)).transpose()?;
-    reporter.sampler.reconfigure(Settings { pods: reporter.pod_watch.as_ref().map(Watch::pods), ..loaded.sampler })?;
+    let pusher = loaded
+        .otlp
+        .map(|settings| Pusher::new(settings, identity))
+        .transpose()?;
+    reporter.sampler.reconfigure(Settings {
+        pods: reporter.pod_watch.as_ref().map(Watch::pods),
+        ..loaded.sampler
+    })?;
     reporter.record(|status| {
         status.reload.last_success = SystemTime::now();
         status.pushes.take_if(|_| pusher.is_none());
@@ -138,6 +166,9 @@ impl Args {
              Set `otlp.endpoint` in the configuration, or OTEL_EXPORTER_OTLP_ENDPOINT."
         );
         self.kubernetes.check(&config.sampler.rules)?;
-        Ok(Loaded { sampler: config.sampler, otlp })
+        Ok(Loaded {
+            sampler: config.sampler,
+            otlp,
+        })
     }
 }

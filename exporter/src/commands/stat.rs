@@ -86,31 +86,52 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut interrupt = Interrupt::catch()?;
     let builder = builder(&args);
     let (runs, exit_code) = match args.pid {
-        Some(pid) => (vec![count_process(builder, pid, args.duration, &mut interrupt)?], ExitCode::SUCCESS),
+        Some(pid) => (
+            vec![count_process(builder, pid, args.duration, &mut interrupt)?],
+            ExitCode::SUCCESS,
+        ),
         None => repeat_command(&builder, &args, &mut interrupt)?,
     };
-    let report = args.per.into_iter().fold(Report::of_runs(&runs), Report::per);
+    let report = args
+        .per
+        .into_iter()
+        .fold(Report::of_runs(&runs), Report::per);
     match destination.write(&render(&args, &report)?) {
         // A reader that has left does not make a failed command succeed.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot write the report"),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the report")
+        }
         _ => Ok(exit_code),
     }
 }
 
 fn builder(args: &Args) -> Builder {
     let builder = Counters::builder();
-    let usual = if args.only { builder } else { builder.hierarchy().events(["page-faults", "task-clock"]) };
-    usual.events(args.counters.events()).request(args.counters.add_to(Request::default()))
+    let usual = if args.only {
+        builder
+    } else {
+        builder.hierarchy().events(["page-faults", "task-clock"])
+    };
+    usual
+        .events(args.counters.events())
+        .request(args.counters.add_to(Request::default()))
 }
 
 fn open(builder: Builder, scope: Scope) -> anyhow::Result<Counters> {
     let counters = builder.scope(scope).open()?;
     if counters.enabled().next().is_none() {
-        let refused = counters.requested().iter().filter_map(|it| Some((&it.name, it.unavailable.as_ref()?)));
+        let refused = counters
+            .requested()
+            .iter()
+            .filter_map(|it| Some((&it.name, it.unavailable.as_ref()?)));
         // A lack of permission is what the user can mend.
-        let (name, why) =
-            refused.min_by_key(|(_, why)| why.reason != Reason::NoPermission).context("there is no event to count")?;
-        bail!("cannot count `{name}`\n  {}", why.advice.replace('\n', "\n  "));
+        let (name, why) = refused
+            .min_by_key(|(_, why)| why.reason != Reason::NoPermission)
+            .context("there is no event to count")?;
+        bail!(
+            "cannot count `{name}`\n  {}",
+            why.advice.replace('\n', "\n  ")
+        );
     }
     Ok(counters)
 }
@@ -126,7 +147,11 @@ fn repeat_command(
         let cut_short = !status.success() || interrupt.signal().is_some();
         // A run that broke off did other work than the rest, and would spoil their mean.
         if cut_short && !runs.is_empty() {
-            tracing::warn!("run {} of {} was cut short ({status}), and is left out", runs.len() + 1, args.repeat);
+            tracing::warn!(
+                "run {} of {} was cut short ({status}), and is left out",
+                runs.len() + 1,
+                args.repeat
+            );
         } else {
             runs.push(counts);
         }
@@ -178,12 +203,23 @@ fn count_process(
 }
 
 fn render(args: &Args, report: &Report) -> serde_json::Result<String> {
-    let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let words: Vec<_> = args
+        .command
+        .iter()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     if args.json {
-        let json = Json { command: args.pid.is_none().then_some(words), pid: args.pid, report };
+        let json = Json {
+            command: args.pid.is_none().then_some(words),
+            pid: args.pid,
+            report,
+        };
         return Ok(serde_json::to_string(&json)? + "\n");
     }
-    let subject = args.pid.map_or_else(|| format!("`{}`", words.join(" ")), |pid| format!("process {pid}"));
+    let subject = args.pid.map_or_else(
+        || format!("`{}`", words.join(" ")),
+        |pid| format!("process {pid}"),
+    );
     Ok(format!("Counts for {}\n\n{report}", printable(&subject)))
 }
 
@@ -199,7 +235,11 @@ impl Destination {
         Ok(match &args.output {
             None if args.pid.is_none() => Self::Stderr,
             Some(path) if path != Path::new("-") => {
-                let file = File::options().write(true).create(true).truncate(false).open(path);
+                let file = File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(false)
+                    .open(path);
                 Self::File(file.with_context(|| format!("cannot write to {}", path.display()))?)
             }
             _ => Self::Stdout,

@@ -20,18 +20,29 @@ pub struct Compiler {
 impl Compiler {
     pub fn compile(&mut self, source: &str) -> Result<Regex, String> {
         if source.len() > MAX_SOURCE_BYTES {
-            return Err(format!("the pattern is longer than {MAX_SOURCE_BYTES} bytes"));
+            return Err(format!(
+                "the pattern is longer than {MAX_SOURCE_BYTES} bytes"
+            ));
         }
         self.folded_classes += folded_classes(source);
         if self.folded_classes > MAX_FOLDED_CLASSES {
-            return Err(format!("the patterns ignore case in more than {MAX_FOLDED_CLASSES} classes; write `(?i-u)`"));
+            return Err(format!(
+                "the patterns ignore case in more than {MAX_FOLDED_CLASSES} classes; write `(?i-u)`"
+            ));
         }
         for size in SIZES {
             if self.total_size + size > MAX_TOTAL_SIZE {
-                return Err(format!("the patterns compile to more than {} MiB in all; {ADVICE}", MAX_TOTAL_SIZE >> 20));
+                return Err(format!(
+                    "the patterns compile to more than {} MiB in all; {ADVICE}",
+                    MAX_TOTAL_SIZE >> 20
+                ));
             }
             // Anyone's command line can fill the matcher's cache, so that is bounded too.
-            match RegexBuilder::new(source).size_limit(size).dfa_size_limit(4 * size).build() {
+            match RegexBuilder::new(source)
+                .size_limit(size)
+                .dfa_size_limit(4 * size)
+                .build()
+            {
                 Ok(pattern) => {
                     self.total_size += size;
                     return Ok(pattern);
@@ -44,15 +55,28 @@ impl Compiler {
                 }
             }
         }
-        Err(format!("the pattern compiles to more than {} MiB; {ADVICE}", MAX_SIZE >> 20))
+        Err(format!(
+            "the pattern compiles to more than {} MiB; {ADVICE}",
+            MAX_SIZE >> 20
+        ))
     }
 }
 
 /// At most how many classes a pattern has whose Unicode case it ignores.
 fn folded_classes(source: &str) -> usize {
-    let mut flags = source.split("(?").skip(1).filter_map(|group| group.split([':', ')', '<']).next());
+    let mut flags = source
+        .split("(?")
+        .skip(1)
+        .filter_map(|group| group.split([':', ')', '<']).next());
     let is_folded = flags.any(|flags| flags.contains('i') && !flags.contains("-u"));
-    if is_folded { ["[", r"\p", r"\P"].iter().map(|class| source.matches(class).count()).sum() } else { 0 }
+    if is_folded {
+        ["[", r"\p", r"\P"]
+            .iter()
+            .map(|class| source.matches(class).count())
+            .sum()
+    } else {
+        0
+    }
 }
 
 #[cfg(test)]
@@ -61,10 +85,16 @@ mod tests {
 
     #[test]
     fn a_pattern_that_is_slow_to_fold_is_refused_and_its_ascii_form_is_not() {
-        let refusal = Compiler::default().compile(&format!("(?i){}", r"\p{Any}".repeat(300))).unwrap_err();
+        let refusal = Compiler::default()
+            .compile(&format!("(?i){}", r"\p{Any}".repeat(300)))
+            .unwrap_err();
         assert!(refusal.contains("(?i-u)"), "{refusal}");
         for flags in ["(?i-u)", "(?P<id>x)"] {
-            assert!(Compiler::default().compile(&format!("{flags}{}", "[a-z]".repeat(300))).is_ok());
+            assert!(
+                Compiler::default()
+                    .compile(&format!("{flags}{}", "[a-z]".repeat(300)))
+                    .is_ok()
+            );
         }
     }
 }

@@ -28,7 +28,11 @@ impl Reach {
         let cgroups = rule.cgroup.iter().map(String::as_str).chain(anywhere);
         Self {
             pids: rule.pids.iter().copied().collect(),
-            comm: rule.comm.iter().map(|name| name.bytes().take(COMM_BYTES).collect()).collect(),
+            comm: rule
+                .comm
+                .iter()
+                .map(|name| name.bytes().take(COMM_BYTES).collect())
+                .collect(),
             exe: rule.exe.iter().cloned().collect(),
             patterns: rule.cmdline.iter().map(ToString::to_string).collect(),
             cgroups: cgroups.map(|path| Path::new("/").join(path)).collect(),
@@ -47,7 +51,10 @@ impl Reach {
             && (later.pods_only || !self.pods_only)
             && allows_all(&self.namespaces, &later.namespaces)
             && self.labels.is_subset(&later.labels)
-            && later.cgroups.iter().all(|path| path.ancestors().any(|ancestor| self.cgroups.contains(ancestor)))
+            && later.cgroups.iter().all(|path| {
+                path.ancestors()
+                    .any(|ancestor| self.cgroups.contains(ancestor))
+            })
     }
 }
 

@@ -20,7 +20,9 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Config> {
 }
 
 fn sampler(yaml: &str) -> Settings {
-    parse(yaml.as_bytes()).unwrap_or_else(|error| panic!("{error:#} in:\n{yaml}")).sampler
+    parse(yaml.as_bytes())
+        .unwrap_or_else(|error| panic!("{error:#} in:\n{yaml}"))
+        .sampler
 }
 
 fn refusal(yaml: impl AsRef<[u8]>) -> String {
@@ -44,17 +46,38 @@ overhead_budget: 5%
 exclude_cpus: [8, 2-4, '3,9']
 otlp: {endpoint: 'http://localhost:4317'}";
     let settings = sampler(yaml);
-    let [db, shop, pods] = &settings.rules[..] else { panic!() };
-    assert_eq!((&db.cgroup[0][..], db.per_process, db.children), ("/system.slice/db.service", false, true));
+    let [db, shop, pods] = &settings.rules[..] else {
+        panic!()
+    };
+    assert_eq!(
+        (&db.cgroup[0][..], db.per_process, db.children),
+        ("/system.slice/db.service", false, true)
+    );
     let shop = shop.kubernetes.as_ref().unwrap();
-    assert_eq!([&shop.namespaces[0], &shop.labels["canary"], &shop.labels["tier"]], ["shop", "true", "2"]);
+    assert_eq!(
+        [
+            &shop.namespaces[0],
+            &shop.labels["canary"],
+            &shop.labels["tier"]
+        ],
+        ["shop", "true", "2"]
+    );
     assert_eq!(pods.kubernetes, Some(Default::default()));
     assert!(settings.counters.include_kernel);
     assert_eq!(settings.counters.events, ["cpu-clock"]);
-    assert_eq!(settings.counters.cache_events[&(Level::L1, Kind::Access)], "page-faults");
-    assert_eq!(settings.counters.cache_events[&(Level::Llc, Kind::Miss)], "minor-faults");
+    assert_eq!(
+        settings.counters.cache_events[&(Level::L1, Kind::Access)],
+        "page-faults"
+    );
+    assert_eq!(
+        settings.counters.cache_events[&(Level::Llc, Kind::Miss)],
+        "minor-faults"
+    );
     assert_eq!((settings.max_processes, settings.max_targets), (0, 7));
-    assert_eq!((settings.keep_exited, settings.overhead_budget), (Duration::from_mins(90), Some(0.05)));
+    assert_eq!(
+        (settings.keep_exited, settings.overhead_budget),
+        (Duration::from_mins(90), Some(0.05))
+    );
     assert_eq!(settings.exclude_cpus, [2, 3, 4, 8, 9]);
     assert!(parse(yaml.as_bytes()).unwrap().otlp.is_some());
 }
@@ -62,14 +85,27 @@ otlp: {endpoint: 'http://localhost:4317'}";
 #[test]
 fn what_is_left_out_has_its_default() {
     let settings = sampler("overhead_budget: off");
-    assert_eq!(format!("{settings:?}"), format!("{:?}", Settings { overhead_budget: None, ..Settings::default() }));
+    assert_eq!(
+        format!("{settings:?}"),
+        format!(
+            "{:?}",
+            Settings {
+                overhead_budget: None,
+                ..Settings::default()
+            }
+        )
+    );
     assert_eq!(sampler("overhead_budget: false").overhead_budget, None);
     assert_eq!(sampler("exclude_cpus: 2-5,8").exclude_cpus, [2, 3, 4, 5, 8]);
 }
 
 #[test]
 fn a_file_as_people_save_it_reads_like_a_clean_one() {
-    let anchored = CLEAN.replacen("children: false", "<<: &alone {children: false, name: x}", 1);
+    let anchored = CLEAN.replacen(
+        "children: false",
+        "<<: &alone {children: false, name: x}",
+        1,
+    );
     for variant in [
         CLEAN.replace('\n', "\r\n"),
         format!("\u{feff}{CLEAN}"),
@@ -77,22 +113,49 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         format!("%YAML 1.2\n---\n{CLEAN}---\n"),
         CLEAN.replace('\n', "\t#\ta comment\n\t# another\n \t\r\n\n"),
         CLEAN.trim_end().to_owned(),
-        CLEAN.replace("[redis-server]", "redis-server").replace("[4242]", "\"4242\""),
-        CLEAN.replace("[4242]", "\n      - '4242'").replace("false", "No"),
-        CLEAN.replacen("false", "&alone false", 1).replace(": false", ": *alone"),
+        CLEAN
+            .replace("[redis-server]", "redis-server")
+            .replace("[4242]", "\"4242\""),
+        CLEAN
+            .replace("[4242]", "\n      - '4242'")
+            .replace("false", "No"),
+        CLEAN
+            .replacen("false", "&alone false", 1)
+            .replace(": false", ": *alone"),
         anchored.replace("    children: false", "    <<: [*alone]"),
     ] {
-        assert_eq!(format!("{:?}", sampler(&variant)), format!("{:?}", sampler(CLEAN)), "{variant}");
+        assert_eq!(
+            format!("{:?}", sampler(&variant)),
+            format!("{:?}", sampler(CLEAN)),
+            "{variant}"
+        );
     }
 }
 
 #[test]
 fn text_that_looks_like_a_number_stays_as_it_was_written() {
-    let names = ["1.10", "0x1f", "+5", "1e3", "True", "007", "-170141183460469231731687303715884105728"];
-    let yaml = format!("max_targets: &n 1e+02\ntargets: {{name: *n, exe: [{}]}}", names.join(", "));
+    let names = [
+        "1.10",
+        "0x1f",
+        "+5",
+        "1e3",
+        "True",
+        "007",
+        "-170141183460469231731687303715884105728",
+    ];
+    let yaml = format!(
+        "max_targets: &n 1e+02\ntargets: {{name: *n, exe: [{}]}}",
+        names.join(", ")
+    );
     let settings = sampler(&yaml);
     assert_eq!(settings.rules[0].exe, names);
-    assert_eq!((settings.rules[0].name.to_string().as_str(), settings.max_targets), ("1e+02", 100));
+    assert_eq!(
+        (
+            settings.rules[0].name.to_string().as_str(),
+            settings.max_targets
+        ),
+        ("1e+02", 100)
+    );
 }
 
 #[test]
@@ -100,8 +163,14 @@ fn the_otlp_block_is_read_like_the_rest() {
     let otlp = |yaml: &str| parse(yaml.as_bytes()).unwrap().otlp;
     let clean = otlp("otlp: {endpoint: 'c:1', insecure: true, interval: 2m}");
     assert!(clean.is_some() && otlp("otlp:").is_none());
-    assert_eq!(otlp("otlp: {<<: {endpoint: 'c:1'}, insecure: Yes, interval: 2M, timeout: }"), clean);
-    assert_eq!(otlp("<<: {otlp: {endpoint: 'c:1', insecure: 'true', interval: 120s}}"), clean);
+    assert_eq!(
+        otlp("otlp: {<<: {endpoint: 'c:1'}, insecure: Yes, interval: 2M, timeout: }"),
+        clean
+    );
+    assert_eq!(
+        otlp("<<: {otlp: {endpoint: 'c:1', insecure: 'true', interval: 120s}}"),
+        clean
+    );
 }
 
 #[test]
@@ -128,7 +197,10 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("cmdline: '(a{1000}){1000}'", "more than 4 MiB"),
         ("cgroup: /sys/fs/cgroup/a", "/proc/PID/cgroup"),
         ("cgroup: 0::/a", "/proc/PID/cgroup"),
-        ("cgroup: /1/2/3/4/5/6/7/8/9/10/11/12/13/14/15/16", "more than 15 levels"),
+        (
+            "cgroup: /1/2/3/4/5/6/7/8/9/10/11/12/13/14/15/16",
+            "more than 15 levels",
+        ),
         ("kubernetes:", "`{}` for every pod"),
         ("kubernetes: {namespace: a}", "did you mean `namespaces`?"),
         ("kubernetes: {namespaces: []}", "selector is empty"),
@@ -139,7 +211,10 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("```", "Markdown"),
     ] {
         let message = refusal(format!("targets:\n  - name: 'a'\n    {line}\n"));
-        assert!(message.starts_with("line 3: ") && message.contains(cause), "{line}: {message}");
+        assert!(
+            message.starts_with("line 3: ") && message.contains(cause),
+            "{line}: {message}"
+        );
     }
 }
 
@@ -153,9 +228,15 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         ("targets: [{comm: a}]", "no `name`"),
         ("targets: [redis]", "`key: value`"),
         ("targets: [{name: {{comm}}, comm: a}]", "in quotes"),
-        ("targets: [{name: '{{.Comm}}', comm: a}]", "did you mean `{{comm}}`?"),
+        (
+            "targets: [{name: '{{.Comm}}', comm: a}]",
+            "did you mean `{{comm}}`?",
+        ),
         ("targets: [{name: '{{comm', comm: a}]", "never closes"),
-        ("targets: [{name: 'a/${comm}', comm: a}]", "double braces: `{{comm}}`"),
+        (
+            "targets: [{name: 'a/${comm}', comm: a}]",
+            "double braces: `{{comm}}`",
+        ),
         ("keep_exited: 120", "with a unit"),
         ("keep_exited: 2y", "between 0s and 24h"),
         ("overhead_budget: 0", "above 0"),
@@ -165,8 +246,14 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         ("events: [page-fault]", "page-faults"),
         ("events: [cpu-clock, cpu-clock]", "listed twice"),
         ("cache_events: {l4: {miss: cycles}}", "unknown key `l4`"),
-        ("cache_events: {l1: {misss: cycles}}", "did you mean `miss`?"),
-        ("cache_events: {l1: {miss: cycles}, L1: {miss: cycles}}", "appears twice"),
+        (
+            "cache_events: {l1: {misss: cycles}}",
+            "did you mean `miss`?",
+        ),
+        (
+            "cache_events: {l1: {miss: cycles}, L1: {miss: cycles}}",
+            "appears twice",
+        ),
         ("exclude_cpus: 5-2", "5-2"),
         ("otlp: {endpont: a}", "did you mean `endpoint`?"),
         ("otlp: {interval: 30}", "duration"),
@@ -176,11 +263,21 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         ("\"\\e[31m\": 1", "unknown key"),
     ] {
         let message = refusal(format!("max_targets: 1\n{line}\n"));
-        assert!(message.starts_with("line 2: ") && message.contains(cause), "{line}: {message}");
+        assert!(
+            message.starts_with("line 2: ") && message.contains(cause),
+            "{line}: {message}"
+        );
         assert!(!message.contains(char::is_control), "{message:?}");
     }
-    assert!(refusal("max_targets:\u{a0}1\nkeep_exited: 1s").contains("line 1 has a no-break space"));
-    assert!(load(Some(Path::new("/dev/null"))).unwrap_err().to_string().contains("empty"));
+    assert!(
+        refusal("max_targets:\u{a0}1\nkeep_exited: 1s").contains("line 1 has a no-break space")
+    );
+    assert!(
+        load(Some(Path::new("/dev/null")))
+            .unwrap_err()
+            .to_string()
+            .contains("empty")
+    );
     assert!(refusal(b"# a\n# caf\xe9\n").starts_with("line 2: this is not UTF-8"));
     assert!(refusal("targets:\n- name: a\n  comm:\n  - b\n  - b\n").starts_with("line 5: "));
 }
@@ -195,29 +292,51 @@ fn an_entry_that_can_never_match_is_refused() {
         ("exe: java", "exe: java, cmdline: cart"),
         ("kubernetes: {}", "kubernetes: {labels: {a: b}}"),
     ] {
-        assert!(refusal(pair(wide, narrow)).starts_with("line 3: targets[1]: `b` can never match"), "{wide}");
+        assert!(
+            refusal(pair(wide, narrow)).starts_with("line 3: targets[1]: `b` can never match"),
+            "{wide}"
+        );
         assert_eq!(sampler(&pair(narrow, wide)).rules.len(), 2);
     }
-    assert!(refusal(pair("comm: prometheus-node-a", "comm: prometheus-node-b")).contains("can never match"));
+    assert!(
+        refusal(pair("comm: prometheus-node-a", "comm: prometheus-node-b"))
+            .contains("can never match")
+    );
     assert_eq!(sampler(&pair("cgroup: /a", "cgroup: /ab")).rules.len(), 2);
 }
 
 #[test]
 fn the_most_entries_are_read_and_one_more_is_refused() {
-    let entries = |count| (0..count).map(|n| format!("\n- {{name: t{n}, comm: c{n}}}")).collect::<String>();
-    assert_eq!(sampler(&format!("targets:{}", entries(1000))).rules.len(), 1000);
+    let entries = |count| {
+        (0..count)
+            .map(|n| format!("\n- {{name: t{n}, comm: c{n}}}"))
+            .collect::<String>()
+    };
+    assert_eq!(
+        sampler(&format!("targets:{}", entries(1000))).rules.len(),
+        1000
+    );
     assert!(refusal(format!("targets:{}", entries(1001))).starts_with("line 1002: "));
 }
 
 #[test]
 fn many_brackets_are_read_wherever_they_stand() {
     let (quoted, padding) = ("[".repeat(2000), "{".repeat(2000));
-    let yaml = format!("# {padding}\ntargets: [{{name: a, comm: '{quoted}'}}, {{name: b, comm: \"x{padding}\"}}]");
+    let yaml = format!(
+        "# {padding}\ntargets: [{{name: a, comm: '{quoted}'}}, {{name: b, comm: \"x{padding}\"}}]"
+    );
     assert_eq!(sampler(&yaml).rules[0].comm, [quoted]);
     // Cuts fall at every kind of place, as the number of brackets in an entry is odd.
-    let entry = |n| format!(r#"{{"name": "é{n}", "comm": ["c{n}"], exe: [e], kubernetes: {{labels: {{a: b}}}}}}"#);
+    let entry = |n| {
+        format!(
+            r#"{{"name": "é{n}", "comm": ["c{n}"], exe: [e], kubernetes: {{labels: {{a: b}}}}}}"#
+        )
+    };
     let entries: Vec<_> = (0..700).map(entry).collect();
-    for targets in [format!("[{}]", entries.join(",")), format!("\n- {}", entries.join("\n- "))] {
+    for targets in [
+        format!("[{}]", entries.join(",")),
+        format!("\n- {}", entries.join("\n- ")),
+    ] {
         assert_eq!(sampler(&format!("targets: {targets}")).rules.len(), 700);
     }
 }
@@ -233,7 +352,11 @@ fn a_damaged_file_is_read_or_refused_with_a_line() {
             bytes[at] = *random.choice(b"{}[]:-,&*!|>'\"#%` \t\r\n\0\xff0a").unwrap();
         }
         if let Err(error) = parse(&bytes) {
-            assert!(error.to_string().starts_with("line "), "{error} in:\n{}", String::from_utf8_lossy(&bytes));
+            assert!(
+                error.to_string().starts_with("line "),
+                "{error} in:\n{}",
+                String::from_utf8_lossy(&bytes)
+            );
         }
     }
 }

@@ -22,7 +22,11 @@ pub struct Args {
     pub node_name: Option<String>,
 
     /// How to reach the API server from outside a pod [default: the pod's service account]
-    #[arg(long = "kubernetes.kubeconfig", value_name = "FILE", requires = "node_name")]
+    #[arg(
+        long = "kubernetes.kubeconfig",
+        value_name = "FILE",
+        requires = "node_name"
+    )]
     pub kubeconfig: Option<PathBuf>,
 }
 
@@ -61,11 +65,18 @@ struct SharedHealth(Arc<Mutex<Health>>);
 
 /// Starts the watch in the background, if a node is named. An API server that is away is no error.
 pub async fn start(args: &Args) -> anyhow::Result<Option<Watch>> {
-    let Some(node) = args.node_name.clone() else { return Ok(None) };
+    let Some(node) = args.node_name.clone() else {
+        return Ok(None);
+    };
     let client = client(args.kubeconfig.as_deref()).await?;
     let (pods, health) = (PodDirectory::default(), SharedHealth::default());
     let watcher = watch::Watcher::new(client, node.clone(), pods.clone(), health.clone());
-    Ok(Some(Watch { node, pods, health, task: tokio::spawn(watcher.run()).abort_handle() }))
+    Ok(Some(Watch {
+        node,
+        pods,
+        health,
+        task: tokio::spawn(watcher.run()).abort_handle(),
+    }))
 }
 
 impl Watch {
@@ -101,9 +112,14 @@ async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
     let mut config = match kubeconfig {
         Some(path) => {
             let read = async {
-                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+                kube::Config::from_custom_kubeconfig(
+                    Kubeconfig::read_from(path)?,
+                    &KubeConfigOptions::default(),
+                )
+                .await
             };
-            read.await.with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
+            read.await
+                .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?
         }
         None => kube::Config::incluster().context(
             "cannot find the Kubernetes API server: in a pod, mount the service account's token; \
@@ -118,6 +134,11 @@ async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
 /// The kubelet lowers a host name in the same way. Other characters would change the field selector's meaning.
 fn node_name(text: &str) -> Result<String, &'static str> {
     let name = text.trim().to_ascii_lowercase();
-    let is_valid = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-    is_valid.then_some(name).ok_or("a node's name has letters, digits, `-` and `.`, as `kubectl get nodes` shows it")
+    let is_valid = !name.is_empty()
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    is_valid
+        .then_some(name)
+        .ok_or("a node's name has letters, digits, `-` and `.`, as `kubectl get nodes` shows it")
 }

@@ -97,7 +97,11 @@ impl From<PodObject> for Pod {
 impl Metadata {
     /// The outermost owner. Controllers derive their children's names from their own, so this takes no request.
     fn workload(&self) -> &str {
-        let Some(owner) = self.owner_references.iter().find(|owner| owner.controller == Some(true)) else {
+        let Some(owner) = self
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller == Some(true))
+        else {
             return &self.name;
         };
         let label = |key| self.labels.get(key).map(String::as_str);
@@ -128,10 +132,18 @@ fn without_suffix<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
 impl Status {
     /// A container that has ended counts too: its processes' counts may be waiting for its name.
     fn containers(&self) -> Vec<(String, String)> {
-        let lists = [&self.container_statuses, &self.init_container_statuses, &self.ephemeral_container_statuses];
+        let lists = [
+            &self.container_statuses,
+            &self.init_container_statuses,
+            &self.ephemeral_container_statuses,
+        ];
         let mut containers = Vec::new();
         for status in lists.into_iter().flatten() {
-            let ids = [&status.id, &status.state.terminated.id, &status.last_state.terminated.id];
+            let ids = [
+                &status.id,
+                &status.state.terminated.id,
+                &status.last_state.terminated.id,
+            ];
             let ids = ids.into_iter().filter_map(|id| id.split_once("://"));
             containers.extend(ids.map(|(_runtime, id)| (id.to_owned(), status.name.clone())));
         }
@@ -153,14 +165,39 @@ mod tests {
     #[test]
     fn the_workload_is_the_outermost_owner() {
         for (kind, owner, labels, workload) in [
-            ("ReplicaSet", "cart-v2-7d9c5b6f4", json!({"pod-template-hash": "7d9c5b6f4"}), "cart-v2"),
-            ("ReplicaSet", "cart-6c8f", json!({"rollouts-pod-template-hash": "6c8f"}), "cart"),
+            (
+                "ReplicaSet",
+                "cart-v2-7d9c5b6f4",
+                json!({"pod-template-hash": "7d9c5b6f4"}),
+                "cart-v2",
+            ),
+            (
+                "ReplicaSet",
+                "cart-6c8f",
+                json!({"rollouts-pod-template-hash": "6c8f"}),
+                "cart",
+            ),
             ("ReplicaSet", "cart-v2", json!({}), "cart-v2"),
-            ("ReplicaSet", "cart-v2", json!({"pod-template-hash": "2"}), "cart-v2"),
-            ("ReplicationController", "cart-3", json!({"deploymentconfig": "cart"}), "cart"),
+            (
+                "ReplicaSet",
+                "cart-v2",
+                json!({"pod-template-hash": "2"}),
+                "cart-v2",
+            ),
+            (
+                "ReplicationController",
+                "cart-3",
+                json!({"deploymentconfig": "cart"}),
+                "cart",
+            ),
             ("StatefulSet", "db-1", json!({}), "db-1"),
             ("DaemonSet", "agent", json!({}), "agent"),
-            ("Job", "nightly-report-29453760", json!({}), "nightly-report"),
+            (
+                "Job",
+                "nightly-report-29453760",
+                json!({}),
+                "nightly-report",
+            ),
             ("Job", "backup-20260101", json!({}), "backup-20260101"),
             ("Job", "migrate-2", json!({}), "migrate-2"),
             ("Job", "migrate", json!({}), "migrate"),
@@ -172,15 +209,25 @@ mod tests {
                 "name": "etcd-node-1", "creationTimestamp": "2026-01-01T00:00:02Z",
                 "labels": labels, "ownerReferences": owners,
             });
-            assert_eq!(pod(json!({"metadata": metadata})).workload, workload, "{kind} {owner}");
+            assert_eq!(
+                pod(json!({"metadata": metadata})).workload,
+                workload,
+                "{kind} {owner}"
+            );
         }
-        assert_eq!(pod(json!({"metadata": {"name": "debug"}})).workload, "debug");
+        assert_eq!(
+            pod(json!({"metadata": {"name": "debug"}})).workload,
+            "debug"
+        );
     }
 
     #[test]
     fn a_static_pod_goes_by_the_uid_in_its_cgroup() {
         let annotations = json!({"kubernetes.io/config.mirror": "0f3a", "other": "x"});
-        assert_eq!(pod(json!({"metadata": {"uid": "mirror", "annotations": annotations}})).uid, "0f3a");
+        assert_eq!(
+            pod(json!({"metadata": {"uid": "mirror", "annotations": annotations}})).uid,
+            "0f3a"
+        );
     }
 
     #[test]

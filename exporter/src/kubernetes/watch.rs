@@ -43,8 +43,21 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(client: kube::Client, node: String, pods: PodDirectory, health: SharedHealth) -> Self {
-        Self { client, node, pods, health, attempts: 0, failures: 0, announced: false }
+    pub fn new(
+        client: kube::Client,
+        node: String,
+        pods: PodDirectory,
+        health: SharedHealth,
+    ) -> Self {
+        Self {
+            client,
+            node,
+            pods,
+            health,
+            attempts: 0,
+            failures: 0,
+            announced: false,
+        }
     }
 
     pub async fn run(mut self) {
@@ -67,7 +80,9 @@ impl Watcher {
             if held && self.health.with(|health| health.connected) {
                 (self.attempts, self.failures) = (0, 0);
             }
-            let Some(reached) = ending.context("cannot watch pods")? else { return Ok(()) };
+            let Some(reached) = ending.context("cannot watch pods")? else {
+                return Ok(());
+            };
             ensure!(held, "the API server closed the watch at once");
             version = reached;
         }
@@ -75,21 +90,29 @@ impl Watcher {
 
     async fn list(&self) -> anyhow::Result<String> {
         // Any version will do, and comes from the server's cache: every node asks at once after an outage.
-        let request = Request::new(PODS).list(&ListParams::default().fields(&self.selector()).match_any())?;
+        let request =
+            Request::new(PODS).list(&ListParams::default().fields(&self.selector()).match_any())?;
         // `Client::request` would log a whole answer that it cannot parse, with the pods' environments.
         let text = quietly(ANSWER_TIMEOUT, self.client.request_text(request)).await??;
         let list: PodList = serde_json::from_str(&text)?;
         let pods: Vec<Pod> = list.items.into_iter().flatten().map(Pod::from).collect();
-        self.pods.retain(|uid| pods.iter().any(|pod| pod.uid == uid));
+        self.pods
+            .retain(|uid| pods.iter().any(|pod| pod.uid == uid));
         pods.into_iter().for_each(|pod| self.pods.upsert(pod));
         Ok(list.metadata.resource_version)
     }
 
     /// Applies the changes after `version`. Returns where to resume, if that is possible.
     async fn watch(&mut self, mut version: String) -> anyhow::Result<Option<String>> {
-        let parameters = WatchParams::default().fields(&self.selector()).timeout(WATCH_SECONDS);
+        let parameters = WatchParams::default()
+            .fields(&self.selector())
+            .timeout(WATCH_SECONDS);
         let request = Request::new(PODS).watch(&parameters, &version)?;
-        let events = quietly(ANSWER_TIMEOUT, self.client.request_events::<PodObject>(request)).await??;
+        let events = quietly(
+            ANSWER_TIMEOUT,
+            self.client.request_events::<PodObject>(request),
+        )
+        .await??;
         let mut events = pin!(events);
         self.health.with(|health| health.connected = true);
         if !std::mem::replace(&mut self.announced, true) {
@@ -129,7 +152,10 @@ impl Watcher {
         });
         if self.failures.is_multiple_of(FAILURES_PER_WARNING) {
             self.announced = false;
-            warn!("{}. Known pods keep their names, and new ones wait for theirs.", describe(error));
+            warn!(
+                "{}. Known pods keep their names, and new ones wait for theirs.",
+                describe(error)
+            );
         }
         self.failures += 1;
     }
@@ -139,9 +165,14 @@ impl Watcher {
 fn describe(error: &anyhow::Error) -> String {
     match error.downcast_ref() {
         Some(kube::Error::Api(status)) if status.is_forbidden() => {
-            format!("{error}: {}. Grant `list` and `watch` on pods in a ClusterRole", status.message)
+            format!(
+                "{error}: {}. Grant `list` and `watch` on pods in a ClusterRole",
+                status.message
+            )
         }
-        Some(kube::Error::Api(status)) => format!("{error}: status {}: {:.200}", status.code, status.message),
+        Some(kube::Error::Api(status)) => {
+            format!("{error}: status {}: {:.200}", status.code, status.message)
+        }
         _ if error.chain().len() == 1 => error.to_string(),
         _ => format!("{error}: {}", error.root_cause()),
     }
@@ -150,12 +181,17 @@ fn describe(error: &anyhow::Error) -> String {
 /// Awaits a call into kube without its log, which has a line for every failed attempt.
 async fn quietly<T>(limit: Duration, call: impl Future<Output = T>) -> anyhow::Result<T> {
     let answer = timeout(limit, call.with_subscriber(Dispatch::none())).await;
-    answer.ok().with_context(|| format!("the API server was silent for {} s", limit.as_secs()))
+    answer
+        .ok()
+        .with_context(|| format!("the API server was silent for {} s", limit.as_secs()))
 }
 
 /// Doubles with each attempt. The jitter keeps a fleet from returning all at once.
 fn pause(attempts: u32) -> Duration {
-    FIRST_PAUSE.saturating_mul(2u32.saturating_pow(attempts)).min(LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64() / 2.0)
+    FIRST_PAUSE
+        .saturating_mul(2u32.saturating_pow(attempts))
+        .min(LONGEST_PAUSE)
+        .mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
 #[cfg(test)]

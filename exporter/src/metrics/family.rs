@@ -56,7 +56,9 @@ impl From<Duration> for Value {
 
 impl From<SystemTime> for Value {
     fn from(time: SystemTime) -> Self {
-        time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().into()
+        time.duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .into()
     }
 }
 
@@ -74,13 +76,25 @@ pub struct Series<'a> {
 
 impl<'a> Series<'a> {
     /// A series of the exporter as a whole.
-    pub(super) fn global(report: &Report, detail: &'a [Label<'a>], value: impl Into<Value>) -> Self {
-        Self { owner: &[], detail, since: report.snapshot.started, value: value.into() }
+    pub(super) fn global(
+        report: &Report,
+        detail: &'a [Label<'a>],
+        value: impl Into<Value>,
+    ) -> Self {
+        Self {
+            owner: &[],
+            detail,
+            since: report.snapshot.started,
+            value: value.into(),
+        }
     }
 
     /// The labels that have a value.
     pub fn labels(&self) -> impl Iterator<Item = &'a Label<'a>> {
-        self.owner.iter().chain(self.detail).filter(|(_, value)| !value.is_empty())
+        self.owner
+            .iter()
+            .chain(self.detail)
+            .filter(|(_, value)| !value.is_empty())
     }
 }
 
@@ -101,15 +115,29 @@ impl Family {
         help: &'static str,
         source: impl Fn(&Report, &mut Visit<'_>) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), kind, unit, help, source: Box::new(source) }
+        Self {
+            name: name.into(),
+            kind,
+            unit,
+            help,
+            source: Box::new(source),
+        }
     }
 
     /// Visits this family's series in a report, up to the first error.
-    pub fn try_for_each<E>(&self, report: &Report, mut visit: impl FnMut(Series) -> Result<(), E>) -> Result<(), E> {
+    pub fn try_for_each<E>(
+        &self,
+        report: &Report,
+        mut visit: impl FnMut(Series) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut outcome = Ok(());
         let _ = (self.source)(report, &mut |series| {
             outcome = visit(series);
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if outcome.is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
         outcome
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cpucache_pmu::{Kind, Level, Measure, Reason, Unavailable};
-use cpucache_sampler::{Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals};
+use cpucache_sampler::{
+    Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals,
+};
 
 use super::{Pushes, Reload, Report, Usage};
 
@@ -18,17 +20,37 @@ pub fn report(processes: u32) -> Report {
         Measure::PageFaults,
         Measure::Event("msr/tsc/".into()),
     ];
-    let mut columns =
-        measures.map(|measure| Column { measure, event: "some-event".into(), unavailable: None }).to_vec();
+    let mut columns = measures
+        .map(|measure| Column {
+            measure,
+            event: "some-event".into(),
+            unavailable: None,
+        })
+        .to_vec();
     columns.push(Column {
         measure: Measure::Reads(Level::Llc, Kind::Miss),
         event: String::new(),
-        unavailable: Some(Unavailable { reason: Reason::NoSuchEvent, advice: "Name one.".into() }),
+        unavailable: Some(Unavailable {
+            reason: Reason::NoSuchEvent,
+            advice: "Name one.".into(),
+        }),
     });
     let counts = (10..15).map(Some).chain([None]).collect();
-    let totals = Totals { cpu_time: Duration::from_millis(2500), context_switches: 7, counts };
-    let counted = totals.counts.iter().map(|count| count.and(Some(Duration::from_millis(1250)))).collect();
-    let container = Arc::new(Container { namespace: "shop".into(), pod: "cart-0".into(), name: "app".into() });
+    let totals = Totals {
+        cpu_time: Duration::from_millis(2500),
+        context_switches: 7,
+        counts,
+    };
+    let counted = totals
+        .counts
+        .iter()
+        .map(|count| count.and(Some(Duration::from_millis(1250))))
+        .collect();
+    let container = Arc::new(Container {
+        namespace: "shop".into(),
+        pod: "cart-0".into(),
+        name: "app".into(),
+    });
     let process = |pid: u32| ProcessRow {
         target: "web".into(),
         pid,
@@ -47,7 +69,13 @@ pub fn report(processes: u32) -> Report {
         cpu_vendor: "amd".into(),
         cpu_family: "zen4".into(),
         processes: (0..processes).map(process).collect(),
-        targets: vec![TargetRow { name: "web".into(), since: started, processes: 2, totals: totals.clone(), counted }],
+        targets: vec![TargetRow {
+            name: "web".into(),
+            since: started,
+            processes: 2,
+            totals: totals.clone(),
+            counted,
+        }],
         containers: vec![ContainerRow {
             target: "web".into(),
             container,
@@ -60,10 +88,19 @@ pub fn report(processes: u32) -> Report {
     };
     Report {
         snapshot,
-        usage: Some(Usage { max_descriptors: Some(1024), ..Usage::default() }),
-        reload: Reload { succeeded: true, last_success: started },
+        usage: Some(Usage {
+            max_descriptors: Some(1024),
+            ..Usage::default()
+        }),
+        reload: Reload {
+            succeeded: true,
+            last_success: started,
+        },
         dropped_connections: 0,
-        pushes: Some(Pushes { last_success: Some(started), ..Pushes::default() }),
+        pushes: Some(Pushes {
+            last_success: Some(started),
+            ..Pushes::default()
+        }),
         pod_watch: Some(crate::kubernetes::Health::default()),
     }
 }

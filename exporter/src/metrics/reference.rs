@@ -6,7 +6,8 @@ use super::scope::Scope;
 use super::{Family, Kind, Unit, fixture, table};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/metrics.md");
-const HEADER: &str = "| Prometheus name | Type | Labels | OTLP name | Meaning |\n|---|---|---|---|---|\n";
+const HEADER: &str =
+    "| Prometheus name | Type | Labels | OTLP name | Meaning |\n|---|---|---|---|---|\n";
 
 fn row(family: &Family) -> String {
     let mut labels = Vec::new();
@@ -29,14 +30,24 @@ fn row(family: &Family) -> String {
         Kind::Gauge => ("gauge", ""),
     };
     let Family { name, help, .. } = family;
-    format!("| `{}{unit}{total}` | {kind} | {} | `{name}` | {help} |\n", name.replace('.', "_"), labels.join(", "))
+    format!(
+        "| `{}{unit}{total}` | {kind} | {} | `{name}` | {help} |\n",
+        name.replace('.', "_"),
+        labels.join(", ")
+    )
 }
 
 fn tables() -> [String; 6] {
     let rows = |families: Vec<Family>| families.iter().map(row).collect::<String>();
     let any_scope = rows(table::totals(Scope::Unattributed)).replace("unattributed", "SCOPE");
-    let [owners, machine, sampler, exporter, otlp] =
-        [table::owners(), table::machine(), table::sampler(), table::exporter(), table::otlp()].map(rows);
+    let [owners, machine, sampler, exporter, otlp] = [
+        table::owners(),
+        table::machine(),
+        table::sampler(),
+        table::exporter(),
+        table::otlp(),
+    ]
+    .map(rows);
     [any_scope, owners, machine, sampler, exporter, otlp]
 }
 
@@ -48,11 +59,17 @@ fn the_reference_page_is_current() {
     for table in tables() {
         let part = parts.next().expect("docs/metrics.md lacks a table");
         current.extend([HEADER, &table]);
-        current.extend(part.split_inclusive('\n').skip_while(|line| line.starts_with('|')));
+        current.extend(
+            part.split_inclusive('\n')
+                .skip_while(|line| line.starts_with('|')),
+        );
     }
     if std::env::var_os("CPUCACHE_BLESS").is_some() {
         fs::write(PAGE, current).unwrap();
     } else {
-        assert!(page == current, "docs/metrics.md is stale: run `CPUCACHE_BLESS=1 cargo test reference`");
+        assert!(
+            page == current,
+            "docs/metrics.md is stale: run `CPUCACHE_BLESS=1 cargo test reference`"
+        );
     }
 }

@@ -41,9 +41,23 @@ impl Reporter {
     pub const SHARED_FOR: Duration = Duration::from_millis(100);
 
     pub fn new(sampler: Sampler, pod_watch: Option<Watch>) -> Self {
-        let reload = Reload { succeeded: true, last_success: SystemTime::now() };
-        let status = Status { reload, dropped_connections: 0, pushes: None };
-        Self { sampler, pod_watch, state: Mutex::new(State { status, latest: None }) }
+        let reload = Reload {
+            succeeded: true,
+            last_success: SystemTime::now(),
+        };
+        let status = Status {
+            reload,
+            dropped_connections: 0,
+            pushes: None,
+        };
+        Self {
+            sampler,
+            pod_watch,
+            state: Mutex::new(State {
+                status,
+                latest: None,
+            }),
+        }
     }
 
     pub fn record(&self, change: impl FnOnce(&mut Status)) {
@@ -84,17 +98,28 @@ impl Reporter {
 
     fn current<'a>(&self, state: &'a mut State) -> anyhow::Result<&'a mut Latest> {
         // An expired report is freed first, so that the new one reuses its memory.
-        if let Some(latest) = state.latest.take().filter(|latest| Instant::now() < latest.expires) {
+        if let Some(latest) = state
+            .latest
+            .take()
+            .filter(|latest| Instant::now() < latest.expires)
+        {
             return Ok(state.latest.insert(latest));
         }
         let report = Arc::new(Report {
-            snapshot: self.sampler.snapshot().context("cannot collect the counts")?,
+            snapshot: self
+                .sampler
+                .snapshot()
+                .context("cannot collect the counts")?,
             usage: Usage::read().ok(),
             reload: state.status.reload,
             dropped_connections: state.status.dropped_connections,
             pushes: state.status.pushes,
             pod_watch: self.pod_watch.as_ref().map(Watch::health),
         });
-        Ok(state.latest.insert(Latest { report, bodies: Vec::new(), expires: Instant::now() + Self::SHARED_FOR }))
+        Ok(state.latest.insert(Latest {
+            report,
+            bodies: Vec::new(),
+            expires: Instant::now() + Self::SHARED_FOR,
+        }))
     }
 }

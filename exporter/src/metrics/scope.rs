@@ -26,7 +26,12 @@ pub enum Quantity {
 }
 
 impl Scope {
-    pub const ALL: [Self; 4] = [Self::Target, Self::Container, Self::Process, Self::Unattributed];
+    pub const ALL: [Self; 4] = [
+        Self::Target,
+        Self::Container,
+        Self::Process,
+        Self::Unattributed,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -37,18 +42,35 @@ impl Scope {
         }
     }
 
-    pub fn visit(self, snapshot: &Snapshot, quantity: Quantity, visit: &mut Visit<'_>) -> ControlFlow<()> {
+    pub fn visit(
+        self,
+        snapshot: &Snapshot,
+        quantity: Quantity,
+        visit: &mut Visit<'_>,
+    ) -> ControlFlow<()> {
         match quantity {
             Quantity::Field(read) => self.each_owner(snapshot, |owner, since, totals| {
-                visit(Series { owner, detail: &[], since, value: read(totals) })
+                visit(Series {
+                    owner,
+                    detail: &[],
+                    since,
+                    value: read(totals),
+                })
             }),
             Quantity::Columns(labels) => {
                 let columns = snapshot.columns.iter().enumerate();
-                let columns: Vec<_> = columns.filter_map(|(at, column)| Some((at, labels(&column.measure)?))).collect();
+                let columns: Vec<_> = columns
+                    .filter_map(|(at, column)| Some((at, labels(&column.measure)?)))
+                    .collect();
                 self.each_owner(snapshot, |owner, since, totals| {
                     for (at, detail) in &columns {
                         if let Some(&Some(count)) = totals.counts.get(*at) {
-                            visit(Series { owner, detail, since, value: count.into() })?;
+                            visit(Series {
+                                owner,
+                                detail,
+                                since,
+                                value: count.into(),
+                            })?;
                         }
                     }
                     ControlFlow::Continue(())
@@ -63,21 +85,33 @@ impl Scope {
         mut visit: impl FnMut(&[Label], SystemTime, &Totals) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         match self {
-            Self::Target => {
-                snapshot.targets.iter().try_for_each(|row| visit(&[("target", &row.name)], row.since, &row.totals))
-            }
-            Self::Container => snapshot
-                .containers
+            Self::Target => snapshot
+                .targets
                 .iter()
-                .try_for_each(|row| visit(&container_labels(&row.target, &row.container), row.since, &row.totals)),
+                .try_for_each(|row| visit(&[("target", &row.name)], row.since, &row.totals)),
+            Self::Container => snapshot.containers.iter().try_for_each(|row| {
+                visit(
+                    &container_labels(&row.target, &row.container),
+                    row.since,
+                    &row.totals,
+                )
+            }),
             Self::Process => snapshot.processes.iter().try_for_each(|row| {
                 let mut digits = itoa::Buffer::new();
                 let (pid, comm) = (("pid", digits.format(row.pid)), ("comm", &*row.comm));
                 let Some(container) = &row.container else {
-                    return visit(&[("target", &row.target), comm, pid], row.since, &row.totals);
+                    return visit(
+                        &[("target", &row.target), comm, pid],
+                        row.since,
+                        &row.totals,
+                    );
                 };
                 let [target, namespace, pod, container] = container_labels(&row.target, container);
-                visit(&[target, namespace, pod, container, comm, pid], row.since, &row.totals)
+                visit(
+                    &[target, namespace, pod, container, comm, pid],
+                    row.since,
+                    &row.totals,
+                )
             }),
             Self::Unattributed => visit(&[], snapshot.started, &snapshot.unattributed),
         }
@@ -85,5 +119,10 @@ impl Scope {
 }
 
 pub fn container_labels<'a>(target: &'a str, container: &'a Container) -> [Label<'a>; 4] {
-    [("target", target), ("namespace", &container.namespace), ("pod", &container.pod), ("container", &container.name)]
+    [
+        ("target", target),
+        ("namespace", &container.namespace),
+        ("pod", &container.pod),
+        ("container", &container.name),
+    ]
 }

@@ -17,14 +17,22 @@ use super::scope::{Scope, container_labels};
 /// Every family, in the order of the output.
 pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
     let totals = Scope::ALL.into_iter().flat_map(totals);
-    totals.chain(owners()).chain(machine()).chain(sampler()).chain(exporter()).chain(otlp()).collect()
+    totals
+        .chain(owners())
+        .chain(machine())
+        .chain(sampler())
+        .chain(exporter())
+        .chain(otlp())
+        .collect()
 });
 
 /// The families that every scope has.
 pub(super) fn totals(scope: Scope) -> Vec<Family> {
     let family = |name, unit, help, quantity| {
         let name = format!("cpucache.{}.{name}", scope.as_str());
-        Family::new(name, Counter, unit, help, move |report, visit| scope.visit(&report.snapshot, quantity, visit))
+        Family::new(name, Counter, unit, help, move |report, visit| {
+            scope.visit(&report.snapshot, quantity, visit)
+        })
     };
     vec![
         family(
@@ -32,18 +40,30 @@ pub(super) fn totals(scope: Scope) -> Vec<Family> {
             Things("{read}"),
             "Data-cache reads that reached a level (kind access) and that it could not serve (kind miss).",
             Columns(|measure| match measure {
-                Measure::Reads(level, kind) => Some(vec![("level", level.as_str()), ("kind", kind.as_str())]),
+                Measure::Reads(level, kind) => {
+                    Some(vec![("level", level.as_str()), ("kind", kind.as_str())])
+                }
                 _ => None,
             }),
         ),
-        family("cycles", Things("{cycle}"), "CPU cycles.", Columns(|m| (*m == Measure::Cycles).then(Vec::new))),
+        family(
+            "cycles",
+            Things("{cycle}"),
+            "CPU cycles.",
+            Columns(|m| (*m == Measure::Cycles).then(Vec::new)),
+        ),
         family(
             "instructions",
             Things("{instruction}"),
             "Retired instructions.",
             Columns(|m| (*m == Measure::Instructions).then(Vec::new)),
         ),
-        family("cpu", Seconds, "Time on a CPU, in user space and in the kernel.", Field(|t| t.cpu_time.into())),
+        family(
+            "cpu",
+            Seconds,
+            "Time on a CPU, in user space and in the kernel.",
+            Field(|t| t.cpu_time.into()),
+        ),
         family(
             "context_switches",
             Things("{context_switch}"),
@@ -71,18 +91,40 @@ pub(super) fn totals(scope: Scope) -> Vec<Family> {
 pub(super) fn owners() -> Vec<Family> {
     let processes = Things("{process}");
     vec![
-        Family::new("cpucache.target.processes", Gauge, processes, "Processes alive.", |report, visit| {
-            report.snapshot.targets.iter().try_for_each(|row| {
-                let owner = &[("target", &*row.name)];
-                visit(Series { owner, detail: &[], since: row.since, value: row.processes.into() })
-            })
-        }),
-        Family::new("cpucache.container.processes", Gauge, processes, "Processes alive.", |report, visit| {
-            report.snapshot.containers.iter().try_for_each(|row| {
-                let owner = &container_labels(&row.target, &row.container);
-                visit(Series { owner, detail: &[], since: row.since, value: row.processes.into() })
-            })
-        }),
+        Family::new(
+            "cpucache.target.processes",
+            Gauge,
+            processes,
+            "Processes alive.",
+            |report, visit| {
+                report.snapshot.targets.iter().try_for_each(|row| {
+                    let owner = &[("target", &*row.name)];
+                    visit(Series {
+                        owner,
+                        detail: &[],
+                        since: row.since,
+                        value: row.processes.into(),
+                    })
+                })
+            },
+        ),
+        Family::new(
+            "cpucache.container.processes",
+            Gauge,
+            processes,
+            "Processes alive.",
+            |report, visit| {
+                report.snapshot.containers.iter().try_for_each(|row| {
+                    let owner = &container_labels(&row.target, &row.container);
+                    visit(Series {
+                        owner,
+                        detail: &[],
+                        since: row.since,
+                        value: row.processes.into(),
+                    })
+                })
+            },
+        ),
         Family::new(
             "cpucache.target.counted",
             Counter,
@@ -92,9 +134,17 @@ pub(super) fn owners() -> Vec<Family> {
                 let counters = counters(&report.snapshot);
                 for row in &report.snapshot.targets {
                     for (counter, at) in &counters {
-                        let Some(&Some(counted)) = row.counted.get(*at) else { continue };
-                        let (owner, detail) = (&[("target", &*row.name)], &[("counter", counter.as_str())]);
-                        visit(Series { owner, detail, since: row.since, value: counted.into() })?;
+                        let Some(&Some(counted)) = row.counted.get(*at) else {
+                            continue;
+                        };
+                        let (owner, detail) =
+                            (&[("target", &*row.name)], &[("counter", counter.as_str())]);
+                        visit(Series {
+                            owner,
+                            detail,
+                            since: row.since,
+                            value: counted.into(),
+                        })?;
                     }
                 }
                 ControlFlow::Continue(())
@@ -111,12 +161,25 @@ pub(super) fn machine() -> Vec<Family> {
             Unit::None,
             "1 if a counter is running, or 0 with the reason why not.",
             |report, visit| {
-                counters(&report.snapshot).iter().try_for_each(|(counter, at)| {
-                    let column = &report.snapshot.columns[*at];
-                    let reason = column.unavailable.as_ref().map_or("", |why| why.reason.as_str());
-                    let labels = [("counter", counter.as_str()), ("event", &column.event), ("reason", reason)];
-                    visit(Series::global(report, &labels, column.unavailable.is_none()))
-                })
+                counters(&report.snapshot)
+                    .iter()
+                    .try_for_each(|(counter, at)| {
+                        let column = &report.snapshot.columns[*at];
+                        let reason = column
+                            .unavailable
+                            .as_ref()
+                            .map_or("", |why| why.reason.as_str());
+                        let labels = [
+                            ("counter", counter.as_str()),
+                            ("event", &column.event),
+                            ("reason", reason),
+                        ];
+                        visit(Series::global(
+                            report,
+                            &labels,
+                            column.unavailable.is_none(),
+                        ))
+                    })
             },
         ),
         Family::new(
@@ -125,7 +188,10 @@ pub(super) fn machine() -> Vec<Family> {
             Unit::None,
             "The CPU that the cache events were chosen for. Always 1.",
             |report, visit| {
-                let labels = [("vendor", &*report.snapshot.cpu_vendor), ("family", &*report.snapshot.cpu_family)];
+                let labels = [
+                    ("vendor", &*report.snapshot.cpu_vendor),
+                    ("family", &*report.snapshot.cpu_family),
+                ];
                 visit(Series::global(report, &labels, true))
             },
         ),
@@ -134,17 +200,37 @@ pub(super) fn machine() -> Vec<Family> {
 
 pub(super) fn sampler() -> Vec<Family> {
     let family = |name, kind, unit, help, read: fn(&Health) -> Value| {
-        Family::new(format!("cpucache.sampler.{name}"), kind, unit, help, move |report, visit| {
-            visit(Series::global(report, &[], read(&report.snapshot.health)))
-        })
+        Family::new(
+            format!("cpucache.sampler.{name}"),
+            kind,
+            unit,
+            help,
+            move |report, visit| visit(Series::global(report, &[], read(&report.snapshot.health))),
+        )
     };
     let (reads, processes) = (Things("{read}"), Things("{process}"));
     vec![
-        family("reads", Counter, reads, "Times that a CPU's counters were read.", |h| h.counter_reads.into()),
-        family("read", Counter, Seconds, "CPU time spent reading counters.", |h| h.counter_read_time.into()),
-        family("skipped_reads", Counter, reads, "Reads left out to stay under overhead_budget.", |h| {
-            h.skipped_reads.into()
-        }),
+        family(
+            "reads",
+            Counter,
+            reads,
+            "Times that a CPU's counters were read.",
+            |h| h.counter_reads.into(),
+        ),
+        family(
+            "read",
+            Counter,
+            Seconds,
+            "CPU time spent reading counters.",
+            |h| h.counter_read_time.into(),
+        ),
+        family(
+            "skipped_reads",
+            Counter,
+            reads,
+            "Reads left out to stay under overhead_budget.",
+            |h| h.skipped_reads.into(),
+        ),
         family(
             "missed_switches",
             Counter,
@@ -159,9 +245,13 @@ pub(super) fn sampler() -> Vec<Family> {
             "Reports of a fork, exec, rename, cgroup move or exit that were lost.",
             |h| h.lost_events.into(),
         ),
-        family("map_overflows", Counter, Things("{overflow}"), "Times that a kernel map had no room.", |h| {
-            h.map_overflows.into()
-        }),
+        family(
+            "map_overflows",
+            Counter,
+            Things("{overflow}"),
+            "Times that a kernel map had no room.",
+            |h| h.map_overflows.into(),
+        ),
         family(
             "rescans",
             Counter,
@@ -190,19 +280,39 @@ pub(super) fn sampler() -> Vec<Family> {
             "Processes whose counts are held back until their pod's name is known.",
             |h| h.processes_awaiting_pod.into(),
         ),
-        family("map_memory", Gauge, Bytes, "Kernel memory that the eBPF maps hold.", |h| h.map_bytes.into()),
-        family("collection_duration", Gauge, Seconds, "How long these counts took to collect.", |h| {
-            h.collection_time.into()
-        }),
+        family(
+            "map_memory",
+            Gauge,
+            Bytes,
+            "Kernel memory that the eBPF maps hold.",
+            |h| h.map_bytes.into(),
+        ),
+        family(
+            "collection_duration",
+            Gauge,
+            Seconds,
+            "How long these counts took to collect.",
+            |h| h.collection_time.into(),
+        ),
     ]
 }
 
 pub(super) fn exporter() -> Vec<Family> {
     let descriptors = Things("{file_descriptor}");
     vec![
-        Family::new("cpucache.build.info", Gauge, Unit::None, "The exporter's version. Always 1.", |report, visit| {
-            visit(Series::global(report, &[("version", env!("CARGO_PKG_VERSION"))], true))
-        }),
+        Family::new(
+            "cpucache.build.info",
+            Gauge,
+            Unit::None,
+            "The exporter's version. Always 1.",
+            |report, visit| {
+                visit(Series::global(
+                    report,
+                    &[("version", env!("CARGO_PKG_VERSION"))],
+                    true,
+                ))
+            },
+        ),
         single(
             "cpucache.config.last_reload_successful",
             Gauge,
@@ -238,21 +348,41 @@ pub(super) fn exporter() -> Vec<Family> {
             "Failures to list or watch this node's pods. Absent outside Kubernetes.",
             |r| Some(r.pod_watch?.errors.into()),
         ),
-        single("process.cpu", Counter, Seconds, "CPU time of the exporter's own process.", |r| {
-            Some(r.usage?.cpu_time.into())
-        }),
-        single("process.resident_memory", Gauge, Bytes, "The exporter's resident memory.", |r| {
-            Some(r.usage?.resident_bytes.into())
-        }),
-        single("process.open_fds", Gauge, descriptors, "The exporter's open file descriptors.", |r| {
-            Some(r.usage?.open_descriptors.into())
-        }),
-        single("process.max_fds", Gauge, descriptors, "The exporter's limit on file descriptors.", |r| {
-            Some(r.usage?.max_descriptors?.into())
-        }),
-        single("process.start_time", Gauge, Seconds, "When the exporter began to count, in Unix time.", |r| {
-            Some(r.snapshot.started.into())
-        }),
+        single(
+            "process.cpu",
+            Counter,
+            Seconds,
+            "CPU time of the exporter's own process.",
+            |r| Some(r.usage?.cpu_time.into()),
+        ),
+        single(
+            "process.resident_memory",
+            Gauge,
+            Bytes,
+            "The exporter's resident memory.",
+            |r| Some(r.usage?.resident_bytes.into()),
+        ),
+        single(
+            "process.open_fds",
+            Gauge,
+            descriptors,
+            "The exporter's open file descriptors.",
+            |r| Some(r.usage?.open_descriptors.into()),
+        ),
+        single(
+            "process.max_fds",
+            Gauge,
+            descriptors,
+            "The exporter's limit on file descriptors.",
+            |r| Some(r.usage?.max_descriptors?.into()),
+        ),
+        single(
+            "process.start_time",
+            Gauge,
+            Seconds,
+            "When the exporter began to count, in Unix time.",
+            |r| Some(r.snapshot.started.into()),
+        ),
     ]
 }
 
@@ -264,9 +394,19 @@ pub(super) fn otlp() -> Vec<Family> {
             Things("{push}"),
             "Pushes that the receiver took in full (result success) or did not (result failure).",
             |report, visit| {
-                let Some(pushes) = report.pushes else { return ControlFlow::Continue(()) };
-                visit(Series::global(report, &[("result", "success")], pushes.succeeded))?;
-                visit(Series::global(report, &[("result", "failure")], pushes.failed))
+                let Some(pushes) = report.pushes else {
+                    return ControlFlow::Continue(());
+                };
+                visit(Series::global(
+                    report,
+                    &[("result", "success")],
+                    pushes.succeeded,
+                ))?;
+                visit(Series::global(
+                    report,
+                    &[("result", "failure")],
+                    pushes.failed,
+                ))
             },
         ),
         Family::new(
@@ -275,17 +415,35 @@ pub(super) fn otlp() -> Vec<Family> {
             Things("{data_point}"),
             "Data points that the receiver took (result accepted) or turned down (result rejected).",
             |report, visit| {
-                let Some(pushes) = report.pushes else { return ControlFlow::Continue(()) };
-                visit(Series::global(report, &[("result", "accepted")], pushes.accepted_points))?;
-                visit(Series::global(report, &[("result", "rejected")], pushes.rejected_points))
+                let Some(pushes) = report.pushes else {
+                    return ControlFlow::Continue(());
+                };
+                visit(Series::global(
+                    report,
+                    &[("result", "accepted")],
+                    pushes.accepted_points,
+                ))?;
+                visit(Series::global(
+                    report,
+                    &[("result", "rejected")],
+                    pushes.rejected_points,
+                ))
             },
         ),
-        single("cpucache.otlp.retries", Counter, Things("{request}"), "Requests that were sent again.", |r| {
-            Some(r.pushes?.retries.into())
-        }),
-        single("cpucache.otlp.sent", Counter, Bytes, "Size of the delivered requests, after compression.", |r| {
-            Some(r.pushes?.sent_bytes.into())
-        }),
+        single(
+            "cpucache.otlp.retries",
+            Counter,
+            Things("{request}"),
+            "Requests that were sent again.",
+            |r| Some(r.pushes?.retries.into()),
+        ),
+        single(
+            "cpucache.otlp.sent",
+            Counter,
+            Bytes,
+            "Size of the delivered requests, after compression.",
+            |r| Some(r.pushes?.sent_bytes.into()),
+        ),
         single(
             "cpucache.otlp.last_success_timestamp",
             Gauge,
@@ -298,12 +456,26 @@ pub(super) fn otlp() -> Vec<Family> {
 
 /// The column of each `counter` label. With `events: [cycles]` two columns have one name, and the first stands for both.
 fn counters(snapshot: &Snapshot) -> BTreeMap<String, usize> {
-    snapshot.columns.iter().enumerate().rev().map(|(at, column)| (column.measure.to_string(), at)).collect()
+    snapshot
+        .columns
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(at, column)| (column.measure.to_string(), at))
+        .collect()
 }
 
 /// A family of at most one series, without labels.
-fn single(name: &str, kind: Kind, unit: Unit, help: &'static str, read: fn(&Report) -> Option<Value>) -> Family {
+fn single(
+    name: &str,
+    kind: Kind,
+    unit: Unit,
+    help: &'static str,
+    read: fn(&Report) -> Option<Value>,
+) -> Family {
     Family::new(name, kind, unit, help, move |report, visit| {
-        read(report).into_iter().try_for_each(|value| visit(Series::global(report, &[], value)))
+        read(report)
+            .into_iter()
+            .try_for_each(|value| visit(Series::global(report, &[], value)))
     })
 }

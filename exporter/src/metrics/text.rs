@@ -6,7 +6,8 @@ use std::{fmt, io};
 use flate2::write::GzEncoder;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
-    DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, NoLabelSet, prometheus_text, text,
+    DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, NoLabelSet, prometheus_text,
+    text,
 };
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::{self, Registry};
@@ -22,7 +23,9 @@ pub enum Format {
 impl Format {
     pub fn content_type(self) -> &'static str {
         match self {
-            Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8; escaping=underscores",
+            Self::OpenMetrics => {
+                "application/openmetrics-text; version=1.0.0; charset=utf-8; escaping=underscores"
+            }
             Self::Text => prometheus_text::CONTENT_TYPE,
         }
     }
@@ -48,7 +51,10 @@ impl Encoding {
             // Compressed as it is written, so the whole text is never in memory.
             let mut compressor = io::BufWriter::with_capacity(32 << 10, gzip(&mut body));
             write(&mut compressor)?;
-            compressor.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?;
+            compressor
+                .into_inner()
+                .map_err(io::IntoInnerError::into_error)?
+                .finish()?;
         } else {
             write(&mut body)?;
         }
@@ -82,12 +88,17 @@ impl Collector for Report {
                 Kind::Counter => MetricType::Counter,
                 Kind::Gauge => MetricType::Gauge,
             };
-            let mut encoder = encoder.encode_descriptor(&name, family.help, unit.as_ref(), metric_type)?;
+            let mut encoder =
+                encoder.encode_descriptor(&name, family.help, unit.as_ref(), metric_type)?;
             family.try_for_each(self, |series| {
                 let mut line = encoder.encode_family(&series)?;
                 match (family.kind, series.value) {
-                    (Kind::Counter, Value::Count(count)) => line.encode_counter::<NoLabelSet, _, u64>(&count, None),
-                    (Kind::Counter, Value::Seconds(time)) => line.encode_counter::<NoLabelSet, _, u64>(&time, None),
+                    (Kind::Counter, Value::Count(count)) => {
+                        line.encode_counter::<NoLabelSet, _, u64>(&count, None)
+                    }
+                    (Kind::Counter, Value::Seconds(time)) => {
+                        line.encode_counter::<NoLabelSet, _, u64>(&time, None)
+                    }
                     (Kind::Gauge, Value::Count(count)) => line.encode_gauge(&count),
                     (Kind::Gauge, Value::Seconds(time)) => line.encode_gauge(&time),
                 }
@@ -99,7 +110,8 @@ impl Collector for Report {
 
 impl EncodeLabelSet for Series<'_> {
     fn encode(&self, encoder: &mut LabelSetEncoder) -> fmt::Result {
-        self.labels().try_for_each(|label| label.encode(encoder.encode_label()))
+        self.labels()
+            .try_for_each(|label| label.encode(encoder.encode_label()))
     }
 }
 
@@ -109,16 +121,36 @@ mod tests {
     use crate::metrics::fixture;
 
     fn render(format: Format, report: Report) -> String {
-        String::from_utf8(Encoding { format, gzip: false }.encode(&Arc::new(report)).unwrap()).unwrap()
+        String::from_utf8(
+            Encoding {
+                format,
+                gzip: false,
+            }
+            .encode(&Arc::new(report))
+            .unwrap(),
+        )
+        .unwrap()
     }
 
     #[test]
     fn both_formats_hold_the_same_samples() {
-        let [open, plain] = [Format::OpenMetrics, Format::Text].map(|format| render(format, fixture::report(2)));
-        let samples = |text: &str| text.lines().filter(|l| !l.starts_with('#')).map(String::from).collect::<Vec<_>>();
+        let [open, plain] =
+            [Format::OpenMetrics, Format::Text].map(|format| render(format, fixture::report(2)));
+        let samples = |text: &str| {
+            text.lines()
+                .filter(|l| !l.starts_with('#'))
+                .map(String::from)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(samples(&open), samples(&plain));
-        assert!(open.contains("# TYPE cpucache_target_cpu_seconds counter\n") && open.ends_with("# EOF\n"));
-        assert!(plain.contains("# TYPE cpucache_target_cpu_seconds_total counter\n") && !plain.contains("# EOF"));
+        assert!(
+            open.contains("# TYPE cpucache_target_cpu_seconds counter\n")
+                && open.ends_with("# EOF\n")
+        );
+        assert!(
+            plain.contains("# TYPE cpucache_target_cpu_seconds_total counter\n")
+                && !plain.contains("# EOF")
+        );
     }
 
     #[test]
@@ -134,14 +166,29 @@ mod tests {
             r#"cpucache_counter_available{counter="cycles",event="some-event"} 1"#,
             r#"cpucache_counter_available{counter="llc_miss",reason="no_such_event"} 0"#,
         ] {
-            assert!(text.lines().any(|found| found == line), "{line} is not in\n{text}");
+            assert!(
+                text.lines().any(|found| found == line),
+                "{line} is not in\n{text}"
+            );
         }
     }
 
     #[test]
     fn what_was_not_measured_is_absent() {
-        let text = render(Format::Text, Report { pushes: None, pod_watch: None, ..fixture::report(0) });
-        for absent in [r#"level="llc""#, "cpucache_process_", "cpucache_otlp_", "cpucache_kubernetes_"] {
+        let text = render(
+            Format::Text,
+            Report {
+                pushes: None,
+                pod_watch: None,
+                ..fixture::report(0)
+            },
+        );
+        for absent in [
+            r#"level="llc""#,
+            "cpucache_process_",
+            "cpucache_otlp_",
+            "cpucache_kubernetes_",
+        ] {
             assert!(!text.contains(absent), "{absent} is in\n{text}");
         }
     }
@@ -150,7 +197,10 @@ mod tests {
     fn an_event_named_like_a_built_in_counter_repeats_no_series() {
         let mut report = fixture::report(1);
         report.snapshot.columns[4].measure = cpucache_pmu::Measure::Event("cycles".into());
-        let (text, mut seen) = (render(Format::Text, report), std::collections::HashSet::new());
+        let (text, mut seen) = (
+            render(Format::Text, report),
+            std::collections::HashSet::new(),
+        );
         assert!(text.lines().all(|line| seen.insert(line)), "{text}");
     }
 
@@ -158,6 +208,9 @@ mod tests {
     fn a_name_cannot_leave_its_label() {
         let mut report = fixture::report(2);
         report.snapshot.processes[1].comm = "a\"} 1\n\\".into();
-        assert!(render(Format::Text, report).contains(r#"{target="web",comm="a\"} 1\n\\",pid="1"} 2.5"#));
+        assert!(
+            render(Format::Text, report)
+                .contains(r#"{target="web",comm="a\"} 1\n\\",pid="1"} 2.5"#)
+        );
     }
 }

@@ -56,12 +56,16 @@ impl Config {
             interval: period("interval")?,
             timeout: period("timeout")?,
             compression: fields.optional("compression", |name| name.parse(str::parse))?,
-            headers: fields.optional("headers", Headers::read)?.unwrap_or_default(),
+            headers: fields
+                .optional("headers", Headers::read)?
+                .unwrap_or_default(),
             insecure: fields.optional("insecure", Node::flag)?,
             ca_file: file("ca_file")?,
             cert_file: file("cert_file")?,
             key_file: file("key_file")?,
-            resource_attributes: fields.optional("resource_attributes", Node::pairs)?.unwrap_or_default(),
+            resource_attributes: fields
+                .optional("resource_attributes", Node::pairs)?
+                .unwrap_or_default(),
         })
     }
 }
@@ -76,12 +80,25 @@ impl FromStr for Endpoint {
     // The text may hold a password, so no message repeats it.
     fn from_str(text: &str) -> anyhow::Result<Self> {
         const EXAMPLE: &str = "write the endpoint like http://collector:4318";
-        let uri: Uri = text.parse().map_err(|error| anyhow!("{error}: {EXAMPLE}"))?;
-        let authority =
-            uri.authority().filter(|a| !a.host().is_empty()).with_context(|| format!("no host: {EXAMPLE}"))?;
-        ensure!(!authority.as_str().contains('@'), "give credentials in an `authorization` header, not in the URL");
-        ensure!(authority.port().is_some() || authority.as_str() == authority.host(), "invalid port: {EXAMPLE}");
-        ensure!(matches!(uri.scheme_str(), None | Some("http" | "https")), "unknown scheme: {EXAMPLE}");
+        let uri: Uri = text
+            .parse()
+            .map_err(|error| anyhow!("{error}: {EXAMPLE}"))?;
+        let authority = uri
+            .authority()
+            .filter(|a| !a.host().is_empty())
+            .with_context(|| format!("no host: {EXAMPLE}"))?;
+        ensure!(
+            !authority.as_str().contains('@'),
+            "give credentials in an `authorization` header, not in the URL"
+        );
+        ensure!(
+            authority.port().is_some() || authority.as_str() == authority.host(),
+            "invalid port: {EXAMPLE}"
+        );
+        ensure!(
+            matches!(uri.scheme_str(), None | Some("http" | "https")),
+            "unknown scheme: {EXAMPLE}"
+        );
         Ok(Self(uri))
     }
 }
@@ -129,9 +146,13 @@ pub(super) struct Headers(pub HeaderMap);
 impl Headers {
     pub fn insert(&mut self, name: &str, value: &[u8]) -> anyhow::Result<()> {
         // What stands in a name's place may be a misplaced secret.
-        let name: HeaderName = name.trim().parse().context("a header's name may hold no space or separator")?;
-        let mut value = HeaderValue::from_bytes(value.trim_ascii())
-            .with_context(|| format!("the value of the header `{name}` holds a control character"))?;
+        let name: HeaderName = name
+            .trim()
+            .parse()
+            .context("a header's name may hold no space or separator")?;
+        let mut value = HeaderValue::from_bytes(value.trim_ascii()).with_context(|| {
+            format!("the value of the header `{name}` holds a control character")
+        })?;
         value.set_sensitive(true);
         self.0.insert(name, value);
         Ok(())
@@ -141,8 +162,13 @@ impl Headers {
         let mut headers = Self::default();
         for entry in map.entries()? {
             // The message about a value would begin with its key.
-            let value = entry.value.text().map_err(|_| entry.fault("write each header as `name: \"value\"`"))?;
-            headers.insert(&entry.key, value.as_bytes()).map_err(|error| entry.fault(error))?;
+            let value = entry
+                .value
+                .text()
+                .map_err(|_| entry.fault("write each header as `name: \"value\"`"))?;
+            headers
+                .insert(&entry.key, value.as_bytes())
+                .map_err(|error| entry.fault(error))?;
         }
         Ok(headers)
     }
@@ -153,7 +179,9 @@ mod tests {
     use super::*;
 
     fn refusal(yaml: &str) -> String {
-        crate::yaml::parse(yaml.as_bytes(), Config::read).unwrap_err().to_string()
+        crate::yaml::parse(yaml.as_bytes(), Config::read)
+            .unwrap_err()
+            .to_string()
     }
 
     #[test]
@@ -169,7 +197,10 @@ mod tests {
             ("endpont: x", "did you mean `endpoint`?"),
         ] {
             let message = refusal(&format!("insecure: true\n{line}"));
-            assert!(message.contains(cause) && message.contains("line 2"), "{message}");
+            assert!(
+                message.contains(cause) && message.contains("line 2"),
+                "{message}"
+            );
         }
     }
 
@@ -186,8 +217,12 @@ mod tests {
         ] {
             assert!(!refusal(yaml).contains("s3cret"), "{yaml}");
         }
-        let config =
-            crate::yaml::parse(b"headers: {Authorization: s3cret, tenant: 0x7}", Config::read).unwrap().unwrap();
+        let config = crate::yaml::parse(
+            b"headers: {Authorization: s3cret, tenant: 0x7}",
+            Config::read,
+        )
+        .unwrap()
+        .unwrap();
         assert_eq!(config.headers.0["tenant"], "0x7");
         assert!(!format!("{config:?}").contains("s3cret"));
     }

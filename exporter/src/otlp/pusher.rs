@@ -41,16 +41,28 @@ pub struct Pushing {
 
 impl Pusher {
     pub fn new(settings: Settings, identity: &Identity) -> anyhow::Result<Self> {
-        let (resource, settings) = (Resource::new(identity, &settings.resource_attributes), Arc::new(settings));
+        let (resource, settings) = (
+            Resource::new(identity, &settings.resource_attributes),
+            Arc::new(settings),
+        );
         let connector = Connector::new(Arc::clone(&settings)).context("cannot set up OTLP")?;
-        Ok(Self { settings, resource, connector })
+        Ok(Self {
+            settings,
+            resource,
+            connector,
+        })
     }
 
     pub fn start(self, reporter: Arc<Reporter>) -> Pushing {
         let every = humantime::format_duration(self.settings.interval);
         tracing::info!("pushing to {} every {every}", self.settings.receiver());
-        let mut run =
-            Run { pusher: self, reporter, not_before: Instant::now(), failures: Throttle::default(), warned: false };
+        let mut run = Run {
+            pusher: self,
+            reporter,
+            not_before: Instant::now(),
+            failures: Throttle::default(),
+            warned: false,
+        };
         run.count(|_| ());
         let (finish, finishing) = oneshot::channel();
         let mut task = JoinSet::new();
@@ -92,26 +104,39 @@ enum Delivery {
 
 impl Run {
     async fn push_regularly(&mut self) {
-        let Settings { interval, push_timeout, .. } = *self.pusher.settings;
+        let Settings {
+            interval,
+            push_timeout,
+            ..
+        } = *self.pusher.settings;
         let mut ticks = tokio::time::interval(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             sleep_until(self.not_before).await;
             ticks.tick().await;
             let now = Instant::now();
-            let complete = timeout_at(now + push_timeout, self.push(now + interval)).await.unwrap_or_else(|_| {
-                self.warn(&format!("the push did not finish within {}", humantime::format_duration(push_timeout)));
-                false
-            });
+            let complete = timeout_at(now + push_timeout, self.push(now + interval))
+                .await
+                .unwrap_or_else(|_| {
+                    self.warn(&format!(
+                        "the push did not finish within {}",
+                        humantime::format_duration(push_timeout)
+                    ));
+                    false
+                });
             self.count(|pushes| {
                 if complete {
-                    (pushes.succeeded, pushes.last_success) = (pushes.succeeded + 1, Some(SystemTime::now()));
+                    (pushes.succeeded, pushes.last_success) =
+                        (pushes.succeeded + 1, Some(SystemTime::now()));
                 } else {
                     pushes.failed += 1;
                 }
             });
             if complete && std::mem::take(&mut self.warned) {
-                tracing::info!("pushes to {} succeed again", self.pusher.settings.receiver());
+                tracing::info!(
+                    "pushes to {} succeed again",
+                    self.pusher.settings.receiver()
+                );
             }
         }
     }
@@ -121,14 +146,26 @@ impl Run {
         // So that no earlier report is shared: everything up to the signal is in this one.
         sleep(Reporter::SHARED_FOR).await;
         if timeout(LAST_PUSH, self.push(deadline)).await != Ok(true) {
-            tracing::warn!("the last push to {} failed", self.pusher.settings.receiver());
+            tracing::warn!(
+                "the last push to {} failed",
+                self.pusher.settings.receiver()
+            );
         }
     }
 
     /// Tells whether every point arrived. Retrying is pointless once a fresher push is due, at `superseded`.
     async fn push(&mut self, superseded: Instant) -> bool {
-        let Pusher { settings, resource, .. } = &self.pusher;
-        let encode = |report: Arc<_>| Ok(request::encode(&report, resource, settings.protocol, settings.compression)?);
+        let Pusher {
+            settings, resource, ..
+        } = &self.pusher;
+        let encode = |report: Arc<_>| {
+            Ok(request::encode(
+                &report,
+                resource,
+                settings.protocol,
+                settings.compression,
+            )?)
+        };
         let batches = match self.reporter.report().and_then(encode) {
             Ok(batches) => batches,
             Err(error) => {
@@ -148,22 +185,33 @@ impl Run {
         complete
     }
 
-    async fn deliver(&mut self, batch: &Batch, open: &mut Option<Connection>, superseded: Option<Instant>) -> Delivery {
+    async fn deliver(
+        &mut self,
+        batch: &Batch,
+        open: &mut Option<Connection>,
+        superseded: Option<Instant>,
+    ) -> Delivery {
         let mut backoff = FIRST_BACKOFF;
         loop {
             let (message, wait) = match self.send(batch, open).await {
-                Outcome::Delivered { rejected, message } => return self.delivered(batch, rejected, &message),
+                Outcome::Delivered { rejected, message } => {
+                    return self.delivered(batch, rejected, &message);
+                }
                 Outcome::Refused(message) => {
                     self.warn(&message);
                     self.count(|pushes| pushes.rejected_points += batch.points);
                     return Delivery::Rejected;
                 }
-                Outcome::Retry { message, wait } => (message, wait.unwrap_or_default().min(LONGEST_WAIT)),
+                Outcome::Retry { message, wait } => {
+                    (message, wait.unwrap_or_default().min(LONGEST_WAIT))
+                }
             };
             self.warn(&message);
             *open = None;
             self.not_before = Instant::now() + wait;
-            let retry = self.not_before.max(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64()));
+            let retry = self
+                .not_before
+                .max(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64()));
             if superseded.is_some_and(|superseded| retry >= superseded) {
                 return Delivery::Abandoned;
             }
@@ -174,10 +222,16 @@ impl Run {
     }
 
     async fn send(&self, batch: &Batch, open: &mut Option<Connection>) -> Outcome {
-        match open.take().map_or_else(|| self.pusher.connector.connection(), Ok) {
+        match open
+            .take()
+            .map_or_else(|| self.pusher.connector.connection(), Ok)
+        {
             Ok(connection) => open.insert(connection).send(batch.body.clone()).await,
             // A certificate and its key are seldom renewed in the same instant.
-            Err(error) => Outcome::Retry { message: format!("{error:#}"), wait: None },
+            Err(error) => Outcome::Retry {
+                message: format!("{error:#}"),
+                wait: None,
+            },
         }
     }
 
@@ -189,33 +243,58 @@ impl Run {
             pushes.sent_bytes += batch.body.len() as u64;
         });
         if rejected > 0 {
-            self.warn(&format!("{rejected} of {} data points were rejected: {message}", batch.points));
+            self.warn(&format!(
+                "{rejected} of {} data points were rejected: {message}",
+                batch.points
+            ));
             return Delivery::Rejected;
         }
         if !message.is_empty() {
             let message = fit_for_log(message, &self.pusher.settings.headers);
-            self.failures.warn(format_args!("{} warns: {message}", self.pusher.settings.receiver()));
+            self.failures.warn(format_args!(
+                "{} warns: {message}",
+                self.pusher.settings.receiver()
+            ));
         }
         Delivery::Accepted
     }
 
     fn count(&self, change: impl FnOnce(&mut Pushes)) {
-        self.reporter.record(|status| change(status.pushes.get_or_insert_default()));
+        self.reporter
+            .record(|status| change(status.pushes.get_or_insert_default()));
     }
 
     fn warn(&mut self, cause: &str) {
-        let (receiver, cause) = (self.pusher.settings.receiver(), fit_for_log(cause, &self.pusher.settings.headers));
-        self.warned |= self.failures.warn(format_args!("cannot push to {receiver}: {cause}"));
+        let (receiver, cause) = (
+            self.pusher.settings.receiver(),
+            fit_for_log(cause, &self.pusher.settings.headers),
+        );
+        self.warned |= self
+            .failures
+            .warn(format_args!("cannot push to {receiver}: {cause}"));
     }
 }
 
 /// A receiver's words may repeat the token that it was sent, and hold anything else.
 fn fit_for_log(message: &str, headers: &HeaderMap) -> String {
-    let values: Vec<_> = headers.values().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-    let mut secrets: Vec<_> =
-        values.iter().flat_map(|value| value.split_whitespace()).filter(|w| w.len() > 3).collect();
+    let values: Vec<_> = headers
+        .values()
+        .map(|value| String::from_utf8_lossy(value.as_bytes()))
+        .collect();
+    let mut secrets: Vec<_> = values
+        .iter()
+        .flat_map(|value| value.split_whitespace())
+        .filter(|w| w.len() > 3)
+        .collect();
     // One secret may be part of another.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    let message = secrets.iter().fold(message.to_owned(), |message, secret| message.replace(secret, "***"));
-    message.trim().chars().take(MAX_MESSAGE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    let message = secrets.iter().fold(message.to_owned(), |message, secret| {
+        message.replace(secret, "***")
+    });
+    message
+        .trim()
+        .chars()
+        .take(MAX_MESSAGE_CHARS)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
 }

@@ -9,7 +9,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::{
-    AggregationTemporality, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum, number_data_point,
+    AggregationTemporality, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
+    number_data_point,
 };
 use opentelemetry_proto::tonic::resource::v1 as proto;
 use prost::Message;
@@ -45,7 +46,10 @@ pub fn encode(
     protocol: Protocol,
     compression: Compression,
 ) -> io::Result<Vec<Batch>> {
-    let mut point = NumberDataPoint { time_unix_nano: unix_nanos(report.snapshot.taken), ..Default::default() };
+    let mut point = NumberDataPoint {
+        time_unix_nano: unix_nanos(report.snapshot.taken),
+        ..Default::default()
+    };
     let mut request = Request::new(resource);
     let mut batches = Vec::new();
     for family in FAMILIES.iter() {
@@ -79,16 +83,35 @@ impl Request {
 
     fn new(resource: &Resource) -> Self {
         let mut attributes = Vec::new();
-        set_attributes(&mut attributes, resource.attributes.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        set_attributes(
+            &mut attributes,
+            resource
+                .attributes
+                .iter()
+                .map(|(key, value)| (key.as_str(), value.as_str())),
+        );
         let (name, version) = ("cpucache".into(), env!("CARGO_PKG_VERSION").into());
-        let scope = Some(InstrumentationScope { name, version, ..Default::default() });
-        let resource = Some(proto::Resource { attributes, ..Default::default() });
+        let scope = Some(InstrumentationScope {
+            name,
+            version,
+            ..Default::default()
+        });
+        let resource = Some(proto::Resource {
+            attributes,
+            ..Default::default()
+        });
         Self {
             bytes: Vec::with_capacity(FULL + FULL / 16),
             open: Vec::new(),
             points: 0,
-            resource: ResourceMetrics { resource, ..Default::default() },
-            scope: ScopeMetrics { scope, ..Default::default() },
+            resource: ResourceMetrics {
+                resource,
+                ..Default::default()
+            },
+            scope: ScopeMetrics {
+                scope,
+                ..Default::default()
+            },
         }
     }
 
@@ -115,13 +138,23 @@ impl Request {
         let (name, description) = (family.name.clone(), family.help.into());
         self.begin(
             field::METRICS,
-            &Metric { name, description, unit: unit.into(), ..Default::default() }.encode_to_vec(),
+            &Metric {
+                name,
+                description,
+                unit: unit.into(),
+                ..Default::default()
+            }
+            .encode_to_vec(),
         );
         match family.kind {
             Kind::Gauge => self.begin(field::GAUGE, &[]),
             Kind::Counter => {
                 let aggregation_temporality = AggregationTemporality::Cumulative.into();
-                let sum = Sum { aggregation_temporality, is_monotonic: true, data_points: Vec::new() };
+                let sum = Sum {
+                    aggregation_temporality,
+                    is_monotonic: true,
+                    data_points: Vec::new(),
+                };
                 self.begin(field::SUM, &sum.encode_to_vec());
             }
         }
@@ -145,7 +178,11 @@ impl Request {
     fn take(&mut self, protocol: Protocol, compression: Compression) -> io::Result<Batch> {
         self.close_to(0);
         // A gRPC message follows a byte that says whether it is compressed, and its length.
-        let mut body = if protocol == Protocol::Grpc { vec![0; 5] } else { Vec::new() };
+        let mut body = if protocol == Protocol::Grpc {
+            vec![0; 5]
+        } else {
+            Vec::new()
+        };
         match compression {
             Compression::None => body.extend_from_slice(&self.bytes),
             Compression::Gzip => {
@@ -160,7 +197,10 @@ impl Request {
             body[1..5].copy_from_slice(&length.to_be_bytes());
         }
         self.bytes.clear();
-        Ok(Batch { body: body.into(), points: std::mem::take(&mut self.points) })
+        Ok(Batch {
+            body: body.into(),
+            points: std::mem::take(&mut self.points),
+        })
     }
 }
 
@@ -168,7 +208,9 @@ fn fill(point: &mut NumberDataPoint, kind: Kind, series: &Series, node: &str) {
     use number_data_point::Value::{AsDouble, AsInt};
     set_attributes(
         &mut point.attributes,
-        [("node", node)].into_iter().chain(series.labels().map(|&(key, value)| (key, value))),
+        [("node", node)]
+            .into_iter()
+            .chain(series.labels().map(|&(key, value)| (key, value))),
     );
     point.start_time_unix_nano = match kind {
         // The clock may have been set back since.
@@ -182,15 +224,26 @@ fn fill(point: &mut NumberDataPoint, kind: Kind, series: &Series, node: &str) {
 }
 
 /// Reuses the strings that are there.
-fn set_attributes<'a>(attributes: &mut Vec<KeyValue>, labels: impl Iterator<Item = (&'a str, &'a str)>) {
+fn set_attributes<'a>(
+    attributes: &mut Vec<KeyValue>,
+    labels: impl Iterator<Item = (&'a str, &'a str)>,
+) {
     let mut count = 0;
     for (key, value) in labels {
         if count == attributes.len() {
-            let value = Some(AnyValue { value: Some(any_value::Value::StringValue(String::new())) });
-            attributes.push(KeyValue { value, ..Default::default() });
+            let value = Some(AnyValue {
+                value: Some(any_value::Value::StringValue(String::new())),
+            });
+            attributes.push(KeyValue {
+                value,
+                ..Default::default()
+            });
         }
         key.clone_into(&mut attributes[count].key);
-        if let Some(AnyValue { value: Some(any_value::Value::StringValue(text)) }) = &mut attributes[count].value {
+        if let Some(AnyValue {
+            value: Some(any_value::Value::StringValue(text)),
+        }) = &mut attributes[count].value
+        {
             value.clone_into(text);
         }
         count += 1;
@@ -199,7 +252,9 @@ fn set_attributes<'a>(attributes: &mut Vec<KeyValue>, labels: impl Iterator<Item
 }
 
 fn unix_nanos(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64
 }
 
 #[cfg(test)]
@@ -213,7 +268,14 @@ mod tests {
     use crate::metrics::fixture;
 
     fn attribute<'a>(attributes: &'a [KeyValue], key: &str) -> Option<&'a str> {
-        match attributes.iter().find(|attribute| attribute.key == key)?.value.as_ref()?.value.as_ref()? {
+        match attributes
+            .iter()
+            .find(|attribute| attribute.key == key)?
+            .value
+            .as_ref()?
+            .value
+            .as_ref()?
+        {
             any_value::Value::StringValue(text) => Some(text),
             _ => None,
         }
@@ -221,12 +283,21 @@ mod tests {
 
     /// The points of one sum, from all requests.
     fn points(report: &Report, name: &str) -> Vec<NumberDataPoint> {
-        let resource = Resource { attributes: [("host.name".into(), "n1".into())].into(), node: "n1".into() };
+        let resource = Resource {
+            attributes: [("host.name".into(), "n1".into())].into(),
+            node: "n1".into(),
+        };
         let mut points = Vec::new();
         for batch in encode(report, &resource, Protocol::Http, Compression::None).unwrap() {
             assert!(batch.body.len() < 1 << 20);
             let request = ExportMetricsServiceRequest::decode(batch.body).unwrap();
-            let [ResourceMetrics { resource: Some(resource), scope_metrics, .. }] = &request.resource_metrics[..]
+            let [
+                ResourceMetrics {
+                    resource: Some(resource),
+                    scope_metrics,
+                    ..
+                },
+            ] = &request.resource_metrics[..]
             else {
                 panic!("not one resource");
             };
@@ -234,11 +305,20 @@ mod tests {
             let mut count = 0;
             for metric in &scope_metrics[0].metrics {
                 let found = match metric.data.as_ref().unwrap() {
-                    Data::Sum(Sum { data_points, aggregation_temporality: 2, is_monotonic: true }) => data_points,
+                    Data::Sum(Sum {
+                        data_points,
+                        aggregation_temporality: 2,
+                        is_monotonic: true,
+                    }) => data_points,
                     Data::Gauge(gauge) => &gauge.data_points,
                     other => panic!("{other:?}"),
                 };
-                assert!(!found.is_empty() && found.iter().all(|p| attribute(&p.attributes, "node") == Some("n1")));
+                assert!(
+                    !found.is_empty()
+                        && found
+                            .iter()
+                            .all(|p| attribute(&p.attributes, "node") == Some("n1"))
+                );
                 count += found.len() as u64;
                 points.extend(found.iter().filter(|_| metric.name == name).cloned());
             }
@@ -252,10 +332,19 @@ mod tests {
         let points = points(&fixture::report(10_000), "cpucache.process.page_faults");
         let mut pids = BTreeSet::new();
         for point in &points {
-            let pid: u64 = attribute(&point.attributes, "pid").unwrap().parse().unwrap();
-            assert_eq!(point.start_time_unix_nano, (1_000_000 + pid) * 1_000_000_000);
+            let pid: u64 = attribute(&point.attributes, "pid")
+                .unwrap()
+                .parse()
+                .unwrap();
+            assert_eq!(
+                point.start_time_unix_nano,
+                (1_000_000 + pid) * 1_000_000_000
+            );
             assert_eq!(point.value, Some(number_data_point::Value::AsInt(13)));
-            assert_eq!(attribute(&point.attributes, "pod"), pid.is_multiple_of(2).then_some("cart-0"));
+            assert_eq!(
+                attribute(&point.attributes, "pod"),
+                pid.is_multiple_of(2).then_some("cart-0")
+            );
             pids.insert(pid);
         }
         assert_eq!((points.len(), pids.len()), (10_000, 10_000));
@@ -266,6 +355,9 @@ mod tests {
         let mut report = fixture::report(0);
         report.snapshot.targets[0].totals.context_switches = 1 << 63;
         let value = points(&report, "cpucache.target.context_switches")[0].value;
-        assert_eq!(value, Some(number_data_point::Value::AsDouble(2f64.powi(63))));
+        assert_eq!(
+            value,
+            Some(number_data_point::Value::AsDouble(2f64.powi(63)))
+        );
     }
 }

@@ -19,7 +19,10 @@ pub enum Outcome {
     /// Turned down for good.
     Refused(String),
     /// Worth another try, and no sooner than `wait` if the receiver says so.
-    Retry { message: String, wait: Option<Duration> },
+    Retry {
+        message: String,
+        wait: Option<Duration>,
+    },
 }
 
 /// `google.rpc.Status`.
@@ -59,14 +62,22 @@ struct Delay {
 pub fn http(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Outcome {
     if status.is_success() {
         return match text(headers, CONTENT_TYPE.as_str()) {
-            Some(kind) if kind.starts_with("text/html") => Outcome::Refused("a web page answered, not OTLP".into()),
+            Some(kind) if kind.starts_with("text/html") => {
+                Outcome::Refused("a web page answered, not OTLP".into())
+            }
             _ => delivered(body),
         };
     }
-    let detail = Status::decode(body).map_or_else(|_| String::from_utf8_lossy(body).into_owned(), |s| s.message);
+    let detail = Status::decode(body).map_or_else(
+        |_| String::from_utf8_lossy(body).into_owned(),
+        |s| s.message,
+    );
     let message = format!("HTTP {status} {}", detail.trim());
     match status.as_u16() {
-        429 | 502 | 503 | 504 => Outcome::Retry { message, wait: retry_after(headers) },
+        429 | 502 | 503 | 504 => Outcome::Retry {
+            message,
+            wait: retry_after(headers),
+        },
         _ => Outcome::Refused(message),
     }
 }
@@ -75,7 +86,11 @@ pub fn http(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Outcome {
 pub fn grpc(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Outcome {
     let Some(code) = text(headers, "grpc-status") else {
         let message = "the answer has no gRPC status".to_owned();
-        return if status.is_success() { Outcome::Refused(message) } else { http(status, headers, body) };
+        return if status.is_success() {
+            Outcome::Refused(message)
+        } else {
+            http(status, headers, body)
+        };
     };
     let wait = retry_info(headers);
     let (name, retry) = match code {
@@ -94,13 +109,21 @@ pub fn grpc(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Outcome {
         "16" => ("UNAUTHENTICATED", false),
         other => (other, false),
     };
-    let detail = percent_decode_str(text(headers, "grpc-message").unwrap_or_default()).decode_utf8_lossy();
+    let detail =
+        percent_decode_str(text(headers, "grpc-message").unwrap_or_default()).decode_utf8_lossy();
     let message = format!("gRPC status {name} {detail}");
-    if retry { Outcome::Retry { message, wait } } else { Outcome::Refused(message) }
+    if retry {
+        Outcome::Retry { message, wait }
+    } else {
+        Outcome::Refused(message)
+    }
 }
 
 fn delivered(body: &[u8]) -> Outcome {
-    let partial = ExportMetricsServiceResponse::decode(body).unwrap_or_default().partial_success.unwrap_or_default();
+    let partial = ExportMetricsServiceResponse::decode(body)
+        .unwrap_or_default()
+        .partial_success
+        .unwrap_or_default();
     Outcome::Delivered {
         rejected: partial.rejected_data_points.try_into().unwrap_or(0),
         message: partial.error_message,
@@ -113,20 +136,36 @@ fn grpc_message(body: &[u8]) -> Option<Vec<u8>> {
         return Some(message.to_vec());
     }
     let mut plain = Vec::new();
-    flate2::read::GzDecoder::new(message).take(MAX_BYTES as u64).read_to_end(&mut plain).ok()?;
+    flate2::read::GzDecoder::new(message)
+        .take(MAX_BYTES as u64)
+        .read_to_end(&mut plain)
+        .ok()?;
     Some(plain)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = text(headers, RETRY_AFTER.as_str())?;
-    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-    value.parse().ok().map(Duration::from_secs).or_else(until_date)
+    let until_date = || {
+        httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    value
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
 }
 
 fn retry_info(headers: &HeaderMap) -> Option<Duration> {
-    let status = BASE64_STANDARD_NO_PAD.decode(text(headers, "grpc-status-details-bin")?.trim_end_matches('=')).ok()?;
+    let status = BASE64_STANDARD_NO_PAD
+        .decode(text(headers, "grpc-status-details-bin")?.trim_end_matches('='))
+        .ok()?;
     let details = Status::decode(&*status).ok()?.details;
-    let info = details.iter().find(|any| any.type_url.ends_with("/google.rpc.RetryInfo"))?;
+    let info = details
+        .iter()
+        .find(|any| any.type_url.ends_with("/google.rpc.RetryInfo"))?;
     let Delay { seconds, nanos } = RetryInfo::decode(&*info.value).ok()?.delay;
     Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanos.into()))
 }
@@ -140,27 +179,53 @@ mod tests {
     use super::*;
 
     fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
-        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+        pairs
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect()
     }
 
     fn wait(outcome: Outcome) -> Option<Option<Duration>> {
-        if let Outcome::Retry { wait, .. } = outcome { Some(wait) } else { None }
+        if let Outcome::Retry { wait, .. } = outcome {
+            Some(wait)
+        } else {
+            None
+        }
     }
 
     #[test]
     fn only_the_specified_statuses_are_retried() {
         let none = HeaderMap::new();
-        let retried = |code: &u16| wait(http(StatusCode::from_u16(*code).unwrap(), &none, b"")).is_some();
-        assert_eq!((200..600).filter(retried).collect::<Vec<_>>(), [429, 502, 503, 504]);
         let retried =
-            |code: &u8| wait(grpc(StatusCode::OK, &headers(&[("grpc-status", &code.to_string())]), b"")).is_some();
-        assert_eq!((0..20).filter(retried).collect::<Vec<_>>(), [1, 4, 10, 11, 14, 15]);
+            |code: &u16| wait(http(StatusCode::from_u16(*code).unwrap(), &none, b"")).is_some();
+        assert_eq!(
+            (200..600).filter(retried).collect::<Vec<_>>(),
+            [429, 502, 503, 504]
+        );
+        let retried = |code: &u8| {
+            wait(grpc(
+                StatusCode::OK,
+                &headers(&[("grpc-status", &code.to_string())]),
+                b"",
+            ))
+            .is_some()
+        };
+        assert_eq!(
+            (0..20).filter(retried).collect::<Vec<_>>(),
+            [1, 4, 10, 11, 14, 15]
+        );
         assert_eq!(wait(grpc(StatusCode::BAD_GATEWAY, &none, b"")), Some(None));
     }
 
     #[test]
     fn the_receiver_may_set_the_wait() {
-        let after = |value: &str| wait(http(StatusCode::TOO_MANY_REQUESTS, &headers(&[("retry-after", value)]), b""));
+        let after = |value: &str| {
+            wait(http(
+                StatusCode::TOO_MANY_REQUESTS,
+                &headers(&[("retry-after", value)]),
+                b"",
+            ))
+        };
         assert_eq!(after("7"), Some(Some(Duration::from_secs(7))));
         assert_eq!(after("soon"), Some(None));
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_hours(1));
@@ -170,12 +235,19 @@ mod tests {
             b"\x08\x08\x1a\x34\x0a\x28type.googleapis.com/google.rpc.RetryInfo\x12\x08\x0a\x06\x08\x03\x10\xc0\x84\x3d";
         let details = BASE64_STANDARD_NO_PAD.encode(status);
         let exhausted = headers(&[("grpc-status", "8"), ("grpc-status-details-bin", &details)]);
-        assert_eq!(wait(grpc(StatusCode::OK, &exhausted, b"")), Some(Some(Duration::from_millis(3001))));
+        assert_eq!(
+            wait(grpc(StatusCode::OK, &exhausted, b"")),
+            Some(Some(Duration::from_millis(3001)))
+        );
     }
 
     #[test]
     fn a_login_page_is_no_delivery() {
-        let outcome = http(StatusCode::OK, &headers(&[("content-type", "text/html; charset=utf-8")]), b"<html>");
+        let outcome = http(
+            StatusCode::OK,
+            &headers(&[("content-type", "text/html; charset=utf-8")]),
+            b"<html>",
+        );
         assert!(matches!(outcome, Outcome::Refused(_)));
     }
 
@@ -186,8 +258,14 @@ mod tests {
             let body: Vec<u8> = (0..random.usize(..24)).map(|_| random.u8(..28)).collect();
             let details = BASE64_STANDARD_NO_PAD.encode(&body);
             let ok = headers(&[("grpc-status", "0"), ("grpc-status-details-bin", &details)]);
-            assert!(matches!(grpc(StatusCode::OK, &ok, &body), Outcome::Delivered { .. }));
-            assert!(matches!(http(StatusCode::BAD_REQUEST, &ok, &body), Outcome::Refused(_)));
+            assert!(matches!(
+                grpc(StatusCode::OK, &ok, &body),
+                Outcome::Delivered { .. }
+            ));
+            assert!(matches!(
+                http(StatusCode::BAD_REQUEST, &ok, &body),
+                Outcome::Refused(_)
+            ));
         }
     }
 }

@@ -38,7 +38,10 @@ struct Executor(Weak<Mutex<JoinSet<()>>>);
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Executor {
     fn execute(&self, task: F) {
         if let Some(tasks) = self.0.upgrade() {
-            tasks.lock().unwrap_or_else(PoisonError::into_inner).spawn(task);
+            tasks
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .spawn(task);
         }
     }
 }
@@ -53,7 +56,10 @@ impl Connector {
                 "this system trusts no certificate authority: set `otlp.ca_file` or OTEL_EXPORTER_OTLP_CERTIFICATE"
             );
         }
-        let connector = Self { settings, system_roots: Arc::new(roots) };
+        let connector = Self {
+            settings,
+            system_roots: Arc::new(roots),
+        };
         connector.tls()?;
         Ok(connector)
     }
@@ -64,12 +70,12 @@ impl Connector {
             Some(path) => Arc::new(Pem::read(path)?.roots()?),
             None => Arc::clone(&self.system_roots),
         };
-        let config = ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+        let config = ClientConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?;
         let config = config.with_root_certificates(roots);
         Ok(match &self.settings.client_files {
-            Some((cert, key)) => {
-                config.with_client_cert_resolver(Arc::new(Pem::read(cert)?.identity(&Pem::read(key)?)?))
-            }
+            Some((cert, key)) => config
+                .with_client_cert_resolver(Arc::new(Pem::read(cert)?.identity(&Pem::read(key)?)?)),
             None => config.with_no_client_auth(),
         })
     }
@@ -79,15 +85,23 @@ impl Connector {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let tls = HttpsConnectorBuilder::new().with_tls_config(self.tls()?).https_or_http();
+        let tls = HttpsConnectorBuilder::new()
+            .with_tls_config(self.tls()?)
+            .https_or_http();
         let connector = match self.settings.protocol {
             Protocol::Grpc => tls.enable_http2().wrap_connector(tcp),
             Protocol::Http => tls.enable_http1().wrap_connector(tcp),
         };
         let tasks = Arc::default();
         let mut builder = Client::builder(Executor(Arc::downgrade(&tasks)));
-        let client = builder.http2_only(self.settings.protocol == Protocol::Grpc).build(connector);
-        Ok(Connection { settings: Arc::clone(&self.settings), client, _tasks: tasks })
+        let client = builder
+            .http2_only(self.settings.protocol == Protocol::Grpc)
+            .build(connector);
+        Ok(Connection {
+            settings: Arc::clone(&self.settings),
+            client,
+            _tasks: tasks,
+        })
     }
 }
 
@@ -99,13 +113,20 @@ impl Connection {
             Ok(Err(error)) => format!("{error:#}{}", self.protocol_hint()),
             Err(_) => format!("no answer within {}", humantime::format_duration(timeout)),
         };
-        Outcome::Retry { message, wait: None }
+        Outcome::Retry {
+            message,
+            wait: None,
+        }
     }
 
     async fn exchange(&self, body: Bytes) -> anyhow::Result<Outcome> {
         let (mut head, body) = self.client.request(self.request(body)?).await?.into_parts();
-        let body = Limited::new(body, response::MAX_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-        head.headers.extend(body.trailers().cloned().unwrap_or_default());
+        let body = Limited::new(body, response::MAX_BYTES)
+            .collect()
+            .await
+            .map_err(|error| anyhow!(error))?;
+        head.headers
+            .extend(body.trailers().cloned().unwrap_or_default());
         Ok(match self.settings.protocol {
             Protocol::Grpc => response::grpc(head.status, &head.headers, &body.to_bytes()),
             Protocol::Http => response::http(head.status, &head.headers, &body.to_bytes()),
@@ -115,7 +136,10 @@ impl Connection {
     fn request(&self, body: Bytes) -> anyhow::Result<Request<Full<Bytes>>> {
         let mut request = Request::post(&self.settings.url).body(Full::new(body))?;
         let headers = request.headers_mut();
-        headers.insert(USER_AGENT, HeaderValue::from_static(concat!("cpucache/", env!("CARGO_PKG_VERSION"))));
+        headers.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("cpucache/", env!("CARGO_PKG_VERSION"))),
+        );
         headers.extend(self.settings.headers.clone());
         let (content_type, encoding_header) = match self.settings.protocol {
             Protocol::Http => ("application/x-protobuf", CONTENT_ENCODING),
@@ -134,7 +158,9 @@ impl Connection {
     fn protocol_hint(&self) -> &'static str {
         match (self.settings.protocol, self.settings.url.port_u16()) {
             (Protocol::Http, Some(4317)) => "; port 4317 usually takes the protocol `grpc`",
-            (Protocol::Grpc, Some(4318)) => "; port 4318 usually takes the protocol `http/protobuf`",
+            (Protocol::Grpc, Some(4318)) => {
+                "; port 4318 usually takes the protocol `http/protobuf`"
+            }
             _ => "",
         }
     }

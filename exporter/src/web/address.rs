@@ -23,15 +23,23 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let candidates = match text.strip_prefix(':').map(str::parse) {
-            Some(Ok(port)) => vec![(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()],
+            Some(Ok(port)) => vec![
+                (Ipv6Addr::UNSPECIFIED, port).into(),
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+            ],
             _ => {
-                let advice = |error| format!("{error}: write it like 127.0.0.1:10164, [::1]:10164 or :10164");
+                let advice = |error| {
+                    format!("{error}: write it like 127.0.0.1:10164, [::1]:10164 or :10164")
+                };
                 let mut found: Vec<_> = text.to_socket_addrs().map_err(advice)?.collect();
                 found.sort_by_key(SocketAddr::is_ipv6);
                 found
             }
         };
-        Ok(Self { text: text.to_owned(), candidates })
+        Ok(Self {
+            text: text.to_owned(),
+            candidates,
+        })
     }
 }
 
@@ -49,11 +57,18 @@ impl Address {
             }
         }
         let advice = match failure.kind() {
-            ErrorKind::AddrInUse => "Another program has this port, perhaps another cpucache. Stop it, or choose",
-            ErrorKind::PermissionDenied => "A port below 1024 needs CAP_NET_BIND_SERVICE. Grant that, or choose",
+            ErrorKind::AddrInUse => {
+                "Another program has this port, perhaps another cpucache. Stop it, or choose"
+            }
+            ErrorKind::PermissionDenied => {
+                "A port below 1024 needs CAP_NET_BIND_SERVICE. Grant that, or choose"
+            }
             _ => "Choose",
         };
-        Err(anyhow!("cannot listen on {}: {failure}\n  {advice} another address with {flag}.", self.text))
+        Err(anyhow!(
+            "cannot listen on {}: {failure}\n  {advice} another address with {flag}.",
+            self.text
+        ))
     }
 }
 

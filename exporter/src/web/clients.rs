@@ -49,40 +49,64 @@ impl AsRef<[u8]> for Lease {
 impl Clients {
     /// `on_drop` is called for each client that is dropped to make room.
     pub fn new(on_drop: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { open: Mutex::default(), on_drop: Box::new(on_drop) }
+        Self {
+            open: Mutex::default(),
+            on_drop: Box::new(on_drop),
+        }
     }
 
     pub fn admit(&self) -> Arc<Client> {
         let mut clients = self.alive();
         if clients.len() >= MAX_CONNECTIONS {
-            clients.iter().min_by_key(|client| client.0.borrow().last).inspect(|idlest| self.evict(idlest));
+            clients
+                .iter()
+                .min_by_key(|client| client.0.borrow().last)
+                .inspect(|idlest| self.evict(idlest));
         }
         let now = Instant::now();
-        let activity = Activity { last: now, deadline: now + FIRST_REQUEST, unread: Weak::new() };
+        let activity = Activity {
+            last: now,
+            deadline: now + FIRST_REQUEST,
+            unread: Weak::new(),
+        };
         let client = Arc::new(Client(watch::Sender::new(activity)));
         clients.push(Arc::clone(&client));
-        *self.open.lock().unwrap_or_else(PoisonError::into_inner) = clients.iter().map(Arc::downgrade).collect();
+        *self.open.lock().unwrap_or_else(PoisonError::into_inner) =
+            clients.iter().map(Arc::downgrade).collect();
         client
     }
 
     /// Accounts for a body that is about to be sent. Clients that share one count it once.
     pub fn lend(&self, client: &Client, body: Bytes) -> Bytes {
         let body = Arc::new(body);
-        client.0.send_modify(|activity| activity.unread = Arc::downgrade(&body));
+        client
+            .0
+            .send_modify(|activity| activity.unread = Arc::downgrade(&body));
 
         let mut readers = HashMap::<_, Vec<_>>::new();
         for client in self.alive() {
             let unread = client.0.borrow().unread.upgrade();
             if let Some(unread) = unread {
-                readers.entry((unread.as_ptr(), unread.len())).or_default().push(client);
+                readers
+                    .entry((unread.as_ptr(), unread.len()))
+                    .or_default()
+                    .push(client);
             }
         }
         let largest = readers.keys().map(|(_, size)| *size).max().unwrap_or(0);
         let mut held: usize = readers.keys().map(|(_, size)| size).sum();
-        let mut others: Vec<_> = readers.into_iter().filter(|((start, _), _)| *start != body.as_ptr()).collect();
+        let mut others: Vec<_> = readers
+            .into_iter()
+            .filter(|((start, _), _)| *start != body.as_ptr())
+            .collect();
         // Large and long unread goes first: a scraper takes a small, compressed body, and takes it quickly.
         others.sort_by_cached_key(|((_, size), clients)| {
-            Reverse(clients.iter().map(|client| client.0.borrow().last.elapsed().as_nanos() * *size as u128).min())
+            Reverse(
+                clients
+                    .iter()
+                    .map(|client| client.0.borrow().last.elapsed().as_nanos() * *size as u128)
+                    .min(),
+            )
         });
         for ((_, size), clients) in others {
             if held <= UNREAD_BYTES.max(UNREAD_BODIES * (largest + largest / 8)) {
@@ -95,12 +119,20 @@ impl Clients {
     }
 
     fn alive(&self) -> Vec<Arc<Client>> {
-        let (open, now) = (self.open.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        open.iter().filter_map(Weak::upgrade).filter(|client| client.0.borrow().deadline > now).collect()
+        let (open, now) = (
+            self.open.lock().unwrap_or_else(PoisonError::into_inner),
+            Instant::now(),
+        );
+        open.iter()
+            .filter_map(Weak::upgrade)
+            .filter(|client| client.0.borrow().deadline > now)
+            .collect()
     }
 
     fn evict(&self, client: &Client) {
-        client.0.send_modify(|activity| activity.deadline = activity.last);
+        client
+            .0
+            .send_modify(|activity| activity.deadline = activity.last);
         (self.on_drop)();
     }
 }
@@ -138,7 +170,9 @@ mod tests {
     }
 
     fn backdate(client: &Client, seconds: u64) {
-        client.0.send_modify(|activity| activity.last -= Duration::from_secs(seconds));
+        client
+            .0
+            .send_modify(|activity| activity.last -= Duration::from_secs(seconds));
     }
 
     #[test]
@@ -157,7 +191,10 @@ mod tests {
         let clients = Clients::new(|| panic!("a client was dropped"));
         let body = Bytes::from(vec![0; UNREAD_BYTES]);
         let sharers: Vec<_> = (0..100).map(|_| clients.admit()).collect();
-        let _unread: Vec<_> = sharers.iter().map(|client| clients.lend(client, body.clone())).collect();
+        let _unread: Vec<_> = sharers
+            .iter()
+            .map(|client| clients.lend(client, body.clone()))
+            .collect();
         for client in (0..10).map(|_| clients.admit()).collect::<Vec<_>>() {
             clients.lend(&client, vec![0; UNREAD_BYTES].into());
         }

@@ -18,7 +18,11 @@ pub use server::Listeners;
 #[group(id = "web")]
 pub struct Args {
     /// Where to serve; `:10164` means every interface. May be repeated
-    #[arg(long = "web.listen-address", value_name = "ADDR", default_value = "127.0.0.1:10164")]
+    #[arg(
+        long = "web.listen-address",
+        value_name = "ADDR",
+        default_value = "127.0.0.1:10164"
+    )]
     listen_addresses: Vec<Address>,
 
     /// The path of the metrics

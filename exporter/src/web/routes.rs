@@ -25,7 +25,11 @@ pub struct Site {
 
 /// Checks the value of `--web.telemetry-path`.
 pub fn metrics_path(path: &str) -> Result<String, &'static str> {
-    if !path.starts_with('/') || !path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte)) {
+    if !path.starts_with('/')
+        || !path
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte))
+    {
         return Err("a path starts with `/`, and holds letters, digits and `/-._~`");
     }
     if [HEALTH, READINESS].contains(&path) {
@@ -37,12 +41,21 @@ pub fn metrics_path(path: &str) -> Result<String, &'static str> {
 impl Site {
     pub fn new(reporter: Arc<Reporter>, metrics_path: String) -> Arc<Self> {
         let counted = Arc::clone(&reporter);
-        let clients = Clients::new(move || counted.record(|status| status.dropped_connections += 1));
-        Arc::new(Self { reporter, metrics_path, clients, failures: Throttle::default() })
+        let clients =
+            Clients::new(move || counted.record(|status| status.dropped_connections += 1));
+        Arc::new(Self {
+            reporter,
+            metrics_path,
+            clients,
+            failures: Throttle::default(),
+        })
     }
 
     pub fn probes(self: &Arc<Self>) -> Router {
-        Router::new().route(HEALTH, get("ok\n")).route(READINESS, get(readiness)).with_state(Arc::clone(self))
+        Router::new()
+            .route(HEALTH, get("ok\n"))
+            .route(READINESS, get(readiness))
+            .with_state(Arc::clone(self))
     }
 
     pub fn everything(self: &Arc<Self>) -> Router {
@@ -50,31 +63,56 @@ impl Site {
         if self.metrics_path != "/" {
             router = router.route("/", get(landing));
         }
-        let not_found = (StatusCode::NOT_FOUND, format!("not found: the metrics are at {}\n", self.metrics_path));
-        router.with_state(Arc::clone(self)).merge(self.probes()).fallback(not_found)
+        let not_found = (
+            StatusCode::NOT_FOUND,
+            format!("not found: the metrics are at {}\n", self.metrics_path),
+        );
+        router
+            .with_state(Arc::clone(self))
+            .merge(self.probes())
+            .fallback(not_found)
     }
 
     /// The cause goes to the log only, since probes need no password.
     fn unavailable(&self, error: anyhow::Error) -> Response {
         self.failures.warn(format_args!("{error:#}"));
-        (StatusCode::SERVICE_UNAVAILABLE, "cannot collect the counts: see the exporter's log\n").into_response()
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "cannot collect the counts: see the exporter's log\n",
+        )
+            .into_response()
     }
 }
 
-async fn metrics(State(site): State<Arc<Site>>, client: Extension<Arc<Client>>, headers: HeaderMap) -> Response {
+async fn metrics(
+    State(site): State<Arc<Site>>,
+    client: Extension<Arc<Client>>,
+    headers: HeaderMap,
+) -> Response {
     let encoding = negotiate::encoding(&headers);
     let body = match site.reporter.body(encoding) {
         Ok(body) => site.clients.lend(&client, body),
         Err(error) => return site.unavailable(error),
     };
-    let headers = [(CONTENT_TYPE, encoding.format.content_type()), (VARY, "accept, accept-encoding")];
-    (headers, encoding.gzip.then_some([(CONTENT_ENCODING, "gzip")]), body).into_response()
+    let headers = [
+        (CONTENT_TYPE, encoding.format.content_type()),
+        (VARY, "accept, accept-encoding"),
+    ];
+    (
+        headers,
+        encoding.gzip.then_some([(CONTENT_ENCODING, "gzip")]),
+        body,
+    )
+        .into_response()
 }
 
 async fn landing(State(site): State<Arc<Site>>) -> Response {
     match site.reporter.report() {
         Ok(report) => {
-            let page = landing::Page { snapshot: &report.snapshot, metrics_path: &site.metrics_path };
+            let page = landing::Page {
+                snapshot: &report.snapshot,
+                metrics_path: &site.metrics_path,
+            };
             Html(page.to_string()).into_response()
         }
         Err(error) => site.unavailable(error),
@@ -82,5 +120,8 @@ async fn landing(State(site): State<Arc<Site>>) -> Response {
 }
 
 async fn readiness(State(site): State<Arc<Site>>) -> Response {
-    site.reporter.check().map_or_else(|error| site.unavailable(error), |()| "ready\n".into_response())
+    site.reporter.check().map_or_else(
+        |error| site.unavailable(error),
+        |()| "ready\n".into_response(),
+    )
 }

@@ -56,14 +56,27 @@ struct Endpoint {
 
 impl Listeners {
     pub fn bind(args: &Args) -> anyhow::Result<Self> {
-        let addresses = if args.disable { &[] } else { args.listen_addresses.as_slice() };
+        let addresses = if args.disable {
+            &[]
+        } else {
+            args.listen_addresses.as_slice()
+        };
         Ok(Self {
-            policy: args.config_file.as_deref().map(LivePolicy::load).transpose()?.unwrap_or_default(),
+            policy: args
+                .config_file
+                .as_deref()
+                .map(LivePolicy::load)
+                .transpose()?
+                .unwrap_or_default(),
             metrics: addresses
                 .iter()
                 .map(|address| address.listen("--web.listen-address"))
                 .collect::<Result<_, _>>()?,
-            probes: args.probe_address.as_ref().map(|address| address.listen("--web.probe-address")).transpose()?,
+            probes: args
+                .probe_address
+                .as_ref()
+                .map(|address| address.listen("--web.probe-address"))
+                .transpose()?,
             metrics_path: args.telemetry_path.clone(),
         })
     }
@@ -82,37 +95,64 @@ impl Listeners {
         let site = Site::new(reporter, self.metrics_path);
         let endpoint = |router, policy| {
             let (site, router) = (Arc::clone(&site), TowerToHyperService::new(router));
-            Arc::new(Endpoint { site, router, policy, failures: Throttle::default() })
+            Arc::new(Endpoint {
+                site,
+                router,
+                policy,
+                failures: Throttle::default(),
+            })
         };
-        let mut server = Server { accepting: JoinSet::new(), connections: Arc::default() };
+        let mut server = Server {
+            accepting: JoinSet::new(),
+            connections: Arc::default(),
+        };
         if let Some(listener) = self.probes {
-            let address = server.accept(listener, endpoint(site.probes(), LivePolicy::default()))?;
+            let address =
+                server.accept(listener, endpoint(site.probes(), LivePolicy::default()))?;
             info!("answering probes on {address}");
         }
         let metrics = endpoint(site.everything(), self.policy);
         for listener in self.metrics {
-            info!("listening on {}", server.accept(listener, Arc::clone(&metrics))?);
+            info!(
+                "listening on {}",
+                server.accept(listener, Arc::clone(&metrics))?
+            );
         }
         Ok(server)
     }
 }
 
 impl Server {
-    fn accept(&mut self, listener: net::TcpListener, endpoint: Arc<Endpoint>) -> anyhow::Result<SocketAddr> {
-        let (listener, connections) = (TcpListener::from_std(listener)?, Arc::clone(&self.connections));
+    fn accept(
+        &mut self,
+        listener: net::TcpListener,
+        endpoint: Arc<Endpoint>,
+    ) -> anyhow::Result<SocketAddr> {
+        let (listener, connections) = (
+            TcpListener::from_std(listener)?,
+            Arc::clone(&self.connections),
+        );
         let address = listener.local_addr()?;
         self.accepting.spawn(async move {
             loop {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
-                        let (client, policy) = (endpoint.site.clients.admit(), endpoint.policy.current());
-                        let connection = Connection { endpoint: Arc::clone(&endpoint), client, policy, peer };
+                        let (client, policy) =
+                            (endpoint.site.clients.admit(), endpoint.policy.current());
+                        let connection = Connection {
+                            endpoint: Arc::clone(&endpoint),
+                            client,
+                            policy,
+                            peer,
+                        };
                         tokio::spawn(connection.run(stream, connections.watcher()));
                         // In a flood, each connection gets its turn before later ones push it out.
                         tokio::task::yield_now().await;
                     }
                     Err(error) => {
-                        endpoint.failures.warn(format_args!("cannot accept a connection on {address}: {error}"));
+                        endpoint.failures.warn(format_args!(
+                            "cannot accept a connection on {address}: {error}"
+                        ));
                         tokio::time::sleep(Duration::from_millis(100)).await;
                     }
                 }
@@ -141,7 +181,9 @@ struct Connection {
 impl Connection {
     async fn run(self, stream: TcpStream, shutdown: Watcher) {
         let serve = async {
-            let Some(tls) = &self.policy.tls else { return self.http(stream, shutdown).await };
+            let Some(tls) = &self.policy.tls else {
+                return self.http(stream, shutdown).await;
+            };
             // Boxed, so that plain connections do not carry room for TLS.
             Box::pin(async {
                 match tls.accept(stream).await {
@@ -149,7 +191,9 @@ impl Connection {
                     // A TCP health check.
                     Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
                     Err(error) => {
-                        self.endpoint.failures.warn(format_args!("TLS with {} failed: {error}", self.peer));
+                        self.endpoint
+                            .failures
+                            .warn(format_args!("TLS with {} failed: {error}", self.peer));
                     }
                 }
             })
@@ -162,16 +206,25 @@ impl Connection {
         }
     }
 
-    async fn http(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, shutdown: Watcher) {
+    async fn http(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        shutdown: Watcher,
+    ) {
         let this = self.clone();
         let service = service_fn(move |request| this.clone().respond(request));
         let mut http = http1::Builder::new();
         // The buffer's limit alone lets through headers that arrive complete in one larger read.
         http.max_header_size(MAX_HEADER_BYTES);
         // Without `writev`, each connection would get its own copy of the body.
-        http.writev(true).half_close(true).max_buf_size(MAX_HEADER_BYTES).header_read_timeout(None);
+        http.writev(true)
+            .half_close(true)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .header_read_timeout(None);
         // What fails here is the client's doing, and hyper has told it so.
-        let _ = shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await;
+        let _ = shutdown
+            .watch(http.serve_connection(TokioIo::new(stream), service))
+            .await;
     }
 
     async fn respond(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
@@ -187,7 +240,9 @@ impl Connection {
         response.headers_mut().extend(policy.headers.clone());
         if !Arc::ptr_eq(&policy, &self.policy) {
             // The client must shake hands again, with the new certificates.
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }

@@ -38,13 +38,19 @@ pub struct Fault {
 
 impl Node {
     pub fn fault(&self, message: impl fmt::Display) -> Fault {
-        Fault { node: self.number, message: format!("{message:#}") }
+        Fault {
+            node: self.number,
+            message: format!("{message:#}"),
+        }
     }
 }
 
 impl Entry {
     pub fn fault(&self, message: impl fmt::Display) -> Fault {
-        Fault { node: self.key_number, message: format!("{message:#}") }
+        Fault {
+            node: self.key_number,
+            message: format!("{message:#}"),
+        }
     }
 }
 
@@ -52,7 +58,13 @@ impl Fault {
     /// The parser gives a position only to an error, so this reads the text again and fails at the node.
     pub(super) fn locate(self, text: &str) -> yaml_serde::Error {
         let unplaced = de::Error::custom(&self.message);
-        Reader { stop_at: Some(self), ..Reader::default() }.documents(text).err().unwrap_or(unplaced)
+        Reader {
+            stop_at: Some(self),
+            ..Reader::default()
+        }
+        .documents(text)
+        .err()
+        .unwrap_or(unplaced)
     }
 }
 
@@ -62,7 +74,11 @@ pub fn read(text: &str) -> yaml_serde::Result<Vec<Node>> {
     // The parser turns `1.10` into 1.1 and `0x1f` into 31, unless it is asked for text. So it reads twice.
     let mut first = Reader::default();
     first.documents(text)?;
-    Reader { converted: first.converted, ..Reader::default() }.documents(text)
+    Reader {
+        converted: first.converted,
+        ..Reader::default()
+    }
+    .documents(text)
 }
 
 /// The parser takes in a whole document before any limit applies, in time that grows with the square of its nesting.
@@ -71,7 +87,11 @@ fn refuse_early(text: &str) -> yaml_serde::Result<()> {
     const BRACKETS_A_STEP: usize = 512;
     let offset = |error: &yaml_serde::Error| error.location().map(|at| at.index());
     let mut previous = None;
-    for (cut, _) in text.match_indices(['[', '{']).step_by(BRACKETS_A_STEP).skip(1) {
+    for (cut, _) in text
+        .match_indices(['[', '{'])
+        .step_by(BRACKETS_A_STEP)
+        .skip(1)
+    {
         match Reader::default().documents(&text[..cut]) {
             Err(error) if previous.is_some() && previous == offset(&error) => return Err(error),
             outcome => previous = outcome.err().as_ref().and_then(offset),
@@ -92,14 +112,28 @@ struct Reader {
 
 impl Reader {
     fn documents(&mut self, text: &str) -> yaml_serde::Result<Vec<Node>> {
-        let documents = yaml_serde::Deserializer::from_str(text).map(|document| self.deserialize(document));
-        documents.filter(|document| !matches!(document, Ok(Node { value: Value::Null, .. }))).collect()
+        let documents =
+            yaml_serde::Deserializer::from_str(text).map(|document| self.deserialize(document));
+        documents
+            .filter(|document| {
+                !matches!(
+                    document,
+                    Ok(Node {
+                        value: Value::Null,
+                        ..
+                    })
+                )
+            })
+            .collect()
     }
 
     fn note_converted<E: de::Error>(&mut self) -> Result<Node, E> {
         let number = self.admit(0)?;
         self.converted.insert(number);
-        Ok(Node { number, value: Value::Text(String::new()) })
+        Ok(Node {
+            number,
+            value: Value::Text(String::new()),
+        })
     }
 
     /// Numbers the next node, if the limits allow one more.
@@ -111,7 +145,9 @@ impl Reader {
         }
         if self.values > MAX_VALUES || self.text_bytes > MAX_TEXT_BYTES {
             let mebibytes = MAX_TEXT_BYTES >> 20;
-            return Err(E::custom(format!("more than {MAX_VALUES} values or {mebibytes} MiB, with aliases expanded")));
+            return Err(E::custom(format!(
+                "more than {MAX_VALUES} values or {mebibytes} MiB, with aliases expanded"
+            )));
         }
         match &self.stop_at {
             Some(fault) if fault.node == self.values => Err(E::custom(&fault.message)),
@@ -151,11 +187,17 @@ impl<'de> Visitor<'de> for &mut Reader {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
-        Ok(Node { number: self.admit(0)?, value: Value::Null })
+        Ok(Node {
+            number: self.admit(0)?,
+            value: Value::Null,
+        })
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Node, E> {
-        Ok(Node { number: self.admit(text.len())?, value: Value::Text(text.to_owned()) })
+        Ok(Node {
+            number: self.admit(text.len())?,
+            value: Value::Text(text.to_owned()),
+        })
     }
 
     fn visit_bool<E: de::Error>(self, _: bool) -> Result<Node, E> {
@@ -185,24 +227,49 @@ impl<'de> Visitor<'de> for &mut Reader {
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
         let number = self.admit(0)?;
         let items = std::iter::from_fn(|| list.next_element_seed(&mut *self).transpose());
-        Ok(Node { number, value: Value::List(items.collect::<Result<_, _>>()?) })
+        Ok(Node {
+            number,
+            value: Value::List(items.collect::<Result<_, _>>()?),
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
         let number = self.admit(0)?;
         let (mut keys, mut entries, mut bases) = (HashSet::new(), Vec::new(), Vec::new());
-        while let Some((key, key_number)) = map.next_key_seed(Key { reader: self, seen: &mut keys })? {
+        while let Some((key, key_number)) = map.next_key_seed(Key {
+            reader: self,
+            seen: &mut keys,
+        })? {
             match (key.as_str(), map.next_value_seed(&mut *self)?) {
-                ("<<", Node { value: Value::List(several), .. }) => bases = several,
+                (
+                    "<<",
+                    Node {
+                        value: Value::List(several),
+                        ..
+                    },
+                ) => bases = several,
                 ("<<", one) => bases = vec![one],
-                (_, value) => entries.push(Entry { key, key_number, value }),
+                (_, value) => entries.push(Entry {
+                    key,
+                    key_number,
+                    value,
+                }),
             }
         }
         for base in bases {
-            let Value::Map(merged) = base.value else { return Err(de::Error::custom("`<<` takes a map or several")) };
-            entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
+            let Value::Map(merged) = base.value else {
+                return Err(de::Error::custom("`<<` takes a map or several"));
+            };
+            entries.extend(
+                merged
+                    .into_iter()
+                    .filter(|entry| keys.insert(entry.key.clone())),
+            );
         }
-        Ok(Node { number, value: Value::Map(entries) })
+        Ok(Node {
+            number,
+            value: Value::Map(entries),
+        })
     }
 }
 
@@ -214,7 +281,10 @@ struct Key<'a> {
 impl<'de> DeserializeSeed<'de> for Key<'_> {
     type Value = (String, usize);
 
-    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+    fn deserialize<D: de::Deserializer<'de>>(
+        self,
+        deserializer: D,
+    ) -> Result<Self::Value, D::Error> {
         deserializer.deserialize_str(self)
     }
 }

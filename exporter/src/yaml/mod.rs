@@ -16,7 +16,10 @@ pub use value::{Fields, unknown_key};
 const MAX_BYTES: usize = 256 << 10;
 
 /// Reads a file and interprets it, unless it is empty. Any error names the file.
-pub fn read<T>(path: &Path, interpret: impl FnOnce(&Node) -> Result<T, Fault>) -> anyhow::Result<Option<T>> {
+pub fn read<T>(
+    path: &Path,
+    interpret: impl FnOnce(&Node) -> Result<T, Fault>,
+) -> anyhow::Result<Option<T>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -25,14 +28,29 @@ pub fn read<T>(path: &Path, interpret: impl FnOnce(&Node) -> Result<T, Fault>) -
 }
 
 /// Interprets well-formed YAML that is within the limits and has no key twice.
-pub fn parse<T>(bytes: &[u8], interpret: impl FnOnce(&Node) -> Result<T, Fault>) -> anyhow::Result<Option<T>> {
-    ensure!(bytes.len() <= MAX_BYTES, "the file is larger than {} KiB", MAX_BYTES >> 10);
+pub fn parse<T>(
+    bytes: &[u8],
+    interpret: impl FnOnce(&Node) -> Result<T, Fault>,
+) -> anyhow::Result<Option<T>> {
+    ensure!(
+        bytes.len() <= MAX_BYTES,
+        "the file is larger than {} KiB",
+        MAX_BYTES >> 10
+    );
     let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        let line = bytes[..error.valid_up_to()]
+            .split(|&byte| byte == b'\n')
+            .count();
         anyhow!("line {line}: this is not UTF-8; save the file in that encoding")
     })?;
-    if let Some(index) = text.lines().position(|line| line.contains(|c: char| c.is_control() && !c.is_whitespace())) {
-        bail!("line {}: there is a control character here; save the file as plain UTF-8", index + 1);
+    if let Some(index) = text
+        .lines()
+        .position(|line| line.contains(|c: char| c.is_control() && !c.is_whitespace()))
+    {
+        bail!(
+            "line {}: there is a control character here; save the file as plain UTF-8",
+            index + 1
+        );
     }
     let text = without_editor_marks(text);
     let outcome = match &document::read(&text).map_err(|error| describe(&error, &text))?[..] {
@@ -45,8 +63,14 @@ pub fn parse<T>(bytes: &[u8], interpret: impl FnOnce(&Node) -> Result<T, Fault>)
 
 /// Puts the line's number first. It never quotes the line, which may hold a secret.
 fn describe(error: &yaml_serde::Error, text: &str) -> anyhow::Error {
-    let Some(at) = error.location() else { return anyhow!("{error}") };
-    let mut message = error.to_string().replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
+    let Some(at) = error.location() else {
+        return anyhow!("{error}");
+    };
+    let mut message = error.to_string().replacen(
+        &format!(" at line {} column {}", at.line(), at.column()),
+        "",
+        1,
+    );
     message.extend(likely_cause(&message, text, at.line()).map(|cause| format!("; {cause}")));
     anyhow!("line {}: {}", at.line(), printable(&abridged(message)))
 }
@@ -55,18 +79,25 @@ fn describe(error: &yaml_serde::Error, text: &str) -> anyhow::Error {
 fn likely_cause(message: &str, text: &str, line_number: usize) -> Option<String> {
     let line = |number: usize| text.lines().nth(number.checked_sub(1)?);
     let start = line(line_number)?.trim_start_matches([' ', '-']);
-    let has_no_break_space = |number: &usize| line(*number).is_some_and(|line| line.contains('\u{a0}'));
+    let has_no_break_space =
+        |number: &usize| line(*number).is_some_and(|line| line.contains('\u{a0}'));
     if start.starts_with('\t') {
         Some("YAML is indented with spaces, and this line has a tab".to_owned())
     } else if start.starts_with("```") {
         Some("remove the Markdown fence".to_owned())
     } else if message.contains("unknown escape character") {
         Some("put a pattern in single quotes".to_owned())
-    } else if let Some(number) = [line_number, line_number - 1].into_iter().find(has_no_break_space) {
-        Some(format!("line {number} has a no-break space, which YAML does not take for a space"))
+    } else if let Some(number) = [line_number, line_number - 1]
+        .into_iter()
+        .find(has_no_break_space)
+    {
+        Some(format!(
+            "line {number} has a no-break space, which YAML does not take for a space"
+        ))
     } else {
-        let is_misaligned =
-            ["while parsing a block", "not allowed in this context"].iter().any(|it| message.contains(it));
+        let is_misaligned = ["while parsing a block", "not allowed in this context"]
+            .iter()
+            .any(|it| message.contains(it));
         is_misaligned.then(|| "check the indentation, and the space after each colon".to_owned())
     }
 }
@@ -85,7 +116,8 @@ fn without_editor_marks(text: &str) -> String {
 fn abridged(mut message: String) -> String {
     const KEPT: usize = 200;
     if message.len() > 2 * KEPT {
-        let middle = message.floor_char_boundary(KEPT)..message.ceil_char_boundary(message.len() - KEPT);
+        let middle =
+            message.floor_char_boundary(KEPT)..message.ceil_char_boundary(message.len() - KEPT);
         message.replace_range(middle, "…");
     }
     message

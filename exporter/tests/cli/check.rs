@@ -11,8 +11,19 @@ const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../config.example.ya
 fn check(config: &str, flags: &[&str]) -> Output {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, config).unwrap();
-    let capped = ["-c", "ulimit -d 204800 && ulimit -t 20 && exec \"$@\"", "sh", &binary(), "check", "--config"];
-    isolated("sh").args(capped).arg(file.path()).args(flags).run()
+    let capped = [
+        "-c",
+        "ulimit -d 204800 && ulimit -t 20 && exec \"$@\"",
+        "sh",
+        &binary(),
+        "check",
+        "--config",
+    ];
+    isolated("sh")
+        .args(capped)
+        .arg(file.path())
+        .args(flags)
+        .run()
 }
 
 #[test]
@@ -31,11 +42,19 @@ fn it_lists_the_processes_of_each_target() {
     let sections: Vec<_> = output.split("\n\n").collect();
     assert!(sections[0].ends_with("is valid"));
     assert_eq!(sections[1], "idle: no running process");
-    assert_eq!(sections[2], format!("app/cart: 1 process\n  {:>7}  {program}", tagged.pid()));
-    assert!(
-        sections[3].starts_with("rest: 3 processes") && sections[3].contains(&format!("{}  {program}", plain.pid()))
+    assert_eq!(
+        sections[2],
+        format!("app/cart: 1 process\n  {:>7}  {program}", tagged.pid())
     );
-    assert!(sections[3].lines().any(|it| it.contains(&child.pid().to_string()) && it.ends_with("child  (descendant)")));
+    assert!(
+        sections[3].starts_with("rest: 3 processes")
+            && sections[3].contains(&format!("{}  {program}", plain.pid()))
+    );
+    assert!(
+        sections[3]
+            .lines()
+            .any(|it| it.contains(&child.pid().to_string()) && it.ends_with("child  (descendant)"))
+    );
     assert!(!output.contains('\x1b'));
     assert_eq!(stdout_of(check(&config, &["--quiet"])), "");
 }
@@ -47,8 +66,16 @@ fn check_and_serve_refuse_a_bad_file_with_its_name_line_and_the_nearest_word() {
     assert!(refusal_of(check(bad, &[])).contains(expected));
     let exporter = Launch::new(bad).spawn();
     assert_eq!(exporter.wait().code(), Some(1));
-    assert!(exporter.log().contains(&format!("config.yaml: {expected}")), "{}", exporter.log());
-    let missing = refusal_of(cpucache().args(["check", "--config", "/no/such.yaml"]).run());
+    assert!(
+        exporter.log().contains(&format!("config.yaml: {expected}")),
+        "{}",
+        exporter.log()
+    );
+    let missing = refusal_of(
+        cpucache()
+            .args(["check", "--config", "/no/such.yaml"])
+            .run(),
+    );
     assert!(missing.contains("cannot read /no/such.yaml"), "{missing}");
 }
 
@@ -58,7 +85,11 @@ fn it_explains_an_executable_that_is_only_a_link() {
     let (link, file) = (unique_name(), folder.path().join("config.yaml"));
     fs::write(&file, format!("targets: {{name: t, exe: {link}}}")).unwrap();
     std::os::unix::fs::symlink(binary(), folder.path().join(&link)).unwrap();
-    let output = cpucache().env("PATH", folder.path()).args(["check", "--config"]).arg(file).run();
+    let output = cpucache()
+        .env("PATH", folder.path())
+        .args(["check", "--config"])
+        .arg(file)
+        .run();
     assert!(stdout_of(output).contains(&format!("`{link}` is a link to `cpucache`")));
 }
 
@@ -69,30 +100,68 @@ fn it_refuses_an_otlp_block_that_serve_would_refuse() {
 
 #[test]
 fn two_entries_with_one_name_get_a_message() {
-    let output = check("targets: [{name: a, comm: x}, {name: a, exe: y}]", &["--quiet"]);
-    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("count as one target"));
+    let output = check(
+        "targets: [{name: a, comm: x}, {name: a, exe: y}]",
+        &["--quiet"],
+    );
+    assert!(
+        output.status.success()
+            && String::from_utf8_lossy(&output.stderr).contains("count as one target")
+    );
 }
 
 #[test]
 fn a_file_past_a_limit_is_refused_in_bounded_time_and_memory() {
-    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
-    let heavy: String = (0..900).map(|n| format!("- {{name: t{n}, cmdline: '{n}a{{60000}}'}}\n")).collect();
+    let laughs: String = (1..12)
+        .map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)))
+        .collect();
+    let heavy: String = (0..900)
+        .map(|n| format!("- {{name: t{n}, cmdline: '{n}a{{60000}}'}}\n"))
+        .collect();
     for (config, cause) in [
         ("# padding\n".repeat(1 << 20), "larger than 256 KiB"),
-        (format!("targets: {}", "[".repeat(250_000)), "nested more than"),
-        (format!("targets: {}", "{'}': ".repeat(40_000)), "nested more than"),
-        (format!("targets:\n{}x", "- ".repeat(100_000)), "nested more than"),
+        (
+            format!("targets: {}", "[".repeat(250_000)),
+            "nested more than",
+        ),
+        (
+            format!("targets: {}", "{'}': ".repeat(40_000)),
+            "nested more than",
+        ),
+        (
+            format!("targets:\n{}x", "- ".repeat(100_000)),
+            "nested more than",
+        ),
         ("targets: &a [*a]".to_owned(), "nested more than"),
         (format!("a0: &a0 x\n{laughs}"), "aliases expanded"),
-        (format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(40_000)), "aliases expanded"),
-        ("targets: {name: t, cmdline: '((a{1000}){1000}){1000}'}".to_owned(), "compiles to more than"),
-        (format!("targets: {{name: t, cmdline: '{}'}}", "(".repeat(4000)), "not a regular expression"),
-        (format!("targets: {{name: t, cmdline: {}}}", "a".repeat(5000)), "longer than"),
+        (
+            format!(
+                "a: &a {}\nb: [{}]",
+                "x".repeat(100_000),
+                "*a,".repeat(40_000)
+            ),
+            "aliases expanded",
+        ),
+        (
+            "targets: {name: t, cmdline: '((a{1000}){1000}){1000}'}".to_owned(),
+            "compiles to more than",
+        ),
+        (
+            format!("targets: {{name: t, cmdline: '{}'}}", "(".repeat(4000)),
+            "not a regular expression",
+        ),
+        (
+            format!("targets: {{name: t, cmdline: {}}}", "a".repeat(5000)),
+            "longer than",
+        ),
         (format!("targets:\n{heavy}"), "in all"),
         ("exclude_cpus: 0-4000000000".to_owned(), "line 1"),
     ] {
         let message = refusal_of(check(&config, &[]));
-        assert!(message.contains(cause) && message.len() < 600, "{cause}: {message}");
+        assert!(
+            message.contains(cause) && message.len() < 600,
+            "{cause}: {message}"
+        );
     }
     let endless = refusal_of(cpucache().args(["check", "--config", "/dev/zero"]).run());
     assert!(endless.contains("larger than"), "{endless}");
@@ -100,15 +169,22 @@ fn a_file_past_a_limit_is_refused_in_bounded_time_and_memory() {
 
 #[test]
 fn the_example_runs_as_it_is() {
-    assert!(stdout_of(cpucache().args(["check", "--config", EXAMPLE]).run()).contains("init: 1 process"));
-    let Some(exporter) = Launch::new("").arg("--config").arg(EXAMPLE).start() else { return };
+    assert!(
+        stdout_of(cpucache().args(["check", "--config", EXAMPLE]).run())
+            .contains("init: 1 process")
+    );
+    let Some(exporter) = Launch::new("").arg("--config").arg(EXAMPLE).start() else {
+        return;
+    };
     let mut redis = Program::named("valkey-server").start();
     let pid = redis.pid().to_string();
     // The example has an overhead budget, so on a busy machine a little work may go unread.
     eventually("the server's page faults", || {
         redis.run("touch 1000");
-        let faults =
-            exporter.scrape().value("cpucache_process_page_faults_total", &[("target", "redis"), ("pid", &pid)]);
+        let faults = exporter.scrape().value(
+            "cpucache_process_page_faults_total",
+            &[("target", "redis"), ("pid", &pid)],
+        );
         (faults >= 1000.0).then_some(())
     });
 }
@@ -125,10 +201,19 @@ fn the_commented_parts_of_the_example_and_the_manuals_examples_are_valid() {
         _ => format!("{line}\n"),
     };
     let example = fs::read_to_string(EXAMPLE).unwrap();
-    let whole: String = example.lines().skip_while(|line| *line != "targets:").map(uncomment).collect();
+    let whole: String = example
+        .lines()
+        .skip_while(|line| *line != "targets:")
+        .map(uncomment)
+        .collect();
     assert!(whole.contains("\notlp:"));
-    let manual = fs::read_to_string(EXAMPLE.replace("config.example.yaml", "docs/configuration.md")).unwrap();
-    let blocks = manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    let manual =
+        fs::read_to_string(EXAMPLE.replace("config.example.yaml", "docs/configuration.md"))
+            .unwrap();
+    let blocks = manual
+        .split("```yaml\n")
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap());
     for config in blocks.chain([whole.as_str()]) {
         stdout_of(check(config, &["--quiet"]));
     }

@@ -37,11 +37,26 @@ fn each_selector_matches_processes_from_before_and_after_the_start() {
         return;
     };
     let mut workloads: Vec<_> = earlier.into_iter().chain(start_all()).collect();
-    workloads.iter_mut().for_each(|workload| _ = workload.run("touch 1000"));
+    workloads
+        .iter_mut()
+        .for_each(|workload| _ = workload.run("touch 1000"));
     let scrape = exporter.scrape();
-    for target in ["long", &format!("base/{base}/disguised"), "path", "linked", "jar/cart", "second"] {
+    for target in [
+        "long",
+        &format!("base/{base}/disguised"),
+        "path",
+        "linked",
+        "jar/cart",
+        "second",
+    ] {
         scrape.assert_touched(target, 2000);
-        assert_eq!((scrape.target("processes", target), scrape.process_series(&[("target", target)])), (2.0, 2));
+        assert_eq!(
+            (
+                scrape.target("processes", target),
+                scrape.process_series(&[("target", target)])
+            ),
+            (2.0, 2)
+        );
     }
 }
 
@@ -53,7 +68,11 @@ fn another_users_executable_matches_even_after_its_file_is_gone() {
     let program = Program::new();
     let mut workload = program.start_after(&format!("user {NOBODY}"));
     fs::remove_file(program.path()).unwrap();
-    let Some(exporter) = Exporter::exact(&format!("targets: {{name: t, exe: '{}'}}", program.path())) else { return };
+    let Some(exporter) =
+        Exporter::exact(&format!("targets: {{name: t, exe: '{}'}}", program.path()))
+    else {
+        return;
+    };
     workload.run("touch 1000");
     exporter.scrape().assert_touched("t", 1000);
 }
@@ -82,7 +101,13 @@ fn descendants_count_toward_an_ancestor_unless_they_match_or_it_says_no() {
     scrape.assert_faults(scrape.faults("parent"), 3000.0..3500.0);
     scrape.assert_touched("own", 4000);
     scrape.assert_touched("loner", 0);
-    assert_eq!((scrape.target("processes", "own"), scrape.process_series(&[("target", "own")])), (1.0, 0));
+    assert_eq!(
+        (
+            scrape.target("processes", "own"),
+            scrape.process_series(&[("target", "own")])
+        ),
+        (1.0, 0)
+    );
 }
 
 #[test]
@@ -106,7 +131,11 @@ fn after_an_exec_or_a_rename_later_counts_go_to_the_new_target() {
     workload.run(&format!("threads 1 rename {first} touch 1000"));
     workload.run(&format!("rename {second} touch 1000"));
     let scrape = exporter.scrape();
-    for (target, pages, alive) in [("first", 1000, 0.0), ("second", 3000, 1.0), ("third", 4000, 0.0)] {
+    for (target, pages, alive) in [
+        ("first", 1000, 0.0),
+        ("second", 3000, 1.0),
+        ("third", 4000, 0.0),
+    ] {
         scrape.assert_touched(target, pages);
         assert_eq!(scrape.target("processes", target), alive);
     }
@@ -119,9 +148,17 @@ fn after_a_move_later_counts_go_to_the_new_cgroups_target() {
         let root = hierarchy.scratch();
         let [a, below_a, ab] = ["a", "a/below", "ab"].map(|name| root.child(name));
         let mut workload = program.start_after(&format!("cgroup {}", below_a.folder()));
-        let targets = format!("targets: [{{name: a, cgroup: {}}}, {{name: ab, cgroup: {}/}}]", a.path(), ab.path());
+        let targets = format!(
+            "targets: [{{name: a, cgroup: {}}}, {{name: ab, cgroup: {}/}}]",
+            a.path(),
+            ab.path()
+        );
         let exporter = Exporter::exact(&targets).unwrap();
-        workload.run(&format!("touch 1000 cgroup {} touch 2000 cgroup {} touch 500", ab.folder(), root.folder()));
+        workload.run(&format!(
+            "touch 1000 cgroup {} touch 2000 cgroup {} touch 500",
+            ab.folder(),
+            root.folder()
+        ));
         // Moved by another process this time.
         a.add(workload.pid());
         workload.run("fork 1 touch 4000");
@@ -141,11 +178,16 @@ fn a_process_that_retitles_itself_or_changes_user_is_looked_at_again() {
     )) else {
         return;
     };
-    let mut workloads = [format!("title {role}:%20worker"), "user 54321".to_owned()].map(|it| program.start_after(&it));
+    let mut workloads = [format!("title {role}:%20worker"), "user 54321".to_owned()]
+        .map(|it| program.start_after(&it));
     exporter.scrape_until("both changes", |now| {
-        ["worker", "of/54321"].iter().all(|name| now.get("cpucache_target_processes", &[("target", name)]) == Some(1.0))
+        ["worker", "of/54321"]
+            .iter()
+            .all(|name| now.get("cpucache_target_processes", &[("target", name)]) == Some(1.0))
     });
-    workloads.iter_mut().for_each(|workload| _ = workload.run("touch 1000"));
+    workloads
+        .iter_mut()
+        .for_each(|workload| _ = workload.run("touch 1000"));
     let scrape = exporter.scrape();
     scrape.assert_touched("worker", 1000);
     scrape.assert_touched("of/54321", 1000);
@@ -154,22 +196,34 @@ fn a_process_that_retitles_itself_or_changes_user_is_looked_at_again() {
 #[test]
 fn a_reused_pid_inherits_nothing() {
     let [init, named] = [(); 2].map(|()| Program::new());
-    let Some(mut namespace) = PidNamespace::new(&init) else { return };
+    let Some(mut namespace) = PidNamespace::new(&init) else {
+        return;
+    };
     namespace.init.run("fork-as 4242 listen");
-    let targets = format!("targets: [{{name: listed, pids: '4242'}}, {{name: named, comm: {named}}}]");
+    let targets =
+        format!("targets: [{{name: listed, pids: '4242'}}, {{name: named, comm: {named}}}]");
     let exporter = namespace.exporter(&exact(&targets));
     let init = &mut namespace.init;
     init.run("touch 1000");
     let scrape = exporter.scrape();
-    scrape.assert_faults(scrape.sum("cpucache_process_page_faults_total", &[("pid", "4242")]), 1000.0..);
+    scrape.assert_faults(
+        scrape.sum("cpucache_process_page_faults_total", &[("pid", "4242")]),
+        1000.0..,
+    );
     init.run("leave");
     init.run("fork-as 4242 touch 2000");
 
     // The second has the pid and the name of the first, so it replaces that one's series.
     for pages in [4000.0, 500.0] {
-        init.run(&format!("fork-as 4242 exec {} touch {pages} listen", named.path()));
+        init.run(&format!(
+            "fork-as 4242 exec {} touch {pages} listen",
+            named.path()
+        ));
         let scrape = exporter.scrape();
-        let own = scrape.value("cpucache_process_page_faults_total", &[("pid", "4242"), ("target", "named")]);
+        let own = scrape.value(
+            "cpucache_process_page_faults_total",
+            &[("pid", "4242"), ("target", "named")],
+        );
         scrape.assert_faults(own, pages..pages + 200.0);
         init.run("leave");
     }
@@ -181,7 +235,11 @@ fn a_reused_pid_inherits_nothing() {
 #[test]
 fn any_name_leaves_the_output_valid() {
     let program = Program::new();
-    let Some(exporter) = Exporter::exact(&format!("targets: {{name: '{{{{comm}}}}', exe: {program}}}")) else { return };
+    let Some(exporter) = Exporter::exact(&format!(
+        "targets: {{name: '{{{{comm}}}}', exe: {program}}}"
+    )) else {
+        return;
+    };
     let names = [
         ("a%22b", "a\"b"),
         ("a%5c", "a\\"),
@@ -202,8 +260,15 @@ fn any_name_leaves_the_output_valid() {
     let _nameless = program.start_after("rename %00 touch 100");
     let scrape = exporter.scrape();
     for ((_, label), workload) in names.iter().zip(&workloads) {
-        let labels = [("target", *label), ("comm", label), ("pid", &workload.pid().to_string())];
-        scrape.assert_faults(scrape.value("cpucache_process_page_faults_total", &labels), 100.0..);
+        let labels = [
+            ("target", *label),
+            ("comm", label),
+            ("pid", &workload.pid().to_string()),
+        ];
+        scrape.assert_faults(
+            scrape.value("cpucache_process_page_faults_total", &labels),
+            100.0..,
+        );
     }
     assert!(!scrape.targets().contains(&""));
     assert!(!exporter.get("/").1.contains("<b>{{"));
@@ -219,8 +284,9 @@ max_targets: 3"
     )) else {
         return;
     };
-    let _flood: Vec<_> =
-        (0..12).map(|n| flood.start_after(&format!("user {NOBODY} rename name{n} touch 1000"))).collect();
+    let _flood: Vec<_> = (0..12)
+        .map(|n| flood.start_after(&format!("user {NOBODY} rename name{n} touch 1000")))
+        .collect();
     let full = exporter.scrape();
     assert_eq!(full.process_series(&[]), 6);
     assert!(full.value("cpucache_sampler_processes_in_other", &[]) >= 9.0);
@@ -229,31 +295,52 @@ max_targets: 3"
     let scrape = exporter.scrape();
     scrape.assert_faults(scrape.process("page_faults_total", late.pid()), 2000.0..);
     assert_eq!(scrape.process_series(&[]), 6);
-    assert_eq!(scrape.value("cpucache_sampler_processes_over_limit", &[]), 7.0);
+    assert_eq!(
+        scrape.value("cpucache_sampler_processes_over_limit", &[]),
+        7.0
+    );
     assert!(scrape.targets().len() <= 5, "{:?}", scrape.targets());
-    let made = scrape.targets().into_iter().filter(|name| name.starts_with("name") || *name == "other");
-    scrape.assert_faults(made.map(|name| scrape.faults(name)).sum(), 12_000.0..13_000.0);
+    let made = scrape
+        .targets()
+        .into_iter()
+        .filter(|name| name.starts_with("name") || *name == "other");
+    scrape.assert_faults(
+        made.map(|name| scrape.faults(name)).sum(),
+        12_000.0..13_000.0,
+    );
 }
 
 #[test]
 fn one_target_of_a_template_cannot_take_every_series_from_another() {
     let program = Program::new();
     let config = format!("targets: {{name: '{{{{comm}}}}', exe: {program}}}\nmax_processes: 4");
-    let Some(exporter) = Exporter::exact(&config) else { return };
+    let Some(exporter) = Exporter::exact(&config) else {
+        return;
+    };
     let _many: Vec<_> = (0..6).map(|_| program.start_after("rename many")).collect();
     exporter.scrape();
     let _late = program.start_after("rename late");
     let scrape = exporter.scrape();
-    assert_eq!(["many", "late"].map(|target| scrape.process_series(&[("target", target)])), [3, 1]);
+    assert_eq!(
+        ["many", "late"].map(|target| scrape.process_series(&[("target", target)])),
+        [3, 1]
+    );
 }
 
 #[test]
 fn a_name_that_a_process_chose_does_not_put_it_in_a_configured_target() {
     let [service, stranger] = [(); 2].map(|()| Program::new());
-    let targets =
-        format!("targets: [{{name: db, exe: '{}'}}, {{name: '{{{{comm}}}}', exe: {stranger}}}]", service.path());
-    let Some(exporter) = Exporter::exact(&targets) else { return };
-    let _workloads = [service.start_after("touch 1000"), stranger.start_after("rename db touch 5000")];
+    let targets = format!(
+        "targets: [{{name: db, exe: '{}'}}, {{name: '{{{{comm}}}}', exe: {stranger}}}]",
+        service.path()
+    );
+    let Some(exporter) = Exporter::exact(&targets) else {
+        return;
+    };
+    let _workloads = [
+        service.start_after("touch 1000"),
+        stranger.start_after("rename db touch 5000"),
+    ];
     let scrape = exporter.scrape();
     scrape.assert_touched("db", 1000);
     scrape.assert_touched("other/db", 5000);
@@ -261,7 +348,9 @@ fn a_name_that_a_process_chose_does_not_put_it_in_a_configured_target() {
 
 #[test]
 fn the_first_process_of_a_namespace_is_found_like_any_other() {
-    let Some(mut namespace) = PidNamespace::new(&Program::new()) else { return };
+    let Some(mut namespace) = PidNamespace::new(&Program::new()) else {
+        return;
+    };
     let exporter = namespace.exporter(&exact("targets: {name: init, pids: 1, children: false}"));
     namespace.init.run("touch 1000");
     exporter.scrape().assert_touched("init", 1000);
@@ -270,24 +359,42 @@ fn the_first_process_of_a_namespace_is_found_like_any_other() {
 #[test]
 fn a_process_that_renames_itself_without_pause_ends_up_under_its_last_name() {
     let (program, last) = (Program::new(), unique_name());
-    let targets = format!("targets: [{{name: last, comm: {last}}}, {{name: rest, exe: {program}}}]");
-    let Some(exporter) = Exporter::exact(&targets) else { return };
+    let targets =
+        format!("targets: [{{name: last, comm: {last}}}, {{name: rest, exe: {program}}}]");
+    let Some(exporter) = Exporter::exact(&targets) else {
+        return;
+    };
     let mut workload = program.start();
     workload.run("repeat 5000 rename n{} touch 1");
     let usage = workload.run(&format!("rename {last}"));
-    let scrape = exporter.scrape_until("the last name", |now| now.target("processes", "last") == 1.0);
-    scrape.assert_faults(scrape.faults("last") + scrape.faults("rest"), near(usage.faults, 0.01));
+    let scrape = exporter.scrape_until("the last name", |now| {
+        now.target("processes", "last") == 1.0
+    });
+    scrape.assert_faults(
+        scrape.faults("last") + scrape.faults("rest"),
+        near(usage.faults, 0.01),
+    );
     assert_eq!(scrape.value("cpucache_sampler_lost_events_total", &[]), 0.0);
 }
 
 #[test]
 fn a_deep_cgroup_is_still_below_its_ancestor() {
-    let Some(root) = Cgroup::scratch() else { return };
+    let Some(root) = Cgroup::scratch() else {
+        return;
+    };
     let (program, deep) = (Program::new(), root.child(&"d/".repeat(40)));
-    let deepest_selector = deep.path().split('/').take(16).collect::<Vec<_>>().join("/");
+    let deepest_selector = deep
+        .path()
+        .split('/')
+        .take(16)
+        .collect::<Vec<_>>()
+        .join("/");
     let start = || program.start_after(&format!("cgroup {}", deep.folder()));
     let earlier = start();
-    let exporter = Exporter::exact(&format!("targets: {{name: t, cgroup: {deepest_selector}}}")).unwrap();
-    [earlier, start()].iter_mut().for_each(|workload| _ = workload.run("touch 1000"));
+    let exporter =
+        Exporter::exact(&format!("targets: {{name: t, cgroup: {deepest_selector}}}")).unwrap();
+    [earlier, start()]
+        .iter_mut()
+        .for_each(|workload| _ = workload.run("touch 1000"));
     exporter.scrape().assert_touched("t", 2000);
 }

@@ -20,7 +20,13 @@ fn stat(flags: &str) -> Command {
 fn report(flags: &str, steps: &str) -> Value {
     let program = Program::new();
     let mut command = stat(&format!("--json -o - {flags} --"));
-    serde_json::from_str(&stdout_of(command.arg(program.path()).args(steps.split_whitespace()).run())).unwrap()
+    serde_json::from_str(&stdout_of(
+        command
+            .arg(program.path())
+            .args(steps.split_whitespace())
+            .run(),
+    ))
+    .unwrap()
 }
 
 fn attach(pid: u32) -> Running {
@@ -30,11 +36,18 @@ fn attach(pid: u32) -> Running {
 }
 
 fn counter<'a>(report: &'a Value, name: &str) -> &'a Value {
-    report["counters"].as_array().unwrap().iter().find(|counter| counter["name"] == name).unwrap()
+    report["counters"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|counter| counter["name"] == name)
+        .unwrap()
 }
 
 fn mean(report: &Value, name: &str) -> f64 {
-    counter(report, name)["count"]["mean"].as_f64().unwrap_or_else(|| panic!("no {name} in {report}"))
+    counter(report, name)["count"]["mean"]
+        .as_f64()
+        .unwrap_or_else(|| panic!("no {name} in {report}"))
 }
 
 #[test]
@@ -45,9 +58,14 @@ fn threads_and_children_are_counted_as_perf_counts_them() {
     if installed("perf") {
         let program = Program::new();
         let mut perf = Command::new("perf");
-        perf.args(["stat", "-x,", "-e", "page-faults", "--", &program.path()]).args(steps.split_whitespace());
+        perf.args(["stat", "-x,", "-e", "page-faults", "--", &program.path()])
+            .args(steps.split_whitespace());
         let line = String::from_utf8(perf.run().stderr).unwrap();
-        assert_near(faults, line.split(',').next().unwrap().parse().unwrap(), 0.005);
+        assert_near(
+            faults,
+            line.split(',').next().unwrap().parse().unwrap(),
+            0.005,
+        );
     }
 }
 
@@ -55,14 +73,24 @@ fn threads_and_children_are_counted_as_perf_counts_them() {
 fn every_counter_has_a_count_or_a_reason_and_hits_are_accesses_less_misses() {
     let report = report("", "touch 1000 spin 20");
     for counter in report["counters"].as_array().unwrap() {
-        assert_ne!(counter["count"].is_null(), counter["missing"]["advice"].is_null(), "{counter}");
+        assert_ne!(
+            counter["count"].is_null(),
+            counter["missing"]["advice"].is_null(),
+            "{counter}"
+        );
     }
     assert!(mean(&report, "task-clock") > 15e6);
     let levels = report["levels"].as_array().unwrap();
     assert_eq!(levels.len(), 3);
     for level in levels {
-        let [accesses, hits, misses] = ["accesses", "hits", "misses"].map(|field| level[field].as_f64());
-        assert_eq!(hits, accesses.zip(misses).map(|(accesses, misses)| (accesses - misses).max(0.0)));
+        let [accesses, hits, misses] =
+            ["accesses", "hits", "misses"].map(|field| level[field].as_f64());
+        assert_eq!(
+            hits,
+            accesses
+                .zip(misses)
+                .map(|(accesses, misses)| (accesses - misses).max(0.0))
+        );
     }
     if levels[0]["accesses"].is_null() {
         skip("the cache counts need a PMU");
@@ -71,18 +99,38 @@ fn every_counter_has_a_count_or_a_reason_and_hits_are_accesses_less_misses() {
 
 #[test]
 fn repeats_have_a_spread_and_units_of_work_divide_the_counts() {
-    let report = report("--repeat 3 --per 1e4 --only -e page-faults,minor-faults -e PAGE_FAULTS", "touch 20000");
-    assert_eq!((&report["runs"], report["counters"].as_array().unwrap().len()), (&3.into(), 2));
+    let report = report(
+        "--repeat 3 --per 1e4 --only -e page-faults,minor-faults -e PAGE_FAULTS",
+        "touch 20000",
+    );
+    assert_eq!(
+        (
+            &report["runs"],
+            report["counters"].as_array().unwrap().len()
+        ),
+        (&3.into(), 2)
+    );
     assert_near(mean(&report, "minor-faults"), 2.0, 0.01);
-    assert!(counter(&report, "page-faults")["count"]["deviation"].as_f64().unwrap() < 0.01);
+    assert!(
+        counter(&report, "page-faults")["count"]["deviation"]
+            .as_f64()
+            .unwrap()
+            < 0.01
+    );
 }
 
 #[test]
 fn the_command_keeps_its_output_and_its_status() {
     let output = stat("-- sh -c").arg("echo \x1b[31mout; exit 7").run();
-    assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"\x1b[31mout\n"[..]));
+    assert_eq!(
+        (output.status.code(), &output.stdout[..]),
+        (Some(7), &b"\x1b[31mout\n"[..])
+    );
     let table = String::from_utf8(output.stderr).unwrap();
-    assert!(table.contains("page-faults") && !table.contains('\x1b'), "{table}");
+    assert!(
+        table.contains("page-faults") && !table.contains('\x1b'),
+        "{table}"
+    );
 
     let code = |command: &mut Command| command.run().status.code();
     assert_eq!(code(stat("-- sh -c").arg("kill -9 $$")), Some(137));
@@ -111,9 +159,15 @@ fn a_report_or_an_error_goes_out_in_one_write() {
 fn a_run_that_fails_ends_the_repeats_and_stays_out_of_the_mean() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = stat("--json -o - --repeat 9 -- sh -c");
-    let output = command.arg("mkdir a || mkdir b || exit 3").current_dir(&folder).run();
+    let output = command
+        .arg("mkdir a || mkdir b || exit 3")
+        .current_dir(&folder)
+        .run();
     assert_eq!(output.status.code(), Some(3));
-    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["runs"], 2);
+    assert_eq!(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()["runs"],
+        2
+    );
     assert!(String::from_utf8_lossy(&output.stderr).contains("run 3 of 9 was cut short"));
 }
 
@@ -150,7 +204,13 @@ fn a_running_process_is_counted_from_the_attachment_to_a_signal_or_its_exit() {
 fn a_running_process_is_counted_with_the_descendants_that_it_already_has() {
     let program = Program::new();
     let mut grandchild = program.start_after("fork 1 rename a)%20S%201 fork 1");
-    let parent = |pid| procfs::process::Process::new(pid).unwrap().stat().unwrap().ppid;
+    let parent = |pid| {
+        procfs::process::Process::new(pid)
+            .unwrap()
+            .stat()
+            .unwrap()
+            .ppid
+    };
     let mut counting = attach(parent(parent(grandchild.pid() as i32)) as u32);
     grandchild.run("touch 10000");
     grandchild.send("leave");
@@ -163,7 +223,11 @@ fn without_root_own_commands_are_counted_and_nothing_is_a_false_zero() {
     if !privileged() {
         return;
     }
-    if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap().trim() != "2" {
+    if fs::read_to_string("/proc/sys/kernel/perf_event_paranoid")
+        .unwrap()
+        .trim()
+        != "2"
+    {
         return skip("needs kernel.perf_event_paranoid = 2");
     }
     let folder = tempfile::tempdir().unwrap();
@@ -171,12 +235,23 @@ fn without_root_own_commands_are_counted_and_nothing_is_a_false_zero() {
     let copy = folder.path().join("cpucache");
     // A copy made in this process would stay busy for as long as another test's fork holds it open.
     stdout_of(Command::new("cp").arg(binary()).arg(&copy).run());
-    let as_nobody = |words: &str| Command::new(&copy).args(words.split(' ')).uid(NOBODY).gid(NOBODY).run();
+    let as_nobody = |words: &str| {
+        Command::new(&copy)
+            .args(words.split(' '))
+            .uid(NOBODY)
+            .gid(NOBODY)
+            .run()
+    };
 
-    let report =
-        serde_json::from_str(&stdout_of(as_nobody("stat --json -o - -e context-switches sleep 0.01"))).unwrap();
+    let report = serde_json::from_str(&stdout_of(as_nobody(
+        "stat --json -o - -e context-switches sleep 0.01",
+    )))
+    .unwrap();
     assert!(mean(&report, "page-faults") > 0.0 && mean(&report, "task-clock") > 0.0);
-    assert_eq!(counter(&report, "context-switches")["missing"]["reason"], "no_permission");
+    assert_eq!(
+        counter(&report, "context-switches")["missing"]["reason"],
+        "no_permission"
+    );
     let refusal = refusal_of(as_nobody(&format!("stat -p {}", std::process::id())));
     assert!(refusal.contains("CAP_"), "{refusal}");
 }
@@ -195,10 +270,17 @@ fn bad_input_is_refused_before_the_command_runs_and_spares_an_earlier_report() {
         ("-o missing/report", "missing/report"),
         ("-p 1", "cannot be used with"),
     ] {
-        let refusal = refusal_of(stat(&format!("{flags} -- touch ran")).current_dir(&folder).run());
+        let refusal = refusal_of(
+            stat(&format!("{flags} -- touch ran"))
+                .current_dir(&folder)
+                .run(),
+        );
         assert!(refusal.contains(cause), "{flags}: {refusal}");
     }
     assert!(!folder.path().join("ran").exists());
-    assert_eq!(fs::read_to_string(folder.path().join("old")).unwrap(), "earlier");
+    assert_eq!(
+        fs::read_to_string(folder.path().join("old")).unwrap(),
+        "earlier"
+    );
     assert!(refusal_of(stat("-p 2147483647").run()).contains("there is no process"));
 }

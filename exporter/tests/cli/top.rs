@@ -14,13 +14,24 @@ struct Terminal(TempDir);
 impl Terminal {
     fn run(shell_command: &str) -> Self {
         let terminal = Self(tempfile::tempdir().unwrap());
-        terminal.tmux(&["new-session", "-d", "-x", "120", "-y", "30", "sh", "-c", shell_command]);
+        terminal.tmux(&[
+            "new-session",
+            "-d",
+            "-x",
+            "120",
+            "-y",
+            "30",
+            "sh",
+            "-c",
+            shell_command,
+        ]);
         terminal
     }
 
     fn command(&self) -> Command {
         let mut tmux = Command::new("tmux");
-        tmux.args(["-u", "-f", "/dev/null", "-S"]).arg(self.0.path().join("socket"));
+        tmux.args(["-u", "-f", "/dev/null", "-S"])
+            .arg(self.0.path().join("socket"));
         tmux
     }
 
@@ -36,7 +47,9 @@ impl Terminal {
     /// A capture can show a screen that is half drawn.
     #[track_caller]
     fn wait_until(&self, what: &str, holds: impl Fn(&str) -> bool) -> String {
-        eventually(what, || Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| holds(screen)))
+        eventually(what, || {
+            Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| holds(screen))
+        })
     }
 }
 
@@ -54,9 +67,24 @@ fn a_pipe_gets_plain_tables_in_which_names_stay_text() {
     let (program, name) = (Program::new(), unique_name());
     let mut workload = program.start_after(&format!("rename %1b[m{name}"));
     workload.send("repeat 99999 touch 100 sleep 5");
-    let tables = stdout_of(cpucache().args(["top", "-n", "3", "-i", "200ms", "--filter", &name.to_uppercase()]).run());
+    let tables = stdout_of(
+        cpucache()
+            .args([
+                "top",
+                "-n",
+                "3",
+                "-i",
+                "200ms",
+                "--filter",
+                &name.to_uppercase(),
+            ])
+            .run(),
+    );
     // Each table has a header of its own, since a hardware counter gets its column only once it has counted.
-    let lines: Vec<Vec<_>> = tables.lines().map(|line| line.split_whitespace().collect()).collect();
+    let lines: Vec<Vec<_>> = tables
+        .lines()
+        .map(|line| line.split_whitespace().collect())
+        .collect();
     let pid = workload.pid().to_string();
     let is_ours = |[_, row]: &&[Vec<&str>; 2]| row.get(1) == Some(&pid.as_str());
     let ours: Vec<HashMap<_, _>> = lines
@@ -64,13 +92,21 @@ fn a_pipe_gets_plain_tables_in_which_names_stay_text() {
         .filter(is_ours)
         .map(|[titles, row]| iter::zip(titles.clone(), row.clone()).collect())
         .collect();
-    assert!(ours.len() == 3 && ours.iter().any(|row| row["FAULTS"] != "0"), "{tables}");
+    assert!(
+        ours.len() == 3 && ours.iter().any(|row| row["FAULTS"] != "0"),
+        "{tables}"
+    );
     assert_eq!(ours[0]["NAME"], format!(r"\u{{1b}}[m{name}"));
 
     let (_, closed) = io::pipe().unwrap();
-    let output =
-        cpucache().args(["top", "-i", "0.1", "--log-level", "error"]).start_with(Stdio::null(), closed).finish();
-    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    let output = cpucache()
+        .args(["top", "-i", "0.1", "--log-level", "error"])
+        .start_with(Stdio::null(), closed)
+        .finish();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
 }
 
 #[test]
@@ -93,12 +129,26 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
 
     terminal.tmux(&["resize-window", "-x", "26", "-y", "12"]);
     terminal.wait_until("a narrow table that keeps its sorted column", |screen| {
-        screen.contains("[targets] 1 shown") && screen.contains("▼SWITCH") && !screen.contains("FAULTS")
+        screen.contains("[targets] 1 shown")
+            && screen.contains("▼SWITCH")
+            && !screen.contains("FAULTS")
     });
 
-    terminal.tmux(&["resize-window", "-x", "120", "-y", "30", ";", "send-keys", "q"]);
+    terminal.tmux(&[
+        "resize-window",
+        "-x",
+        "120",
+        "-y",
+        "30",
+        ";",
+        "send-keys",
+        "q",
+    ]);
     let restored = terminal.wait_for("status=0");
-    assert!(restored.contains(" icanon") && !restored.contains("SWITCH"), "{restored}");
+    assert!(
+        restored.contains(" icanon") && !restored.contains("SWITCH"),
+        "{restored}"
+    );
 }
 
 #[test]
@@ -112,12 +162,26 @@ fn a_configurations_limit_on_series_hides_no_process_and_its_pods_must_be_watche
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, config).unwrap();
         cpucache()
-            .args(["top", "-n", "1", "-i", "100ms", "--filter", program.name(), "--config"])
+            .args([
+                "top",
+                "-n",
+                "1",
+                "-i",
+                "100ms",
+                "--filter",
+                program.name(),
+                "--config",
+            ])
             .arg(file.path())
             .run()
     };
     let table = stdout_of(top("max_processes: 0"));
-    assert!(table.split_whitespace().any(|cell| cell == workload.pid().to_string()), "{table}");
+    assert!(
+        table
+            .split_whitespace()
+            .any(|cell| cell == workload.pid().to_string()),
+        "{table}"
+    );
     let refusal = refusal_of(top("targets: {name: p, kubernetes: {}}"));
     assert!(refusal.contains("no pods are being watched"), "{refusal}");
 }
@@ -125,7 +189,11 @@ fn a_configurations_limit_on_series_hides_no_process_and_its_pods_must_be_watche
 #[test]
 fn an_interval_out_of_range_is_refused() {
     for interval in ["1ms", "0", "-1", "inf", "999d"] {
-        let refusal = refusal_of(cpucache().args(["top", &format!("--interval={interval}")]).run());
+        let refusal = refusal_of(
+            cpucache()
+                .args(["top", &format!("--interval={interval}")])
+                .run(),
+        );
         assert!(refusal.contains("--interval"), "{refusal}");
     }
 }

@@ -12,7 +12,10 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 /// Ends the test unless this machine is a guest that is thrown away afterwards.
 pub fn assert_disposable() {
     let command_line = fs::read_to_string("/proc/cmdline").unwrap();
-    assert!(command_line.contains("cpucache.disposable"), "run this through tests/system/guests/run");
+    assert!(
+        command_line.contains("cpucache.disposable"),
+        "run this through tests/system/guests/run"
+    );
 }
 
 pub fn first_cpu() -> CpuSet {
@@ -39,9 +42,14 @@ impl Setting {
     /// Only the kernel's workers are let go again.
     pub fn kernel_threads_on_first_cpu() -> Self {
         let workers = Self::new("/sys/devices/virtual/workqueue/cpumask".to_owned(), 1);
-        let threads = all_processes().unwrap().flatten().filter_map(|process| process.stat().ok());
+        let threads = all_processes()
+            .unwrap()
+            .flatten()
+            .filter_map(|process| process.stat().ok());
         // Those that belong to a CPU refuse.
-        threads.filter(|it| it.ppid == 2).for_each(|it| _ = sched_setaffinity(Pid::from_raw(it.pid), &first_cpu()));
+        threads
+            .filter(|it| it.ppid == 2)
+            .for_each(|it| _ = sched_setaffinity(Pid::from_raw(it.pid), &first_cpu()));
         workers
     }
 
@@ -74,14 +82,28 @@ impl Rival {
     }
 
     fn open(name: &str, pinned: bool, pid: i32, cpu: i32) -> Self {
-        let mut attr = event::resolve(&Machine::detect(), name, false).unwrap().unwrap().encodings[0].1.attr();
+        let mut attr = event::resolve(&Machine::detect(), name, false)
+            .unwrap()
+            .unwrap()
+            .encodings[0]
+            .1
+            .attr();
         attr.size = size_of_val(&attr) as u32;
         attr.set_pinned(pinned.into());
         attr.set_disabled((!pinned).into());
         attr.set_enable_on_exec((!pinned).into());
         attr.set_inherit((!pinned).into());
         // SAFETY: `attr` is as large as it says. The last argument is PERF_FLAG_FD_CLOEXEC.
-        let descriptor = unsafe { libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, -1, 8_u64) };
+        let descriptor = unsafe {
+            libc::syscall(
+                libc::SYS_perf_event_open,
+                &raw mut attr,
+                pid,
+                cpu,
+                -1,
+                8_u64,
+            )
+        };
         assert!(descriptor >= 0, "{}", io::Error::last_os_error());
         // SAFETY: the descriptor is new.
         Self(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })

@@ -18,12 +18,18 @@ fn gains(exporter: &Exporter, workload: &mut Workload) -> [f64; 2] {
     workload.run(&format!("touch {PAGES}"));
     let after = exporter.scrape();
     let unattributed = |scrape: &Scrape| scrape.sum("cpucache_unattributed_page_faults_total", &[]);
-    [after.faults("service") - before.faults("service"), unattributed(&after) - unattributed(&before)]
+    [
+        after.faults("service") - before.faults("service"),
+        unattributed(&after) - unattributed(&before),
+    ]
 }
 
 #[track_caller]
 fn assert_gains(actual: [f64; 2], expected: [f64; 2]) {
-    assert!((0..2).all(|at| (actual[at] - expected[at]).abs() <= 10.0), "{actual:?} for {expected:?}");
+    assert!(
+        (0..2).all(|at| (actual[at] - expected[at]).abs() <= 10.0),
+        "{actual:?} for {expected:?}"
+    );
 }
 
 #[test]
@@ -34,10 +40,22 @@ fn a_full_quota_and_a_full_table_of_processes_are_owned_up_to_and_survived() {
     }
     let _many_pids = Setting::kernel("pid_max", 100_000);
     let _many_tasks = Setting::kernel("threads-max", 100_000);
-    setrlimit(Resource::Nproc, Rlimit { current: None, maximum: None }).unwrap();
+    setrlimit(
+        Resource::Nproc,
+        Rlimit {
+            current: None,
+            maximum: None,
+        },
+    )
+    .unwrap();
     let (service, hoarder) = (Program::new(), Program::new());
-    let exporter = Exporter::exact(&format!("targets: {{name: service, comm: {service}}}")).unwrap();
-    let overflows = || exporter.scrape().value("cpucache_sampler_map_overflows_total", &[]);
+    let exporter =
+        Exporter::exact(&format!("targets: {{name: service, comm: {service}}}")).unwrap();
+    let overflows = || {
+        exporter
+            .scrape()
+            .value("cpucache_sampler_map_overflows_total", &[])
+    };
     let (counted, unattributed) = ([PAGES, 0.0], [0.0, PAGES]);
 
     // A zombie keeps its record, and takes little memory.
@@ -55,7 +73,9 @@ fn a_full_quota_and_a_full_table_of_processes_are_owned_up_to_and_survived() {
     assert_gains(gains(&exporter, &mut early), counted);
 
     drop((user, root));
-    exporter.scrape_until("room for the late process", |now| now.target("processes", "service") == 2.0);
+    exporter.scrape_until("room for the late process", |now| {
+        now.target("processes", "service") == 2.0
+    });
     for workload in [&mut early, &mut late] {
         assert_gains(gains(&exporter, workload), counted);
     }

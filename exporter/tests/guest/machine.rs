@@ -36,7 +36,10 @@ fn hotplug_and_reload_work_after_capabilities_are_dropped() {
     let offline_at_start = Setting::second_cpu_offline();
     let exporter = Exporter::start(&config(&program, "")).unwrap();
     let (read_files, perfmon, bpf) = (1 << 2, 1 << 38, 1 << 39);
-    assert_eq!(exporter.process().status().unwrap().capprm, read_files | perfmon | bpf);
+    assert_eq!(
+        exporter.process().status().unwrap().capprm,
+        read_files | perfmon | bpf
+    );
     let mut workload = program.start();
     assert_counts(&exporter, &mut workload, "touch 2000");
 
@@ -51,16 +54,32 @@ fn hotplug_and_reload_work_after_capabilities_are_dropped() {
             }
         }
         thread::sleep(Duration::from_secs(3));
-        let instructions = || exporter.scrape().sum("cpucache_target_instructions_total", &[]);
+        let instructions = || {
+            exporter
+                .scrape()
+                .sum("cpucache_target_instructions_total", &[])
+        };
         let before = instructions();
         assert_counts(&exporter, &mut workload, "pin 1 touch 2000");
-        assert_eq!(instructions() > before, cfg!(target_arch = "aarch64"), "only the arm64 guest has a PMU");
+        assert_eq!(
+            instructions() > before,
+            cfg!(target_arch = "aarch64"),
+            "only the arm64 guest has a PMU"
+        );
     }
     let (usage, scrape) = (workload.run(""), exporter.scrape());
     assert_near(scrape.target(FAULTS, "t"), usage.faults, 0.01);
-    assert_near(scrape.target("cpu_seconds_total", "t"), usage.cpu_seconds, 0.25);
+    assert_near(
+        scrape.target("cpu_seconds_total", "t"),
+        usage.cpu_seconds,
+        0.25,
+    );
 
-    assert!(exporter.reload(&config(&program, "events: [minor-faults]")).contains("reloaded"));
+    assert!(
+        exporter
+            .reload(&config(&program, "events: [minor-faults]"))
+            .contains("reloaded")
+    );
     assert_counts(&exporter, &mut workload, "touch 2000");
     assert_near(exporter.scrape().target("events_total", "t"), 2000.0, 0.01);
 }
@@ -70,7 +89,10 @@ fn hotplug_and_reload_work_after_capabilities_are_dropped() {
 fn an_excluded_cpu_is_neither_counted_nor_interrupted() {
     let calls_to_second_cpu = || -> u64 {
         let table = fs::read_to_string("/proc/interrupts").unwrap();
-        let row = table.lines().find(|row| row.ends_with("Function call interrupts")).unwrap();
+        let row = table
+            .lines()
+            .find(|row| row.ends_with("Function call interrupts"))
+            .unwrap();
         row.split_whitespace().nth(2).unwrap().parse().unwrap()
     };
     let program = Program::new();
@@ -110,7 +132,8 @@ fn a_step_of_the_wall_clock_changes_no_count_and_expires_nothing() {
         clock_settime(ClockId::Realtime, now).unwrap();
         assert_counts(&exporter, &mut workload, "touch 1000");
         let after = exporter.scrape();
-        let seconds = after.target("cpu_seconds_total", "t") - before.target("cpu_seconds_total", "t");
+        let seconds =
+            after.target("cpu_seconds_total", "t") - before.target("cpu_seconds_total", "t");
         assert!((0.0..5.0).contains(&seconds), "{seconds} s of CPU time");
         assert_eq!(after.process(FAULTS, pid), before.process(FAULTS, pid));
     }
@@ -124,7 +147,10 @@ fn pids_that_wrap_around_inherit_nothing() {
     let _next_pid = Setting::kernel("ns_last_pid", 300);
     let (program, other) = (Program::new(), Program::new());
     let first_holder = other.start();
-    let targets = format!("targets: [{{name: old, pids: {}}}, {{name: t, comm: {program}}}]", first_holder.pid());
+    let targets = format!(
+        "targets: [{{name: old, pids: {}}}, {{name: t, comm: {program}}}]",
+        first_holder.pid()
+    );
     let exporter = Exporter::start(&targets).unwrap();
     drop(first_holder);
     let before = exporter.scrape();
@@ -133,7 +159,11 @@ fn pids_that_wrap_around_inherit_nothing() {
     let own = parent.run("fork 200 touch 50");
     let after = exporter.scrape();
     assert!(parent.children().faults >= 200.0 * 50.0);
-    assert_near(after.target(FAULTS, "t"), own.faults + parent.children().faults, 0.01);
+    assert_near(
+        after.target(FAULTS, "t"),
+        own.faults + parent.children().faults,
+        0.01,
+    );
     assert_eq!(after.target(FAULTS, "old"), before.target(FAULTS, "old"));
     assert_eq!(after.target("processes", "t"), 1.0);
 }
@@ -143,12 +173,18 @@ fn pids_that_wrap_around_inherit_nothing() {
 fn the_most_counters_pass_the_verifier_and_each_counts() {
     // Page faults under other names. The amd64 guest has no other built-in counter.
     let room = 31;
-    let events: Vec<_> = (1..=room).map(|distinct| format!("software/config=2,config1={distinct}/")).collect();
+    let events: Vec<_> = (1..=room)
+        .map(|distinct| format!("software/config=2,config1={distinct}/"))
+        .collect();
     let program = Program::new();
     let exporter = Exporter::exact(&config(&program, &format!("events: {events:?}"))).unwrap();
     program.start().run("touch 2000");
     let scrape = exporter.scrape();
     scrape.assert_touched("t", 2000);
-    let counts: Vec<_> = scrape.select("cpucache_target_events_total", &[]).iter().map(|it| it.value).collect();
+    let counts: Vec<_> = scrape
+        .select("cpucache_target_events_total", &[])
+        .iter()
+        .map(|it| it.value)
+        .collect();
     assert_eq!(counts, vec![scrape.faults("t"); room]);
 }

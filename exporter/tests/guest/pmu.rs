@@ -20,7 +20,10 @@ const TOO_MANY: &str = "events: [inst_retired, r1, r2, r3, r4, r5, r6, r7]";
 /// QEMU's CPUs share one instruction count, so only one may run.
 fn start(events: &str) -> (Exporter, Setting) {
     let one_cpu = Setting::second_cpu_offline();
-    (Exporter::start(&format!("{TARGET}{events}")).unwrap(), one_cpu)
+    (
+        Exporter::start(&format!("{TARGET}{events}")).unwrap(),
+        one_cpu,
+    )
 }
 
 fn run(program: &str) {
@@ -28,7 +31,10 @@ fn run(program: &str) {
 }
 
 fn counted_seconds(scrape: &Scrape) -> f64 {
-    scrape.value("cpucache_target_counted_seconds_total", &[("counter", "instructions")])
+    scrape.value(
+        "cpucache_target_counted_seconds_total",
+        &[("counter", "instructions")],
+    )
 }
 
 fn counted_share(scrape: &Scrape) -> f64 {
@@ -36,7 +42,9 @@ fn counted_share(scrape: &Scrape) -> f64 {
 }
 
 fn reason(scrape: &Scrape, counter: &str) -> String {
-    scrape.select("cpucache_counter_available", &[("counter", counter)])[0].label("reason").to_owned()
+    scrape.select("cpucache_counter_available", &[("counter", counter)])[0]
+        .label("reason")
+        .to_owned()
 }
 
 fn run_beside_a_competitor(program: &str) {
@@ -58,7 +66,9 @@ fn a_loop_reads_its_length_beside_a_competitor_and_silent_counters_are_withheld(
     assert_near(counted_share(&scrape), 1.0, 0.01);
     assert!(scrape.select("cpucache_target_reads_total", &[]).is_empty());
 
-    let scrape = exporter.scrape_until("a verdict", |scrape| reason(scrape, "l1_access") == "always_zero");
+    let scrape = exporter.scrape_until("a verdict", |scrape| {
+        reason(scrape, "l1_access") == "always_zero"
+    });
     assert_eq!(reason(&scrape, "llc_miss"), "no_such_event");
     assert!(scrape.select("cpucache_target_reads_total", &[]).is_empty());
 }
@@ -70,11 +80,16 @@ fn multiplexed_counts_are_scaled_for_a_long_process_and_for_a_thousand_brief_one
     run_beside_a_competitor("long");
     let before = exporter.scrape();
     assert_near(before.target("instructions_total", "t"), LONG, 0.03);
-    assert!((0.1..0.9).contains(&counted_share(&before)), "{}", counted_share(&before));
+    assert!(
+        (0.1..0.9).contains(&counted_share(&before)),
+        "{}",
+        counted_share(&before)
+    );
 
     (0..1000).for_each(|_| run("brief"));
     let after = exporter.scrape();
-    let instructions = after.target("instructions_total", "t") - before.target("instructions_total", "t");
+    let instructions =
+        after.target("instructions_total", "t") - before.target("instructions_total", "t");
     assert_near(instructions, 1000.0 * BRIEF, 0.03);
 }
 
@@ -87,26 +102,58 @@ fn other_tools_count_when_pinned_or_after_sigusr1() {
         rival.count()
     };
     let (exporter, _one_cpu) = start(EVERY_COUNTER);
-    assert_eq!(unpinned_count(), 0.0, "the exporter should hold every counter");
-    let stat = cpucache().args(["stat", "--json", "-o", "-", "--only", "-e", "instructions", "--", "brief"]).run();
+    assert_eq!(
+        unpinned_count(),
+        0.0,
+        "the exporter should hold every counter"
+    );
+    let stat = cpucache()
+        .args([
+            "stat",
+            "--json",
+            "-o",
+            "-",
+            "--only",
+            "-e",
+            "instructions",
+            "--",
+            "brief",
+        ])
+        .run();
     let stat: serde_json::Value = serde_json::from_str(&stdout_of(stat)).unwrap();
-    assert_near(stat["counters"][0]["count"]["mean"].as_f64().unwrap_or_else(|| panic!("{stat}")), BRIEF, 0.001);
+    assert_near(
+        stat["counters"][0]["count"]["mean"]
+            .as_f64()
+            .unwrap_or_else(|| panic!("{stat}")),
+        BRIEF,
+        0.001,
+    );
 
     let before = exporter.scrape();
     exporter.signal(Signal::USR1);
-    exporter.scrape_until("the release", |scrape| reason(scrape, "instructions") == "released");
+    exporter.scrape_until("the release", |scrape| {
+        reason(scrape, "instructions") == "released"
+    });
     assert_near(unpinned_count(), BRIEF, 0.001);
     run("long");
     let during = exporter.scrape();
-    assert!(during.target("cpu_seconds_total", "t") > before.target("cpu_seconds_total", "t") + 0.3);
+    assert!(
+        during.target("cpu_seconds_total", "t") > before.target("cpu_seconds_total", "t") + 0.3
+    );
     assert_eq!(counted_seconds(&during), counted_seconds(&before));
 
     // The guest skips time in which it is idle.
     thread::sleep(Duration::from_mins(10));
-    exporter.scrape_until("the return", |scrape| reason(scrape, "instructions").is_empty());
+    exporter.scrape_until("the return", |scrape| {
+        reason(scrape, "instructions").is_empty()
+    });
     run("long");
     let after = exporter.scrape();
-    assert_near(after.target("instructions_total", "t") - before.target("instructions_total", "t"), LONG, 0.01);
+    assert_near(
+        after.target("instructions_total", "t") - before.target("instructions_total", "t"),
+        LONG,
+        0.01,
+    );
     assert_near(counted_share(&after), 0.5, 0.05);
 }
 
@@ -115,8 +162,14 @@ fn other_tools_count_when_pinned_or_after_sigusr1() {
 fn a_group_that_never_runs_is_split_and_a_starved_counter_says_so() {
     let mut rivals = Vec::from(["r1"; 6].map(Rival::pinned_on_first_cpu));
     let (exporter, _one_cpu) = start("");
-    let scrape = exporter.scrape_until("starvation", |scrape| reason(scrape, "instructions") == "never_scheduled");
-    assert_eq!(reason(&scrape, "cycles"), "", "cycles have a counter of their own");
+    let scrape = exporter.scrape_until("starvation", |scrape| {
+        reason(scrape, "instructions") == "never_scheduled"
+    });
+    assert_eq!(
+        reason(&scrape, "cycles"),
+        "",
+        "cycles have a counter of their own"
+    );
 
     // Two counters hold a ratio, but not the whole group.
     rivals.truncate(4);
@@ -125,7 +178,10 @@ fn a_group_that_never_runs_is_split_and_a_starved_counter_says_so() {
     run("long");
     let scrape = exporter.scrape();
     assert_near(scrape.target("instructions_total", "t"), LONG, 0.03);
-    let cycles_seconds = scrape.value("cpucache_target_counted_seconds_total", &[("counter", "cycles")]);
+    let cycles_seconds = scrape.value(
+        "cpucache_target_counted_seconds_total",
+        &[("counter", "cycles")],
+    );
     assert_near(cycles_seconds, counted_seconds(&scrape), 0.01);
 }
 
@@ -135,10 +191,27 @@ fn doctor_tells_the_counters_that_work_from_those_that_do_not() {
     let _one_cpu = Setting::second_cpu_offline();
     let output = cpucache().args(["doctor", "--json"]).run();
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    let states: Vec<_> = report["counters"].as_array().unwrap().iter().map(|counter| &counter["state"]).collect();
+    let states: Vec<_> = report["counters"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|counter| &counter["state"])
+        .collect();
     assert_eq!(states[0], "always_zero");
-    assert_eq!(states[4..], ["no_such_event", "no_such_event", "counting", "counting", "counting"]);
-    assert_eq!((&report["cpu"]["family"], &report["multiplexed"]), (&"neoverse-n1".into(), &false.into()));
+    assert_eq!(
+        states[4..],
+        [
+            "no_such_event",
+            "no_such_event",
+            "counting",
+            "counting",
+            "counting"
+        ]
+    );
+    assert_eq!(
+        (&report["cpu"]["family"], &report["multiplexed"]),
+        (&"neoverse-n1".into(), &false.into())
+    );
 }
 
 #[test]

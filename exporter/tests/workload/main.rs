@@ -61,7 +61,8 @@ impl Words<'_> {
 
     fn number<T: FromStr>(&mut self) -> T {
         let word = self.word();
-        word.parse().unwrap_or_else(|_| panic!("`{word}` is not a number"))
+        word.parse()
+            .unwrap_or_else(|_| panic!("`{word}` is not a number"))
     }
 
     fn millis(&mut self) -> Duration {
@@ -85,7 +86,11 @@ impl Words<'_> {
     /// Takes a count, and all that follows as the body of each round.
     fn rounds(&mut self) -> impl Iterator<Item = Vec<String>> {
         let (count, body): (u64, _) = (self.number(), self.rest());
-        (0..count).map(move |round| body.iter().map(|word| word.replace("{}", &round.to_string())).collect())
+        (0..count).map(move |round| {
+            body.iter()
+                .map(|word| word.replace("{}", &round.to_string()))
+                .collect()
+        })
     }
 
     fn rest(&mut self) -> Vec<String> {
@@ -102,7 +107,8 @@ fn run(steps: &[String], pages: &mut Pages) {
             "sleep" => thread::sleep(words.millis()),
             "pin" => sys::pin(words.number()),
             "user" => sys::become_user(words.number()),
-            "cgroup" => fs::write(Path::new(&words.path()).join("cgroup.procs"), "0").expect("joining a cgroup"),
+            "cgroup" => fs::write(Path::new(&words.path()).join("cgroup.procs"), "0")
+                .expect("joining a cgroup"),
             "rename" => sys::rename(words.bytes()),
             "title" => sys::set_title(&words.bytes()),
             "tag" => _ = words.word(),
@@ -112,11 +118,18 @@ fn run(steps: &[String], pages: &mut Pages) {
             "rally" => rally(&mut words, pages),
             "repeat" => words.rounds().for_each(|body| run(&body, pages)),
             "threads" => thread::scope(|scope| {
-                words.rounds().for_each(|body| _ = scope.spawn(move || run(&body, &mut Pages::new())));
+                words
+                    .rounds()
+                    .for_each(|body| _ = scope.spawn(move || run(&body, &mut Pages::new())));
             }),
-            "fork" => words.rounds().for_each(|body| sys::fork(None, || run(&body, pages)).wait()),
+            "fork" => words
+                .rounds()
+                .for_each(|body| sys::fork(None, || run(&body, pages)).wait()),
             "crowd" => {
-                let children: Vec<_> = words.rounds().map(|body| sys::fork(None, || run(&body, pages))).collect();
+                let children: Vec<_> = words
+                    .rounds()
+                    .map(|body| sys::fork(None, || run(&body, pages)))
+                    .collect();
                 children.into_iter().for_each(sys::Child::wait);
             }
             "fork-as" => {
@@ -132,7 +145,10 @@ fn run(steps: &[String], pages: &mut Pages) {
                 thread::spawn(move || run(&body, &mut Pages::new()));
                 sys::exit_thread();
             }
-            "exec" => panic!("cannot exec: {}", Command::new(words.path()).args(words.rest()).exec()),
+            "exec" => panic!(
+                "cannot exec: {}",
+                Command::new(words.path()).args(words.rest()).exec()
+            ),
             unknown => panic!("unknown step `{unknown}`"),
         }
     }
@@ -147,10 +163,19 @@ fn spin(duration: Duration) {
 
 fn report() {
     let describe = |prefix: &str, usage: sys::Usage| {
-        let sys::Usage { faults, cpu_ns, switches } = usage;
+        let sys::Usage {
+            faults,
+            cpu_ns,
+            switches,
+        } = usage;
         format!("{prefix}faults={faults} {prefix}cpu_ns={cpu_ns} {prefix}switches={switches}")
     };
-    println!("pid={} {} {}", process::id(), describe("", sys::own_usage()), describe("child_", sys::child_usage()));
+    println!(
+        "pid={} {} {}",
+        process::id(),
+        describe("", sys::own_usage()),
+        describe("child_", sys::child_usage())
+    );
 }
 
 fn listen(pages: &mut Pages) {
@@ -158,16 +183,27 @@ fn listen(pages: &mut Pages) {
         report();
         // Standard input is not kept locked, so that a thread or a child can take over.
         let mut line = String::new();
-        if io::stdin().read_line(&mut line).expect("reading a line") == 0 || line.trim() == "leave" {
+        if io::stdin().read_line(&mut line).expect("reading a line") == 0 || line.trim() == "leave"
+        {
             return;
         }
-        run(&line.split_whitespace().map(String::from).collect::<Vec<_>>(), pages);
+        run(
+            &line
+                .split_whitespace()
+                .map(String::from)
+                .collect::<Vec<_>>(),
+            pages,
+        );
     }
 }
 
 fn rally(words: &mut Words, pages: &mut Pages) {
     let (length, faults): (_, usize) = (words.millis(), words.number());
-    let (partner_name, partner_faults, period) = (words.bytes(), words.number::<usize>(), words.millis().as_nanos());
+    let (partner_name, partner_faults, period) = (
+        words.bytes(),
+        words.number::<usize>(),
+        words.millis().as_nanos(),
+    );
     let (mut serves, serve) = io::pipe().expect("a pipe");
     let (mut answers, mut answer) = io::pipe().expect("a pipe");
     let mut serve = Some(serve);
@@ -184,9 +220,14 @@ fn rally(words: &mut Words, pages: &mut Pages) {
     let mut serve = serve.expect("only the child closes it");
     let start = Instant::now();
     while let Some(elapsed) = Some(start.elapsed()).filter(|elapsed| *elapsed < length) {
-        let mut busy = [u8::from(period == 0 || elapsed.as_nanos() % period < period / 2)];
+        let mut busy = [u8::from(
+            period == 0 || elapsed.as_nanos() % period < period / 2,
+        )];
         pages.touch(faults * usize::from(busy[0]));
-        serve.write_all(&busy).and_then(|()| answers.read_exact(&mut busy)).expect("the partner's answer");
+        serve
+            .write_all(&busy)
+            .and_then(|()| answers.read_exact(&mut busy))
+            .expect("the partner's answer");
     }
     drop(serve);
     partner.wait();

@@ -45,7 +45,11 @@ unsafe extern "C" {
 }
 
 pub fn check(call: &str, result: impl Into<i64>) {
-    assert!(result.into() != -1, "{call}: {}", io::Error::last_os_error());
+    assert!(
+        result.into() != -1,
+        "{call}: {}",
+        io::Error::last_os_error()
+    );
 }
 
 pub struct Usage {
@@ -69,14 +73,21 @@ fn usage(who: c_int) -> Usage {
     check("getrusage", getrusage(who, &mut usage));
     Usage {
         faults: usage.faults.iter().sum(),
-        cpu_ns: usage.times.iter().map(|[seconds, micros]| seconds * 1_000_000_000 + micros * 1000).sum(),
+        cpu_ns: usage
+            .times
+            .iter()
+            .map(|[seconds, micros]| seconds * 1_000_000_000 + micros * 1000)
+            .sum(),
         switches: usage.switches.iter().sum(),
     }
 }
 
 pub fn thread_cpu_time() -> Duration {
     let mut time = [0; 2];
-    check("clock_gettime", clock_gettime(CLOCK_THREAD_CPUTIME_ID, &mut time));
+    check(
+        "clock_gettime",
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &mut time),
+    );
     Duration::new(time[0] as u64, time[1] as u32)
 }
 
@@ -84,7 +95,9 @@ pub fn pin(cpu: usize) {
     let mut mask = [0; 64];
     mask[cpu / 64] = 1 << (cpu % 64);
     // SAFETY: the size is the mask's.
-    check("sched_setaffinity", unsafe { sched_setaffinity(0, size_of_val(&mask), &mask) });
+    check("sched_setaffinity", unsafe {
+        sched_setaffinity(0, size_of_val(&mask), &mask)
+    });
 }
 
 pub fn become_user(uid: u32) {
@@ -101,8 +114,17 @@ pub fn rename(mut name: Vec<u8>) {
 pub fn set_title(title: &[u8]) {
     let stat = fs::read("/proc/self/stat").expect("reading /proc/self/stat");
     let stat = String::from_utf8_lossy(&stat);
-    let after_name: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    let [start, end] = [48, 49].map(|field| after_name[field - 3].parse::<usize>().expect("arg_start and arg_end"));
+    let after_name: Vec<_> = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect();
+    let [start, end] = [48, 49].map(|field| {
+        after_name[field - 3]
+            .parse::<usize>()
+            .expect("arg_start and arg_end")
+    });
     // SAFETY: the kernel put the arguments there, and `main` has copied them.
     let arguments = unsafe { slice::from_raw_parts_mut(start as *mut u8, end - start) };
     arguments.fill(0);
@@ -122,7 +144,14 @@ pub fn leave_zombie() {
     }
     let mut stack = [0; 256];
     // SAFETY: the child touches only this stack, and this thread waits until the child has ended.
-    check("clone", unsafe { clone(end, stack.as_mut_ptr_range().end, CLONE_VM_AND_VFORK | SIGCHLD as c_int, 0) });
+    check("clone", unsafe {
+        clone(
+            end,
+            stack.as_mut_ptr_range().end,
+            CLONE_VM_AND_VFORK | SIGCHLD as c_int,
+            0,
+        )
+    });
 }
 
 pub struct Child(c_int);
@@ -137,7 +166,12 @@ pub fn fork(pid: Option<c_int>, body: impl FnOnce()) -> Child {
         None => unsafe { fork() },
         Some(pid) => {
             let set_tid = std::ptr::from_ref(pid) as u64;
-            let arguments = CloneArgs { exit_signal: SIGCHLD, set_tid, set_tid_size: 1, ..CloneArgs::default() };
+            let arguments = CloneArgs {
+                exit_signal: SIGCHLD,
+                set_tid,
+                set_tid_size: 1,
+                ..CloneArgs::default()
+            };
             // SAFETY: with no flags this is a fork, and the size is the arguments'.
             unsafe { syscall(SYS_CLONE3, &arguments, size_of::<CloneArgs>()) as c_int }
         }

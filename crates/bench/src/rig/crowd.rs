@@ -22,7 +22,9 @@ impl Crowd {
         let children = size - 1;
         let mut command = rig.workload(FOLLOWED, &format!("crowd {children} report sleep 3600000"));
         let mut group = Running::start(&mut command, &rig.options.scratch)?;
-        group.wait_until("the crowd", |group| group.log().is_ok_and(|log| log.lines().count() == children))?;
+        group.wait_until("the crowd", |group| {
+            group.log().is_ok_and(|log| log.lines().count() == children)
+        })?;
         Ok(Self { size, group })
     }
 
@@ -59,6 +61,8 @@ impl Drop for Crowd {
         _ = self.group.signal(Signal::KILL);
         let is_member = |process: &Process| process.stat().is_ok_and(|stat| stat.comm == FOLLOWED);
         let remaining = || all_processes().map_or(0, |all| all.flatten().filter(is_member).count());
-        (0..100).take_while(|_| remaining() > 1).for_each(|_| sleep(Duration::from_millis(100)));
+        (0..100)
+            .take_while(|_| remaining() > 1)
+            .for_each(|_| sleep(Duration::from_millis(100)));
     }
 }

@@ -54,10 +54,20 @@ pub struct Rig {
 impl Rig {
     pub fn new(options: Options) -> anyhow::Result<Self> {
         let allowed = sched_getaffinity(None)?;
-        let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
-        let cpu = cpus.pop().filter(|_| !cpus.is_empty()).context("two CPUs are needed")?;
+        let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU)
+            .filter(|cpu| allowed.is_set(*cpu))
+            .collect();
+        let cpu = cpus
+            .pop()
+            .filter(|_| !cpus.is_empty())
+            .context("two CPUs are needed")?;
         process::pin(cpus)?;
-        let mut rig = Self { options, cpu, events: Vec::new(), padding: Vec::new() };
+        let mut rig = Self {
+            options,
+            cpu,
+            events: Vec::new(),
+            padding: Vec::new(),
+        };
         rig.choose_events()?;
         Ok(rig)
     }
@@ -65,18 +75,33 @@ impl Rig {
     /// With a PMU, cpucache's own choice. Without one, clocks stand in for the hardware counters.
     fn choose_events(&mut self) -> anyhow::Result<()> {
         let page = Exporter::cpucache(self, &Self::config_without_padding(""))?.page()?;
-        let available = page.lines().filter(|it| it.starts_with("cpucache_counter_available{") && it.ends_with(" 1"));
-        let events: BTreeSet<_> = available.filter_map(|it| it.split_once("event=\"")?.1.split('"').next()).collect();
+        let available = page
+            .lines()
+            .filter(|it| it.starts_with("cpucache_counter_available{") && it.ends_with(" 1"));
+        let events: BTreeSet<_> = available
+            .filter_map(|it| it.split_once("event=\"")?.1.split('"').next())
+            .collect();
         self.events = events.into_iter().map(String::from).collect();
         if self.events.len() == 1 {
             let has_tsc = Path::new("/sys/bus/event_source/devices/msr").exists();
-            let clock = if has_tsc { "msr/tsc" } else { "software/config=0" };
+            let clock = if has_tsc {
+                "msr/tsc"
+            } else {
+                "software/config=0"
+            };
             // The kernel ignores config1 here. It keeps cpucache from sharing one counter among them.
-            self.padding = (1..COUNTERS).map(|number| format!("{clock},config1={number}/")).collect();
+            self.padding = (1..COUNTERS)
+                .map(|number| format!("{clock},config1={number}/"))
+                .collect();
             self.events.extend(self.padding.clone());
-            let opened = Exporter::cpucache(self, &self.config(""))?.process.counters()?;
+            let opened = Exporter::cpucache(self, &self.config(""))?
+                .process
+                .counters()?;
             let expected = COUNTERS * CpuInfo::current()?.num_cores();
-            ensure!(opened == expected, "cpucache opened {opened} counters over all CPUs, not {expected}");
+            ensure!(
+                opened == expected,
+                "cpucache opened {opened} counters over all CPUs, not {expected}"
+            );
         }
         Ok(())
     }
@@ -96,11 +121,19 @@ impl Rig {
     }
 
     pub fn events_setting(&self) -> String {
-        if self.has_pmu() { String::new() } else { format!("events: {:?}\n", self.padding) }
+        if self.has_pmu() {
+            String::new()
+        } else {
+            format!("events: {:?}\n", self.padding)
+        }
     }
 
     pub fn rounds(&self, full: usize) -> usize {
-        if self.options.quick { full.div_ceil(5) } else { full }
+        if self.options.quick {
+            full.div_ceil(5)
+        } else {
+            full
+        }
     }
 
     /// The size of the largest crowd.
@@ -118,7 +151,9 @@ impl Rig {
     /// The workload, pinned to the timed CPU under this name.
     pub fn workload(&self, name: &str, steps: &str) -> Command {
         let mut command = Command::new(&self.options.workload);
-        command.args(["pin", &self.cpu.to_string(), "rename", name]).args(steps.split(' '));
+        command
+            .args(["pin", &self.cpu.to_string(), "rename", name])
+            .args(steps.split(' '));
         command
     }
 
@@ -130,7 +165,12 @@ impl Rig {
             cpus.model_name(0).unwrap_or(std::env::consts::ARCH),
             cpus.num_cores(),
             if self.has_pmu() { "with a" } else { "no" },
-            system.release().to_string_lossy().split('-').next().unwrap_or_default(),
+            system
+                .release()
+                .to_string_lossy()
+                .split('-')
+                .next()
+                .unwrap_or_default(),
             version(&self.options.cpucache)?.trim(),
             version(Path::new("perf"))?.trim(),
             self.events.join("`, `"),

@@ -25,10 +25,17 @@ pub fn pin(cpus: impl IntoIterator<Item = usize>) -> io::Result<()> {
 
 /// The CPU time of all a process's threads, past ones too, from the scheduler's nanosecond count.
 pub fn cpu_seconds(pid: u32) -> io::Result<f64> {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    let (mut clock, mut time) = (
+        0,
+        libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        },
+    );
     // SAFETY: each call writes only to the variable that it is given.
     let failed = unsafe {
-        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) != 0 || libc::clock_gettime(clock, &mut time) != 0
+        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) != 0
+            || libc::clock_gettime(clock, &mut time) != 0
     };
     if failed {
         Err(io::Error::other("the process has ended"))
@@ -46,8 +53,14 @@ pub fn seconds_to(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f
 
 /// Runs a command to its successful end.
 pub fn output(command: &mut Command) -> anyhow::Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
@@ -62,8 +75,17 @@ impl Running {
     pub fn start(command: &mut Command, folder: &Path) -> anyhow::Result<Self> {
         let log = folder.join(format!("{}.log", fastrand::u64(..)));
         let file = File::create(&log)?;
-        command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
-        Ok(Self { child: command.spawn().with_context(|| format!("cannot run {command:?}"))?, log })
+        command
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file);
+        Ok(Self {
+            child: command
+                .spawn()
+                .with_context(|| format!("cannot run {command:?}"))?,
+            log,
+        })
     }
 
     pub fn pid(&self) -> u32 {
@@ -74,7 +96,11 @@ impl Running {
         fs::read_to_string(&self.log)
     }
 
-    pub fn wait_until(&mut self, what: &str, mut holds: impl FnMut(&Self) -> bool) -> anyhow::Result<()> {
+    pub fn wait_until(
+        &mut self,
+        what: &str,
+        mut holds: impl FnMut(&Self) -> bool,
+    ) -> anyhow::Result<()> {
         let start = Instant::now();
         while !holds(self) {
             if self.child.try_wait()?.is_some() || start.elapsed() > PATIENCE {
@@ -108,7 +134,10 @@ impl Running {
     /// Now, and at most.
     pub fn resident_bytes(&self) -> anyhow::Result<[f64; 2]> {
         let status = self.procfs()?.status()?;
-        let (now, peak) = status.vmrss.zip(status.vmhwm).context("the process has ended")?;
+        let (now, peak) = status
+            .vmrss
+            .zip(status.vmhwm)
+            .context("the process has ended")?;
         Ok([now, peak].map(|kibibytes| (kibibytes * 1024) as f64))
     }
 
@@ -132,9 +161,13 @@ impl Running {
         let mut objects = HashMap::new();
         for descriptor in self.descriptors(kind)? {
             let info = fs::read_to_string(format!("/proc/{}/fdinfo/{descriptor}", self.pid()))?;
-            let field = |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
-            let (id, amount) =
-                field(id).zip(field(amount)).with_context(|| format!("no {id} or {amount} in {info}"))?;
+            let field = |name| {
+                info.lines()
+                    .find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
+            };
+            let (id, amount) = field(id)
+                .zip(field(amount))
+                .with_context(|| format!("no {id} or {amount} in {info}"))?;
             objects.insert(id, amount);
         }
         Ok(objects.values().sum::<u64>() as f64)
@@ -142,7 +175,10 @@ impl Running {
 
     fn descriptors(&self, kind: &str) -> anyhow::Result<Vec<i32>> {
         let all = self.procfs()?.fd()?.flatten();
-        Ok(all.filter(|it| matches!(&it.target, FDTarget::AnonInode(name) if name == kind)).map(|it| it.fd).collect())
+        Ok(all
+            .filter(|it| matches!(&it.target, FDTarget::AnonInode(name) if name == kind))
+            .map(|it| it.fd)
+            .collect())
     }
 }
 

@@ -31,7 +31,10 @@ impl Receiver {
 
     /// Waits for the end of the next push, and returns the bytes of its bodies.
     pub fn push(&self) -> anyhow::Result<u64> {
-        let first = self.sizes.recv_timeout(Duration::from_secs(60)).context("no push arrived")?;
+        let first = self
+            .sizes
+            .recv_timeout(Duration::from_secs(60))
+            .context("no push arrived")?;
         Ok(first + iter::from_fn(|| self.sizes.recv_timeout(SILENCE).ok()).sum::<u64>())
     }
 }
@@ -39,10 +42,26 @@ impl Receiver {
 fn serve(mut stream: &TcpStream, sizes: &Sender<u64>) -> anyhow::Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
-        let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-        let length = head.filter_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()).last();
-        let size = io::copy(&mut reader.by_ref().take(length.context("no request")?), &mut io::sink())?;
-        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-type: application/x-protobuf\r\ncontent-length: 0\r\n\r\n")?;
+        let head = reader
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty());
+        let length = head
+            .filter_map(|line| {
+                line.to_lowercase()
+                    .strip_prefix("content-length: ")?
+                    .parse()
+                    .ok()
+            })
+            .last();
+        let size = io::copy(
+            &mut reader.by_ref().take(length.context("no request")?),
+            &mut io::sink(),
+        )?;
+        stream.write_all(
+            b"HTTP/1.1 200 OK\r\ncontent-type: application/x-protobuf\r\ncontent-length: 0\r\n\r\n",
+        )?;
         sizes.send(size)?;
     }
 }

@@ -45,9 +45,15 @@ impl Group {
     }
 }
 
-fn at_each_size(rig: &Rig, measure: fn(&Rig, &Crowd) -> anyhow::Result<Vec<Row>>) -> anyhow::Result<Vec<Row>> {
+fn at_each_size(
+    rig: &Rig,
+    measure: fn(&Rig, &Crowd) -> anyhow::Result<Vec<Row>>,
+) -> anyhow::Result<Vec<Row>> {
     let mut rows = Vec::new();
-    for size in [100, 1000, 10_000].into_iter().filter(|size| *size <= rig.most_processes()) {
+    for size in [100, 1000, 10_000]
+        .into_iter()
+        .filter(|size| *size <= rig.most_processes())
+    {
         rows.extend(measure(rig, &Crowd::gather(rig, size)?)?);
     }
     Ok(rows)

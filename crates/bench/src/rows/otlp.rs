@@ -16,11 +16,17 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
     let [push_seconds, push_bytes] = push(rig, crowd, &config, rounds)?;
     let scraped = Exporter::cpucache(rig, &config)?;
     scraped.expect_processes(crowd.size)?;
-    let [scrape_seconds] = medians(rounds, || Ok([scrape::cpu_seconds(&scraped, crowd, "gzip")?]))?;
+    let [scrape_seconds] = medians(rounds, || {
+        Ok([scrape::cpu_seconds(&scraped, crowd, "gzip")?])
+    })?;
     Ok(vec![
-        Row::new(format!("CPU for an OTLP push of {}", crowd.name()), Unit::Seconds, push_seconds)
-            .beside("its own scrape", scrape_seconds)
-            .at_most_ratio(3, 1),
+        Row::new(
+            format!("CPU for an OTLP push of {}", crowd.name()),
+            Unit::Seconds,
+            push_seconds,
+        )
+        .beside("its own scrape", scrape_seconds)
+        .at_most_ratio(3, 1),
         Row::new("Size of that push", Unit::Bytes, push_bytes)
             .beside("its own scrape", scraped.scrape("gzip")?.len() as f64),
     ])
@@ -29,8 +35,10 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
 fn push(rig: &Rig, crowd: &Crowd, config: &str, rounds: usize) -> anyhow::Result<[f64; 2]> {
     let receiver = Receiver::start()?;
     let interval = (2 * SILENCE + 3 * crowd.stirring_time()).as_millis();
-    let otlp =
-        format!("otlp: {{endpoint: 'http://{}', protocol: http/protobuf, interval: {interval}ms}}", receiver.address);
+    let otlp = format!(
+        "otlp: {{endpoint: 'http://{}', protocol: http/protobuf, interval: {interval}ms}}",
+        receiver.address
+    );
     let exporter = Exporter::cpucache(rig, &format!("{config}{otlp}"))?;
     receiver.push()?;
     let figures = medians(rounds, || {
@@ -41,6 +49,10 @@ fn push(rig: &Rig, crowd: &Crowd, config: &str, rounds: usize) -> anyhow::Result
     })?;
     let pushes = exporter.sum(&["cpucache_otlp_pushes_total{result=\"success\"}"])?;
     // A push that was taken for two would look cheap. Two taken for one are left to the median.
-    ensure!(pushes > rounds as f64, "the receiver saw {} pushes and the exporter {pushes}", rounds + 1);
+    ensure!(
+        pushes > rounds as f64,
+        "the receiver saw {} pushes and the exporter {pushes}",
+        rounds + 1
+    );
     Ok(figures)
 }

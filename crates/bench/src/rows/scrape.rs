@@ -16,29 +16,57 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
     let peer = Exporter::process_exporter(rig, &[])?;
     let rounds = rig.rounds(if crowd.size > 1000 { 3 } else { 9 });
     let compare = |peer: &Exporter, encoding| {
-        medians(rounds, || Ok([cpu_seconds(&ours, crowd, encoding)?, cpu_seconds(peer, crowd, encoding)?]))
+        medians(rounds, || {
+            Ok([
+                cpu_seconds(&ours, crowd, encoding)?,
+                cpu_seconds(peer, crowd, encoding)?,
+            ])
+        })
     };
     let scrape_row = |detail: &str, name: &str, [ours, peer]: [f64; 2]| {
-        Row::new(format!("CPU for a scrape of {}{detail}", crowd.name()), Unit::Seconds, ours).beside(name, peer)
+        Row::new(
+            format!("CPU for a scrape of {}{detail}", crowd.name()),
+            Unit::Seconds,
+            ours,
+        )
+        .beside(name, peer)
     };
     ours.expect_processes(crowd.size)?;
     peer.expect_processes(crowd.size)?;
 
     let mut rows = vec![scrape_row("", PEER, compare(&peer, "gzip")?).at_most_ratio(1, 30)];
-    let ([resident, peak], [peer_resident, peer_peak]) =
-        (ours.process.resident_bytes()?, peer.process.resident_bytes()?);
-    let memory =
-        Row::new(format!("Resident memory at {}", crowd.name()), Unit::Bytes, resident).beside(PEER, peer_resident);
+    let ([resident, peak], [peer_resident, peer_peak]) = (
+        ours.process.resident_bytes()?,
+        peer.process.resident_bytes()?,
+    );
+    let memory = Row::new(
+        format!("Resident memory at {}", crowd.name()),
+        Unit::Bytes,
+        resident,
+    )
+    .beside(PEER, peer_resident);
     if crowd.size == 1000 {
-        rows.push(scrape_row(", without gzip", PEER, compare(&peer, "identity")?));
+        rows.push(scrape_row(
+            ", without gzip",
+            PEER,
+            compare(&peer, "identity")?,
+        ));
         let lean = Exporter::process_exporter(rig, &["-threads=false", "-gather-smaps=false"])?;
-        rows.push(scrape_row("", &format!("{PEER} without threads and smaps"), compare(&lean, "gzip")?));
+        rows.push(scrape_row(
+            "",
+            &format!("{PEER} without threads and smaps"),
+            compare(&lean, "gzip")?,
+        ));
         rows.push(memory.at_most_ratio(1, 2));
         rows.push(Row::new("The same at its peak", Unit::Bytes, peak).beside(PEER, peer_peak));
     } else {
         rows.push(memory);
     }
-    let maps = Row::new(format!("Kernel maps at {}", crowd.name()), Unit::Bytes, ours.process.map_bytes()?);
+    let maps = Row::new(
+        format!("Kernel maps at {}", crowd.name()),
+        Unit::Bytes,
+        ours.process.map_bytes()?,
+    );
     rows.push(maps.remark(&format!("{PEER}: none")));
     Ok(rows)
 }

@@ -19,13 +19,21 @@ pub struct Lesson {
 }
 
 pub const LESSONS: [Lesson; 4] = [
-    Lesson { name: "access", moral: "The prefetcher hides misses only where it can guess the next line.", run: access },
+    Lesson {
+        name: "access",
+        moral: "The prefetcher hides misses only where it can guess the next line.",
+        run: access,
+    },
     Lesson {
         name: "matrix",
         moral: "Row order uses all of each line that it fetches; column order, one word.",
         run: matrix,
     },
-    Lesson { name: "sweep", moral: "The time steps up each time that the working set outgrows a cache.", run: sweep },
+    Lesson {
+        name: "sweep",
+        moral: "The time steps up each time that the working set outgrows a cache.",
+        run: sweep,
+    },
     Lesson {
         name: "sharing",
         moral: "Two cores that write to one line keep taking it from each other. Both must run at once: see that CPUs is near 2.",
@@ -70,7 +78,11 @@ fn matrix(measure: Measure<'_>) {
         measure(name, cells.len(), &|| {
             // Hidden steps give both orders the same instructions, and keep the loops as they are written.
             let (outer_step, inner_step) = black_box((outer_step, inner_step));
-            let line = |outer| (0..SIDE).map(|inner| cells[outer * outer_step + inner * inner_step]).sum::<u64>();
+            let line = |outer| {
+                (0..SIDE)
+                    .map(|inner| cells[outer * outer_step + inner * inner_step])
+                    .sum::<u64>()
+            };
             black_box((0..SIDE).map(line).sum::<u64>());
         });
     }
@@ -79,7 +91,11 @@ fn matrix(measure: Measure<'_>) {
 fn sweep(measure: Measure<'_>) {
     for kibibytes in (0..8).map(|step| 16 << (2 * step)) {
         let lines = cycle(kibibytes << 10, true);
-        let name = if kibibytes < 1024 { format!("{kibibytes} KiB") } else { format!("{} MiB", kibibytes >> 10) };
+        let name = if kibibytes < 1024 {
+            format!("{kibibytes} KiB")
+        } else {
+            format!("{} MiB", kibibytes >> 10)
+        };
         measure(&name, ACCESSES, &|| chase(&lines));
     }
 }
@@ -91,7 +107,10 @@ fn sharing(measure: Measure<'_>) {
     struct Padded([AtomicU64; 2]);
 
     let [first, second] = &[Padded::default(), Padded::default()];
-    for (name, counters) in [("padded", [&first.0[0], &second.0[0]]), ("shared line", [&first.0[0], &first.0[1]])] {
+    for (name, counters) in [
+        ("padded", [&first.0[0], &second.0[0]]),
+        ("shared line", [&first.0[0], &first.0[1]]),
+    ] {
         measure(name, 8 * ACCESSES, &|| {
             thread::scope(|scope| {
                 for (counter, cpu) in counters.into_iter().zip(distant_cpus()) {

@@ -25,7 +25,11 @@ impl Builder {
     /// Adds an event by any [name](crate::event). A repeated one is counted once.
     pub fn event(mut self, name: &str) -> Self {
         let measure = measure_named(name);
-        let name = if matches!(measure, Measure::PageFaults) { name.trim().to_owned() } else { measure.to_string() };
+        let name = if matches!(measure, Measure::PageFaults) {
+            name.trim().to_owned()
+        } else {
+            measure.to_string()
+        };
         if !self.wanted.iter().any(|(known, _)| same_word(known, &name)) {
             self.wanted.push((name, measure));
         }
@@ -34,28 +38,38 @@ impl Builder {
 
     /// Adds several events.
     pub fn events(self, names: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        names.into_iter().fold(self, |builder, name| builder.event(name.as_ref()))
+        names
+            .into_iter()
+            .fold(self, |builder, name| builder.event(name.as_ref()))
     }
 
     /// Adds the accesses and misses of each cache level (`l1_access` to `llc_miss`), `cycles`, `instructions` and the
     /// metric `instructions_per_cycle`.
     pub fn hierarchy(self) -> Self {
         let request = Request::default();
-        let hardware = request.measures().filter(|measure| *measure != Measure::PageFaults);
-        self.events(hardware.map(|measure| measure.to_string())).metric(Metric::instructions_per_cycle())
+        let hardware = request
+            .measures()
+            .filter(|measure| *measure != Measure::PageFaults);
+        self.events(hardware.map(|measure| measure.to_string()))
+            .metric(Metric::instructions_per_cycle())
     }
 
     /// Adds a metric and the events that it needs. It replaces an earlier metric of the same name.
     pub fn metric(mut self, metric: Metric) -> Self {
         self = self.events(metric.events());
-        self.metrics.retain(|earlier| !same_word(earlier.name(), metric.name()));
+        self.metrics
+            .retain(|earlier| !same_word(earlier.name(), metric.name()));
         self.metrics.push(metric);
         self
     }
 
     /// Takes a request's further events, its choice of cache events and whether to count the kernel.
     pub fn request(self, request: Request) -> Self {
-        Self { request: request.clone(), ..self }.events(request.events)
+        Self {
+            request: request.clone(),
+            ..self
+        }
+        .events(request.events)
     }
 
     /// Lets hardware events count in the kernel too, which needs CAP_PERFMON or `kernel.perf_event_paranoid` below 2.
@@ -72,16 +86,38 @@ impl Builder {
     /// Opens the counters, stopped. A name that no machine knows is an error; an event that this one lacks is not.
     pub fn open(self) -> Result<Counters, Error> {
         let machine = Machine::detect();
-        let request = Request { events: self.wanted.iter().map(|(name, _)| name.clone()).collect(), ..self.request };
-        let plan = Plan::of(&machine, &request, self.wanted.iter().map(|(_, measure)| measure.clone()))?;
+        let request = Request {
+            events: self.wanted.iter().map(|(name, _)| name.clone()).collect(),
+            ..self.request
+        };
+        let plan = Plan::of(
+            &machine,
+            &request,
+            self.wanted.iter().map(|(_, measure)| measure.clone()),
+        )?;
         let opened = Opener::new(&machine, &plan, &self.scope).open()?;
-        let counter = |((name, _), Planned { measure, event, slot }): ((String, _), &Planned)| {
+        let counter = |(
+            (name, _),
+            Planned {
+                measure,
+                event,
+                slot,
+            },
+        ): ((String, _), &Planned)| {
             let described = event::describe(&name);
-            let slot = slot.clone().and_then(|slot| opened.refused[slot].clone().map_or(Ok(slot), Err));
-            let left_kernel_out = slot.as_ref().is_ok_and(|&slot| opened.left_kernel_out[slot]);
+            let slot = slot
+                .clone()
+                .and_then(|slot| opened.refused[slot].clone().map_or(Ok(slot), Err));
+            let left_kernel_out = slot
+                .as_ref()
+                .is_ok_and(|&slot| opened.left_kernel_out[slot]);
             Counter {
                 measure: measure.clone(),
-                event: if left_kernel_out { format!("{event}:u") } else { event.clone() },
+                event: if left_kernel_out {
+                    format!("{event}:u")
+                } else {
+                    event.clone()
+                },
                 unit: described.map_or("events", |described| described.unit),
                 description: described.map_or("", |described| &described.about),
                 left_kernel_out,
@@ -90,7 +126,12 @@ impl Builder {
                 name,
             }
         };
-        let counters = self.wanted.into_iter().zip(plan.measures()).map(counter).collect();
+        let counters = self
+            .wanted
+            .into_iter()
+            .zip(plan.measures())
+            .map(counter)
+            .collect();
         Ok(Counters {
             groups: opened.groups,
             begins_at_exec: matches!(self.scope, Scope::Command(_)),
@@ -105,7 +146,9 @@ impl Builder {
 /// The built-in measure with this name, or else a further event.
 pub fn measure_named(name: &str) -> Measure {
     let name = name.trim();
-    let built_in = Request::default().measures().find(|measure| same_word(&measure.to_string(), name));
+    let built_in = Request::default()
+        .measures()
+        .find(|measure| same_word(&measure.to_string(), name));
     built_in.unwrap_or_else(|| Measure::Event(name.to_owned()))
 }
 
@@ -117,6 +160,17 @@ pub fn measure_named(name: &str) -> Measure {
 /// }
 /// ```
 pub fn supported() -> Vec<Counter> {
-    let try_out = |name| Counters::builder().event(name).open().ok()?.enabled().next().cloned();
-    event::descriptions().iter().filter_map(|described| try_out(&described.name)).collect()
+    let try_out = |name| {
+        Counters::builder()
+            .event(name)
+            .open()
+            .ok()?
+            .enabled()
+            .next()
+            .cloned()
+    };
+    event::descriptions()
+        .iter()
+        .filter_map(|described| try_out(&described.name))
+        .collect()
 }

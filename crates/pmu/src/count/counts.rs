@@ -38,12 +38,24 @@ pub struct Count {
 }
 
 impl Count {
-    fn scale(RawCount { count, enabled, running }: RawCount) -> Option<Self> {
+    fn scale(
+        RawCount {
+            count,
+            enabled,
+            running,
+        }: RawCount,
+    ) -> Option<Self> {
         if running >= enabled {
-            return Some(Self { value: count, counted_share: 1.0 });
+            return Some(Self {
+                value: count,
+                counted_share: 1.0,
+            });
         }
         let value = (u128::from(count) * u128::from(enabled)).checked_div(running.into())?;
-        Some(Self { value: value.try_into().unwrap_or(u64::MAX), counted_share: running as f64 / enabled as f64 })
+        Some(Self {
+            value: value.try_into().unwrap_or(u64::MAX),
+            counted_share: running as f64 / enabled as f64,
+        })
     }
 }
 
@@ -61,20 +73,45 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub(super) fn new(counters: Vec<Counter>, metrics: Vec<Metric>, plan: Plan, scope: &Scope) -> Self {
-        let (slots, is_whole) = (vec![None; plan.slots().len()], matches!(scope, Scope::Command(_) | Scope::Cpus(_)));
+    pub(super) fn new(
+        counters: Vec<Counter>,
+        metrics: Vec<Metric>,
+        plan: Plan,
+        scope: &Scope,
+    ) -> Self {
+        let (slots, is_whole) = (
+            vec![None; plan.slots().len()],
+            matches!(scope, Scope::Command(_) | Scope::Cpus(_)),
+        );
         let (counters, metrics) = (counters.into(), metrics.into());
-        Self { counters, metrics, plan: plan.into(), is_whole, slots, elapsed: Duration::ZERO }
+        Self {
+            counters,
+            metrics,
+            plan: plan.into(),
+            is_whole,
+            slots,
+            elapsed: Duration::ZERO,
+        }
     }
 
     /// A counter's value by name. `None` if it was not asked for or not measured.
     pub fn get(&self, name: &str) -> Option<u64> {
-        Some(self.count(self.counters.iter().find(|counter| same_word(&counter.name, name))?)?.value)
+        Some(
+            self.count(
+                self.counters
+                    .iter()
+                    .find(|counter| same_word(&counter.name, name))?,
+            )?
+            .value,
+        )
     }
 
     /// A metric's value by name. `None` if it was not added, an input is missing, or it is not a finite number.
     pub fn metric(&self, name: &str) -> Option<f64> {
-        self.metrics.iter().find(|metric| same_word(metric.name(), name))?.of(self)
+        self.metrics
+            .iter()
+            .find(|metric| same_word(metric.name(), name))?
+            .of(self)
     }
 
     /// The wall-clock time for which the counters were started.
@@ -94,15 +131,24 @@ impl Counts {
 
     /// The result of one of [`Counts::counters`], if it was measured.
     pub fn count(&self, counter: &Counter) -> Option<Count> {
-        self.scaled(counter).filter(|count| !self.is_stuck(counter, count))
+        self.scaled(counter)
+            .filter(|count| !self.is_stuck(counter, count))
     }
 
     /// Why one of [`Counts::counters`] has no result.
     pub fn why_missing(&self, counter: &Counter) -> Option<Unavailable> {
-        counter.unavailable.clone().or_else(|| match self.scaled(counter) {
-            None => Some(Unavailable { reason: Reason::NeverScheduled, advice: NEVER_SCHEDULED.into() }),
-            Some(count) => Verdict::AlwaysZero.unavailable().filter(|_| self.is_stuck(counter, &count)),
-        })
+        counter
+            .unavailable
+            .clone()
+            .or_else(|| match self.scaled(counter) {
+                None => Some(Unavailable {
+                    reason: Reason::NeverScheduled,
+                    advice: NEVER_SCHEDULED.into(),
+                }),
+                Some(count) => Verdict::AlwaysZero
+                    .unavailable()
+                    .filter(|_| self.is_stuck(counter, &count)),
+            })
     }
 
     fn scaled(&self, counter: &Counter) -> Option<Count> {
@@ -114,10 +160,17 @@ impl Counts {
             counter.measure,
             Measure::Cycles | Measure::Instructions | Measure::Reads(Level::L1, Kind::Access)
         );
-        let Some(slot) = counter.slot.filter(|_| count.value == 0 && (self.is_whole || any_code_causes_it)) else {
+        let Some(slot) = counter
+            .slot
+            .filter(|_| count.value == 0 && (self.is_whole || any_code_causes_it))
+        else {
             return false;
         };
-        let totals: Vec<_> = self.slots.iter().map(|raw| raw.unwrap_or_default().count).collect();
+        let totals: Vec<_> = self
+            .slots
+            .iter()
+            .map(|raw| raw.unwrap_or_default().count)
+            .collect();
         judge(self.plan.slots(), &totals).get(slot) == Some(&Verdict::AlwaysZero)
     }
 
@@ -134,10 +187,23 @@ impl Counts {
             unavailable: None,
             slot: Some(slot),
         };
-        let slots = values.iter().map(|&(_, count)| Some(RawCount { count, enabled: 1, running: 1 })).collect();
+        let slots = values
+            .iter()
+            .map(|&(_, count)| {
+                Some(RawCount {
+                    count,
+                    enabled: 1,
+                    running: 1,
+                })
+            })
+            .collect();
         let counters = values.iter().enumerate().map(counter).collect();
         let empty = Self::new(counters, metrics, Plan::default(), &Scope::ThisThread);
-        Self { slots, elapsed: Duration::from_millis(500), ..empty }
+        Self {
+            slots,
+            elapsed: Duration::from_millis(500),
+            ..empty
+        }
     }
 }
 
@@ -150,10 +216,28 @@ mod tests {
 
     #[test]
     fn a_count_is_scaled_by_its_time_and_unknown_if_it_never_ran() {
-        let scale = |count, enabled, running| Count::scale(RawCount { count, enabled, running });
-        assert_eq!(scale(10, 100, 25), Some(Count { value: 40, counted_share: 0.25 }));
+        let scale = |count, enabled, running| {
+            Count::scale(RawCount {
+                count,
+                enabled,
+                running,
+            })
+        };
+        assert_eq!(
+            scale(10, 100, 25),
+            Some(Count {
+                value: 40,
+                counted_share: 0.25
+            })
+        );
         assert_eq!(scale(0, 100, 0), None);
-        assert_eq!(scale(0, 0, 0), Some(Count { value: 0, counted_share: 1.0 }));
+        assert_eq!(
+            scale(0, 0, 0),
+            Some(Count {
+                value: 0,
+                counted_share: 1.0
+            })
+        );
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..1000 {
             let (count, enabled, running) = (random.u64(..), random.u64(..), random.u64(1..));

@@ -10,7 +10,12 @@ use crate::sys::{EventFd, Subject};
 
 /// The plan's hardware groups, split until each can run, and whether all can be pinned at once.
 pub fn hardware_groups(plan: &Plan) -> (Vec<Group>, bool) {
-    let mut untried: Vec<_> = plan.groups().iter().filter(|group| group.pmu.is_some()).cloned().collect();
+    let mut untried: Vec<_> = plan
+        .groups()
+        .iter()
+        .filter(|group| group.pmu.is_some())
+        .cloned()
+        .collect();
     if !plan.multiplexes() && run_pinned(&untried) {
         return (untried, true);
     }
@@ -31,7 +36,12 @@ fn run_pinned(groups: &[Group]) -> bool {
     let opened: Option<Vec<_>> = groups.iter().map(open_pinned).collect();
     // A pinned group that finds no room reads as end of file.
     let runs = |leader: &EventFd| matches!(leader.read(), Ok(Some(_)));
-    opened.is_some_and(|groups| groups.iter().filter_map(|members| members.first()).all(runs))
+    opened.is_some_and(|groups| {
+        groups
+            .iter()
+            .filter_map(|members| members.first())
+            .all(runs)
+    })
 }
 
 fn open_pinned(group: &Group) -> Option<Vec<EventFd>> {
@@ -68,7 +78,10 @@ mod tests {
             exclude_kernel: true,
             ..Encoding::default()
         });
-        let group = Group { pmu: Some(0), members: (0..).zip([missing, real, missing, real]).collect() };
+        let group = Group {
+            pmu: Some(0),
+            members: (0..).zip([missing, real, missing, real]).collect(),
+        };
         assert_eq!(open_pinned(&group).unwrap().len(), 2);
         assert!(run_pinned(&[group]));
     }

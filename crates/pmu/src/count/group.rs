@@ -30,8 +30,14 @@ impl Span {
     fn apply(self, count: RawCount) -> RawCount {
         match self {
             Self::Enabled => count,
-            Self::Nothing => RawCount { enabled: 0, ..count },
-            Self::Running => RawCount { enabled: count.running, ..count },
+            Self::Nothing => RawCount {
+                enabled: 0,
+                ..count
+            },
+            Self::Running => RawCount {
+                enabled: count.running,
+                ..count
+            },
         }
     }
 }
@@ -53,14 +59,19 @@ impl OpenGroup {
     /// Passes each slot's count to `each`, or `None` if the group was pinned and lost its place.
     pub fn read(&self, mut each: impl FnMut(usize, Option<RawCount>)) -> io::Result<()> {
         let mut report = |place: usize, count: Option<RawCount>| {
-            let Member { slot, stands_for, .. } = self.members[place];
+            let Member {
+                slot, stands_for, ..
+            } = self.members[place];
             each(slot, count.map(|count| stands_for.apply(count)));
         };
         if self.read_in_user_space(|place, count| report(place, Some(count))) {
             return Ok(());
         }
         if self.read_as_one {
-            if !self.leader().read_group(|place, count| report(place, Some(count)))? {
+            if !self
+                .leader()
+                .read_group(|place, count| report(place, Some(count)))?
+            {
                 (0..self.members.len()).for_each(|place| report(place, None));
             }
             return Ok(());
@@ -79,12 +90,19 @@ impl OpenGroup {
             return false;
         }
         let mut counts = [RawCount::default(); 32];
-        let Some(counts) = counts.get_mut(..self.members.len()) else { return false };
+        let Some(counts) = counts.get_mut(..self.members.len()) else {
+            return false;
+        };
         for (member, count) in self.members.iter().zip(&mut *counts) {
-            let Some(read) = member.page.as_ref().and_then(UserPage::read) else { return false };
+            let Some(read) = member.page.as_ref().and_then(UserPage::read) else {
+                return false;
+            };
             *count = read;
         }
-        counts.iter().enumerate().for_each(|(place, &count)| each(place, count));
+        counts
+            .iter()
+            .enumerate()
+            .for_each(|(place, &count)| each(place, count));
         true
     }
 }

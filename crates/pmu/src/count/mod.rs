@@ -63,7 +63,9 @@ impl Counters {
 
     /// The counters that were opened.
     pub fn enabled(&self) -> impl Iterator<Item = &Counter> {
-        self.requested().iter().filter(|counter| counter.unavailable.is_none())
+        self.requested()
+            .iter()
+            .filter(|counter| counter.unavailable.is_none())
     }
 
     /// Starts counting, or goes on with it. For a held command this starts only the clock, and the exec the rest.
@@ -73,14 +75,24 @@ impl Counters {
         if std::mem::take(&mut self.begins_at_exec) {
             return Ok(());
         }
-        self.groups.iter().try_for_each(|group| group.leader().enable()).map_err(|e| Error::system("start counting", e))
+        self.groups
+            .iter()
+            .try_for_each(|group| group.leader().enable())
+            .map_err(|e| Error::system("start counting", e))
     }
 
     /// Stops counting.
     #[inline]
     pub fn stop(&mut self) -> Result<(), Error> {
-        let stopped = self.groups.iter().rev().try_for_each(|group| group.leader().disable());
-        self.elapsed += self.running_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        let stopped = self
+            .groups
+            .iter()
+            .rev()
+            .try_for_each(|group| group.leader().disable());
+        self.elapsed += self
+            .running_since
+            .take()
+            .map_or(Duration::ZERO, |since| since.elapsed());
         stopped.map_err(|e| Error::system("stop counting", e))
     }
 
@@ -114,7 +126,9 @@ impl Counters {
 
     /// Whether a read just now needed no system call for the hardware counters.
     pub fn reads_in_user_space(&self) -> bool {
-        self.groups.iter().any(|group| group.read_in_user_space(|_, _| {}))
+        self.groups
+            .iter()
+            .any(|group| group.read_in_user_space(|_, _| {}))
     }
 
     fn collect(&mut self) -> Result<Instant, Error> {
@@ -127,13 +141,18 @@ impl Counters {
                     sum
                 });
             };
-            group.read(add).map_err(|e| Error::system("read the counters", e))?;
+            group
+                .read(add)
+                .map_err(|e| Error::system("read the counters", e))?;
         }
         for (total, baseline) in slots.iter_mut().zip(&self.baseline) {
             *total = total.map(|total| total.since(*baseline));
         }
         let now = Instant::now();
-        self.counts.elapsed = self.elapsed + self.running_since.map_or(Duration::ZERO, |since| now - since);
+        self.counts.elapsed = self.elapsed
+            + self
+                .running_since
+                .map_or(Duration::ZERO, |since| now - since);
         Ok(now)
     }
 }

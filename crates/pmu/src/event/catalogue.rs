@@ -48,7 +48,9 @@ impl Core {
 
     /// The core behind one of a CPU's PMUs.
     pub fn of(id: Option<&CpuId>, pmu: &str) -> Self {
-        Self::matching(id).find(|core| matches(core.pmu, pmu)).expect("the last row matches any CPU")
+        Self::matching(id)
+            .find(|core| matches(core.pmu, pmu))
+            .expect("the last row matches any CPU")
     }
 
     /// The types of core in a CPU: at least one.
@@ -80,7 +82,11 @@ impl Core {
     }
 
     fn counter_column(&self, column: usize) -> usize {
-        self.counters.split(',').nth(column).and_then(|count| count.parse().ok()).expect("three numbers of counters")
+        self.counters
+            .split(',')
+            .nth(column)
+            .and_then(|count| count.parse().ok())
+            .expect("three numbers of counters")
     }
 
     fn matching(id: Option<&CpuId>) -> impl Iterator<Item = Self> {
@@ -101,28 +107,43 @@ impl Choice {
     /// The event's name, with a sum of umasks shortened to their value.
     pub fn label(&self) -> String {
         match (self.event.split_once('.'), self.code) {
-            (Some((event, umasks)), Some(code)) if umasks.contains('+') => format!("{event}.{:#04x}", code >> 8),
+            (Some((event, umasks)), Some(code)) if umasks.contains('+') => {
+                format!("{event}.{:#04x}", code >> 8)
+            }
             _ => self.event.to_owned(),
         }
     }
 }
 
 fn choices(for_cores: impl Fn(&str) -> bool) -> impl Iterator<Item = Choice> {
-    rows::<4>(EVENTS).filter(move |[.., cores]| for_cores(cores)).flat_map(|[names, code, event, _]| {
-        names.split(',').map(move |name| Choice { name, event, code: super::parse_number(code) })
-    })
+    rows::<4>(EVENTS)
+        .filter(move |[.., cores]| for_cores(cores))
+        .flat_map(|[names, code, event, _]| {
+            names.split(',').map(move |name| Choice {
+                name,
+                event,
+                code: super::parse_number(code),
+            })
+        })
 }
 
-fn rows<const COLUMNS: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; COLUMNS]> {
-    table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
-        let mut cells = line.split('\t');
-        std::array::from_fn(|_| cells.next().expect("a cell for each column"))
-    })
+fn rows<const COLUMNS: usize>(
+    table: &'static str,
+) -> impl Iterator<Item = [&'static str; COLUMNS]> {
+    table
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .map(|line| {
+            let mut cells = line.split('\t');
+            std::array::from_fn(|_| cells.next().expect("a cell for each column"))
+        })
 }
 
 fn matches(pattern: &str, text: &str) -> bool {
     match pattern.strip_suffix('*') {
-        Some(start) => text.get(..start.len()).is_some_and(|text| text.eq_ignore_ascii_case(start)),
+        Some(start) => text
+            .get(..start.len())
+            .is_some_and(|text| text.eq_ignore_ascii_case(start)),
         None => text.eq_ignore_ascii_case(pattern),
     }
 }
@@ -154,19 +175,35 @@ mod tests {
         }
         for core in Core::all() {
             let mut seen = HashSet::new();
-            assert!(core.choices().all(|choice| seen.insert(choice.name)), "{core:?} has two events for one name");
-            assert!(seen.contains("l1_access") && seen.contains("l1_miss"), "{core:?}");
-            assert!(core.counters(true) <= core.counters(false) && core.load_counters() <= core.counters(false));
+            assert!(
+                core.choices().all(|choice| seen.insert(choice.name)),
+                "{core:?} has two events for one name"
+            );
+            assert!(
+                seen.contains("l1_access") && seen.contains("l1_miss"),
+                "{core:?}"
+            );
+            assert!(
+                core.counters(true) <= core.counters(false)
+                    && core.load_counters() <= core.counters(false)
+            );
         }
         assert!(Choice::all().all(|choice| crate::event::describe(choice.name).is_some()));
     }
 
     #[test]
     fn no_model_is_in_two_families() {
-        for line in ["GenuineIntel-6", "AuthenticAMD-23", "AuthenticAMD-25", "AuthenticAMD-26"] {
+        for line in [
+            "GenuineIntel-6",
+            "AuthenticAMD-23",
+            "AuthenticAMD-25",
+            "AuthenticAMD-26",
+        ] {
             for model in 0..=0xff {
                 let id = format!("{line}-{model:X}-7").parse().unwrap();
-                let families = Core::matching(Some(&id)).map(|core| core.family).filter(|family| *family != "unknown");
+                let families = Core::matching(Some(&id))
+                    .map(|core| core.family)
+                    .filter(|family| *family != "unknown");
                 assert!(families.collect::<HashSet<_>>().len() <= 1, "{id}");
             }
         }
@@ -192,11 +229,20 @@ mod tests {
 
     #[test]
     fn an_unknown_model_gets_no_raw_code() {
-        for (id, levels) in
-            [("GenuineIntel-6-FE", 2), ("GenuineIntel-19-8F", 2), ("AuthenticAMD-26-50", 1), ("HygonGenuine-24-1", 1)]
-        {
-            let [core] = cores(id)[..] else { panic!("{id}") };
-            assert_eq!(core.choices().map(|choice| choice.code).collect::<Vec<_>>(), vec![None; 2 * levels], "{id}");
+        for (id, levels) in [
+            ("GenuineIntel-6-FE", 2),
+            ("GenuineIntel-19-8F", 2),
+            ("AuthenticAMD-26-50", 1),
+            ("HygonGenuine-24-1", 1),
+        ] {
+            let [core] = cores(id)[..] else {
+                panic!("{id}")
+            };
+            assert_eq!(
+                core.choices().map(|choice| choice.code).collect::<Vec<_>>(),
+                vec![None; 2 * levels],
+                "{id}"
+            );
         }
         let apple = Core::of(Some(&CpuId::Arm(0x611f_0221)), "apple_icestorm_pmu");
         assert!(apple.choices().all(|choice| choice.code.is_none()));

@@ -67,12 +67,20 @@ pub struct Encoding {
 
 impl Encoding {
     fn new(kind: u32, config: u64) -> Self {
-        Self { kind, config, ..Self::default() }
+        Self {
+            kind,
+            config,
+            ..Self::default()
+        }
     }
 
     /// Attributes that select this event, and set nothing else.
     pub fn attr(&self) -> Attr {
-        let mut attr = Attr { type_: self.kind, config: self.config, ..Attr::default() };
+        let mut attr = Attr {
+            type_: self.kind,
+            config: self.config,
+            ..Attr::default()
+        };
         attr.config1 = self.config1;
         attr.config2 = self.config2;
         attr.set_exclude_user(self.exclude_user.into());
@@ -109,7 +117,12 @@ pub struct Event {
 
 impl Event {
     fn on_any_cpu(name: &str, encoding: Encoding) -> Self {
-        Self { name: name.to_owned(), encodings: vec![(None, encoding)], rate: Rate::Unknown, source: None }
+        Self {
+            name: name.to_owned(),
+            encodings: vec![(None, encoding)],
+            rate: Rate::Unknown,
+            source: None,
+        }
     }
 
     /// What makes its count advance.
@@ -117,7 +130,10 @@ impl Event {
         let (pmu, Encoding { kind, config, .. }) = self.encodings[0];
         match (kind, config as u32) {
             _ if pmu.is_some() => Class::Hardware,
-            (abi::PERF_TYPE_SOFTWARE, abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK) => Class::Clock,
+            (
+                abi::PERF_TYPE_SOFTWARE,
+                abi::PERF_COUNT_SW_CPU_CLOCK | abi::PERF_COUNT_SW_TASK_CLOCK,
+            ) => Class::Clock,
             (
                 abi::PERF_TYPE_SOFTWARE,
                 abi::PERF_COUNT_SW_PAGE_FAULTS
@@ -141,13 +157,23 @@ pub struct NameError {
 /// Finds a named event. The outer error is a bad name; the inner one is a good name that this machine lacks.
 ///
 /// Without a suffix, a hardware event counts user space only unless `include_kernel` is set, and others count both.
-pub fn resolve(machine: &Machine, name: &str, include_kernel: bool) -> Result<Result<Event, Unavailable>, NameError> {
-    let bad = |problem| NameError { name: name.chars().take(MAX_NAME).collect(), problem };
+pub fn resolve(
+    machine: &Machine,
+    name: &str,
+    include_kernel: bool,
+) -> Result<Result<Event, Unavailable>, NameError> {
+    let bad = |problem| NameError {
+        name: name.chars().take(MAX_NAME).collect(),
+        problem,
+    };
     if name.len() > MAX_NAME {
         return Err(bad(format!("It is longer than {MAX_NAME} bytes.")));
     }
     let (base, modifier) = split_modifier(name);
-    if base.chars().any(|letter| !letter.is_ascii_graphic() && letter != ' ') {
+    if base
+        .chars()
+        .any(|letter| !letter.is_ascii_graphic() && letter != ' ')
+    {
         return Err(bad("It has a character that is not printable ASCII.".into()));
     }
     let mut event = match lookup::find(machine, base) {
@@ -158,7 +184,11 @@ pub fn resolve(machine: &Machine, name: &str, include_kernel: bool) -> Result<Re
     let is_hardware = event.class() == Class::Hardware;
     // A PMU such as `msr` refuses to open if asked to tell user space from the kernel.
     if is_hardware || event.encodings[0].1.kind < abi::PERF_TYPE_MAX {
-        let modes = modifier.unwrap_or(if is_hardware && !include_kernel { "u" } else { "uk" });
+        let modes = modifier.unwrap_or(if is_hardware && !include_kernel {
+            "u"
+        } else {
+            "uk"
+        });
         for (_, encoding) in &mut event.encodings {
             encoding.exclude_user = !modes.contains(['u', 'U']);
             encoding.exclude_kernel = !modes.contains(['k', 'K']);
@@ -179,8 +209,13 @@ pub fn check(machine: &Machine, name: &str) -> Result<(), NameError> {
 /// Takes off `:u`, `:k` or `:uk`, which after a PMU's terms may also be written without the colon.
 fn split_modifier(name: &str) -> (&str, Option<&str>) {
     let name = name.trim();
-    let (base, modifier) = name.split_at(name.rfind([':', '/']).map_or(0, |separator| separator + 1));
-    if base.is_empty() || !["u", "k", "uk", "ku"].iter().any(|known| modifier.eq_ignore_ascii_case(known)) {
+    let (base, modifier) =
+        name.split_at(name.rfind([':', '/']).map_or(0, |separator| separator + 1));
+    if base.is_empty()
+        || !["u", "k", "uk", "ku"]
+            .iter()
+            .any(|known| modifier.eq_ignore_ascii_case(known))
+    {
         return (name, None);
     }
     (base.strip_suffix(':').unwrap_or(base), Some(modifier))

@@ -43,7 +43,13 @@ pub(crate) enum Rate {
     Constant,
 }
 
-type Row = (&'static [&'static str], Source, Rate, &'static str, &'static str);
+type Row = (
+    &'static [&'static str],
+    Source,
+    Rate,
+    &'static str,
+    &'static str,
+);
 
 #[rustfmt::skip]
 const NAMES: &[Row] = &[
@@ -111,7 +117,11 @@ const CACHES: [(&str, &str); 7] = [
     ("branch", "branch predictor"),
     ("node", "local NUMA node"),
 ];
-const OPERATIONS: [(&str, &str); 3] = [("load", "loads"), ("store", "stores"), ("prefetch", "prefetches")];
+const OPERATIONS: [(&str, &str); 3] = [
+    ("load", "loads"),
+    ("store", "stores"),
+    ("prefetch", "prefetches"),
+];
 
 /// The bit of a generic cache event that selects misses.
 pub(crate) const MISS: u32 = abi::PERF_COUNT_HW_CACHE_RESULT_MISS << 16;
@@ -119,14 +129,16 @@ pub(crate) const MISS: u32 = abi::PERF_COUNT_HW_CACHE_RESULT_MISS << 16;
 /// Every portable name.
 pub fn descriptions() -> &'static [Description] {
     static ALL: LazyLock<Vec<Description>> = LazyLock::new(|| {
-        let listed = NAMES.iter().map(|&(names, source, rate, unit, about)| Description {
-            name: names[0].into(),
-            aliases: &names[1..],
-            unit,
-            about: about.into(),
-            source,
-            rate,
-        });
+        let listed = NAMES
+            .iter()
+            .map(|&(names, source, rate, unit, about)| Description {
+                name: names[0].into(),
+                aliases: &names[1..],
+                unit,
+                about: about.into(),
+                source,
+                rate,
+            });
         listed.chain(generic_cache_events()).collect()
     });
     &ALL
@@ -135,7 +147,9 @@ pub fn descriptions() -> &'static [Description] {
 /// What a portable name stands for, however it is spelt, and with or without `:u` or `:k`.
 pub fn describe(name: &str) -> Option<&'static Description> {
     let (name, _) = super::split_modifier(name);
-    descriptions().iter().find(|description| description.spellings().any(|known| same_word(known, name)))
+    descriptions()
+        .iter()
+        .find(|description| description.spellings().any(|known| same_word(known, name)))
 }
 
 impl Description {
@@ -145,7 +159,9 @@ impl Description {
     }
 
     pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {
-        [self.name.as_str()].into_iter().chain(self.aliases.iter().copied())
+        [self.name.as_str()]
+            .into_iter()
+            .chain(self.aliases.iter().copied())
     }
 }
 
@@ -153,14 +169,30 @@ fn generic_cache_events() -> Vec<Description> {
     let mut events = Vec::new();
     for (cache_id, (cache, long_name)) in (0..).zip(CACHES) {
         for (operation_id, (operation, plural)) in (0..).zip(OPERATIONS) {
-            let rate = if operation == "load" && matches!(cache, "L1-dcache" | "LLC") { Occasional } else { Unknown };
+            let rate = if operation == "load" && matches!(cache, "L1-dcache" | "LLC") {
+                Occasional
+            } else {
+                Unknown
+            };
             for (name, unit, verb, result) in [
                 (format!("{cache}-{plural}"), "accesses", "reached", 0),
-                (format!("{cache}-{operation}-misses"), "misses", "missed", MISS),
+                (
+                    format!("{cache}-{operation}-misses"),
+                    "misses",
+                    "missed",
+                    MISS,
+                ),
             ] {
                 let about = format!("The kernel's choice for {plural} that {verb} the {long_name}");
                 let source = HardwareCache(cache_id | operation_id << 8 | result);
-                events.push(Description { name, aliases: &[], unit, about, source, rate });
+                events.push(Description {
+                    name,
+                    aliases: &[],
+                    unit,
+                    about,
+                    source,
+                    rate,
+                });
             }
         }
     }

@@ -22,8 +22,14 @@ pub enum TermError {
 pub fn encode(pmu: &Pmu, terms: &str) -> Result<Encoding, TermError> {
     let mut encoding = Encoding::new(pmu.kind(), 0);
     for term in terms.split(',') {
-        let alias = (!term.contains('=')).then(|| pmu.aliases().into_iter().find(|name| same_word(name, term.trim())));
-        let expansion = alias.flatten().and_then(|alias| pmu.read(&format!("events/{alias}")));
+        let alias = (!term.contains('=')).then(|| {
+            pmu.aliases()
+                .into_iter()
+                .find(|name| same_word(name, term.trim()))
+        });
+        let expansion = alias
+            .flatten()
+            .and_then(|alias| pmu.read(&format!("events/{alias}")));
         for term in expansion.as_deref().unwrap_or(term).split(',') {
             apply(pmu, term, &mut encoding)?;
         }
@@ -35,9 +41,10 @@ pub fn encode(pmu: &Pmu, terms: &str) -> Result<Encoding, TermError> {
 pub(super) fn parse(term: &str) -> Result<(&str, u64), TermError> {
     let term = term.trim();
     match term.split_once('=') {
-        Some((name, value)) => {
-            Ok((name.trim(), parse_number(value.trim()).ok_or_else(|| TermError::NotANumber(term.into()))?))
-        }
+        Some((name, value)) => Ok((
+            name.trim(),
+            parse_number(value.trim()).ok_or_else(|| TermError::NotANumber(term.into()))?,
+        )),
         None => Ok(parse_raw(term).map_or((term, 1), |code| ("config", code))),
     }
 }
@@ -72,7 +79,8 @@ fn apply(pmu: &Pmu, term: &str, encoding: &mut Encoding) -> Result<(), TermError
     };
     // Bits are listed as CPUs are.
     let bits = crate::machine::parse_cpu_list(bits).map_err(|_| unknown())?;
-    *word = deposit(*word, &bits, value).ok_or_else(|| TermError::TooWide(term.trim().to_owned()))?;
+    *word =
+        deposit(*word, &bits, value).ok_or_else(|| TermError::TooWide(term.trim().to_owned()))?;
     Ok(())
 }
 
@@ -94,8 +102,15 @@ mod tests {
     #[test]
     fn a_later_term_replaces_the_aliases_own() {
         let fixture = Fixture::x86("GenuineIntel-6-55-7");
-        let encoding = encode(&fixture.machine().pmu("cpu").unwrap(), "mem_loads, ldlat=28,inv").unwrap();
-        assert_eq!((encoding.kind, encoding.config, encoding.config1), (4, 0x80_01cd, 28));
+        let encoding = encode(
+            &fixture.machine().pmu("cpu").unwrap(),
+            "mem_loads, ldlat=28,inv",
+        )
+        .unwrap();
+        assert_eq!(
+            (encoding.kind, encoding.config, encoding.config1),
+            (4, 0x80_01cd, 28)
+        );
     }
 
     #[test]
@@ -103,7 +118,10 @@ mod tests {
         let fixture = Fixture::empty().pmu("cpu", 4, &[("format/event", "config:0-7,32-35")]);
         let pmu = fixture.machine().pmu("cpu").unwrap();
         assert_eq!(encode(&pmu, "event=0x1c0").unwrap().config, 0x1_0000_00c0);
-        assert_eq!(encode(&pmu, "event=0x1000"), Err(TermError::TooWide("event=0x1000".into())));
+        assert_eq!(
+            encode(&pmu, "event=0x1000"),
+            Err(TermError::TooWide("event=0x1000".into()))
+        );
     }
 
     #[test]
@@ -115,16 +133,30 @@ mod tests {
             let value = random.u64(..) >> (64 - bits.len());
             let result = deposit(word, &bits, value).unwrap();
             assert_eq!(result & !mask, word & !mask);
-            assert_eq!(bits.iter().rev().fold(0, |read, bit| read << 1 | result >> bit & 1), value);
+            assert_eq!(
+                bits.iter()
+                    .rev()
+                    .fold(0, |read, bit| read << 1 | result >> bit & 1),
+                value
+            );
         }
     }
 
     #[test]
     fn a_real_intel_pmu_encodes() {
-        let Some(folder) = test_data("sysfs/intel-go-perfevent") else { return };
+        let Some(folder) = test_data("sysfs/intel-go-perfevent") else {
+            return;
+        };
         let fixture = Fixture::empty().file("sys/bus/event_source/uevent", "");
-        std::os::unix::fs::symlink(folder, fixture.machine().path("sys/bus/event_source/devices")).unwrap();
+        std::os::unix::fs::symlink(
+            folder,
+            fixture.machine().path("sys/bus/event_source/devices"),
+        )
+        .unwrap();
         let pmu = fixture.machine().pmu("cpu").unwrap();
-        assert_eq!(encode(&pmu, "mem-stores,cmask=2,edge").unwrap().config, 0x0204_82d0);
+        assert_eq!(
+            encode(&pmu, "mem-stores,cmask=2,edge").unwrap().config,
+            0x0204_82d0
+        );
     }
 }

@@ -6,16 +6,24 @@ const SAPPHIRE_RAPIDS: &str = "GenuineIntel-6-8F-6";
 
 fn codes(fixture: &Fixture, name: &str) -> Vec<(u32, u64)> {
     let event = resolve(&fixture.machine(), name, false).unwrap().unwrap();
-    event.encodings.iter().map(|(_, encoding)| (encoding.kind, encoding.config)).collect()
+    event
+        .encodings
+        .iter()
+        .map(|(_, encoding)| (encoding.kind, encoding.config))
+        .collect()
 }
 
 fn reason(fixture: &Fixture, name: &str) -> Reason {
-    resolve(&fixture.machine(), name, false).unwrap().unwrap_err().reason
+    resolve(&fixture.machine(), name, false)
+        .unwrap()
+        .unwrap_err()
+        .reason
 }
 
 #[test]
 fn every_form_of_name_encodes() {
-    let fixture = Fixture::x86(SAPPHIRE_RAPIDS).file("sys/kernel/tracing/events/sched/sched_switch/id", "316");
+    let fixture = Fixture::x86(SAPPHIRE_RAPIDS)
+        .file("sys/kernel/tracing/events/sched/sched_switch/id", "316");
     for (name, kind, config) in [
         ("branch-misses", 0, 5),
         ("BRANCH_MISSES", 0, 5),
@@ -41,14 +49,24 @@ fn every_form_of_name_encodes() {
 
 #[test]
 fn the_seventeen_portable_names_count_on_arm() {
-    let fixture = Fixture::arm(&[0xd0c], &[("l1d_cache", 4), ("l2d_cache", 0x16), ("l3d_cache", 0x2b)]);
+    let fixture = Fixture::arm(
+        &[0xd0c],
+        &[("l1d_cache", 4), ("l2d_cache", 0x16), ("l3d_cache", 0x2b)],
+    );
     let generic = "Cycles Instructions CacheReferences CacheMisses BranchInstructions BranchMisses InstrRetired";
     let raw = "L1Accesses L2Accesses L3Accesses BusReads BusWrites MemReads MemWrites ASESpec VFPSpec CryptoSpec";
-    let generic = generic.split(' ').zip([0, 1, 2, 3, 4, 5, 1].map(|id| (0, id)));
-    let raw = raw.split(' ').zip([0x04, 0x16, 0x2b, 0x60, 0x61, 0x66, 0x67, 0x74, 0x75, 0x77].map(|code| (8, code)));
+    let generic = generic
+        .split(' ')
+        .zip([0, 1, 2, 3, 4, 5, 1].map(|id| (0, id)));
+    let raw = raw
+        .split(' ')
+        .zip([0x04, 0x16, 0x2b, 0x60, 0x61, 0x66, 0x67, 0x74, 0x75, 0x77].map(|code| (8, code)));
     for (name, code) in generic.chain(raw) {
         assert_eq!(codes(&fixture, name), [code], "{name}");
-        assert!(describe(name).is_some_and(|described| !described.about.is_empty() && !described.unit.is_empty()));
+        assert!(
+            describe(name)
+                .is_some_and(|described| !described.about.is_empty() && !described.unit.is_empty())
+        );
     }
 }
 
@@ -56,40 +74,84 @@ fn the_seventeen_portable_names_count_on_arm() {
 fn each_core_type_gets_its_own_pmu_and_code() {
     let fixture = Fixture::raptor_lake();
     assert_eq!(codes(&fixture, "llc_miss"), [(4, 0x20d1), (7, 0x20d2)]);
-    assert_eq!(codes(&fixture, "cycles"), [(0, 0x4_0000_0000), (0, 0x7_0000_0000)]);
+    assert_eq!(
+        codes(&fixture, "cycles"),
+        [(0, 0x4_0000_0000), (0, 0x7_0000_0000)]
+    );
     assert_eq!(codes(&fixture, "cpu_atom/event=0x3c/"), [(7, 0x3c)]);
     assert_eq!(codes(&fixture, "cpu_atom/cycles/"), [(0, 0x7_0000_0000)]);
     assert_eq!(codes(&fixture, "cpu_core/VFPSpec/"), [(4, 0x03c7)]);
-    assert_eq!(codes(&Fixture::big_little(), "l1_access"), [(8, 0x04), (9, 0x40)]);
-    assert_eq!(codes(&Fixture::big_little(), "cycles"), [(8, 0x11), (9, 0x11)]);
+    assert_eq!(
+        codes(&Fixture::big_little(), "l1_access"),
+        [(8, 0x04), (9, 0x40)]
+    );
+    assert_eq!(
+        codes(&Fixture::big_little(), "cycles"),
+        [(8, 0x11), (9, 0x11)]
+    );
 }
 
 #[test]
 fn an_event_that_one_core_type_lacks_is_absent() {
-    assert_eq!(reason(&Fixture::raptor_lake(), "VFPSpec"), Reason::NoSuchEvent);
-    assert_eq!(reason(&Fixture::hybrid("GenuineIntel-6-C6-2"), "llc_miss"), Reason::NoSuchEvent);
+    assert_eq!(
+        reason(&Fixture::raptor_lake(), "VFPSpec"),
+        Reason::NoSuchEvent
+    );
+    assert_eq!(
+        reason(&Fixture::hybrid("GenuineIntel-6-C6-2"), "llc_miss"),
+        Reason::NoSuchEvent
+    );
 }
 
 #[test]
 fn an_arm_code_that_sysfs_does_not_list_is_absent() {
-    assert_eq!(reason(&Fixture::arm(&[0xd0c], &[]), "llc_miss"), Reason::NoSuchEvent);
-    assert_eq!(codes(&Fixture::arm(&[0xd0c], &[("ll_cache_miss_rd", 0x37)]), "llc_miss"), [(8, 0x37)]);
+    assert_eq!(
+        reason(&Fixture::arm(&[0xd0c], &[]), "llc_miss"),
+        Reason::NoSuchEvent
+    );
+    assert_eq!(
+        codes(
+            &Fixture::arm(&[0xd0c], &[("ll_cache_miss_rd", 0x37)]),
+            "llc_miss"
+        ),
+        [(8, 0x37)]
+    );
 }
 
 #[test]
 fn another_machines_event_is_not_a_bad_name() {
-    let (virtual_machine, server) = (Fixture::without_pmu(SAPPHIRE_RAPIDS), Fixture::x86(SAPPHIRE_RAPIDS));
-    for name in ["cycles", "r20d1", "cpu/event=0xd1/", "l1d_cache_refill", "armv8_pmuv3_0/br_retired/", "BusReads"] {
+    let (virtual_machine, server) = (
+        Fixture::without_pmu(SAPPHIRE_RAPIDS),
+        Fixture::x86(SAPPHIRE_RAPIDS),
+    );
+    for name in [
+        "cycles",
+        "r20d1",
+        "cpu/event=0xd1/",
+        "l1d_cache_refill",
+        "armv8_pmuv3_0/br_retired/",
+        "BusReads",
+    ] {
         assert_eq!(reason(&virtual_machine, name), Reason::NoPmu, "{name}");
     }
-    for name in ["CryptoSpec", "br_retired", "ls_dmnd_fills_from_sys.all", "cpu_atom/event=1/", "msr/aperf/", "a:b"] {
+    for name in [
+        "CryptoSpec",
+        "br_retired",
+        "ls_dmnd_fills_from_sys.all",
+        "cpu_atom/event=1/",
+        "msr/aperf/",
+        "a:b",
+    ] {
         assert_eq!(reason(&server, name), Reason::NoSuchEvent, "{name}");
     }
 }
 
 #[test]
 fn a_bad_name_is_refused_on_any_machine_with_its_cause() {
-    for fixture in [Fixture::without_pmu(SAPPHIRE_RAPIDS), Fixture::x86(SAPPHIRE_RAPIDS)] {
+    for fixture in [
+        Fixture::without_pmu(SAPPHIRE_RAPIDS),
+        Fixture::x86(SAPPHIRE_RAPIDS),
+    ] {
         for (name, expected) in [
             ("brnach-misses", "Did you mean `branch-misses`?"),
             ("MemRead", "Did you mean `MemReads`?"),
@@ -127,8 +189,15 @@ fn only_hardware_events_leave_out_the_kernel_by_default() {
         ("page-faults:u", false, (false, true)),
         ("msr/tsc/:u", false, (false, false)),
     ] {
-        let (_, encoding) = resolve(&fixture.machine(), name, include_kernel).unwrap().unwrap().encodings[0];
-        assert_eq!((encoding.exclude_user, encoding.exclude_kernel), excluded, "{name}");
+        let (_, encoding) = resolve(&fixture.machine(), name, include_kernel)
+            .unwrap()
+            .unwrap()
+            .encodings[0];
+        assert_eq!(
+            (encoding.exclude_user, encoding.exclude_kernel),
+            excluded,
+            "{name}"
+        );
     }
 }
 
@@ -136,10 +205,15 @@ fn only_hardware_events_leave_out_the_kernel_by_default() {
 fn no_name_causes_a_panic() {
     let fixture = Fixture::raptor_lake();
     let machine = fixture.machine();
-    let pieces = ["cpu_core", "msr", "/", "/", ":", ",", "=", "u", "r", "0x", "ff", "event", "config1", "é", " ", "."];
+    let pieces = [
+        "cpu_core", "msr", "/", "/", ":", ",", "=", "u", "r", "0x", "ff", "event", "config1", "é",
+        " ", ".",
+    ];
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..300 {
-        let name: String = (0..random.usize(..8)).map(|_| random.choice(pieces).unwrap()).collect();
+        let name: String = (0..random.usize(..8))
+            .map(|_| random.choice(pieces).unwrap())
+            .collect();
         if let Ok(Ok(event)) = resolve(&machine, &name, false) {
             assert!(!event.encodings.is_empty(), "{name}");
         }

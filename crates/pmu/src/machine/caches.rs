@@ -24,7 +24,10 @@ impl Machine {
             let field = |name| read(&folder.join(index).join(name));
             field("type").filter(|kind| kind != "Instruction")?;
             let kibibytes: usize = field("size")?.strip_suffix('K')?.parse().ok()?;
-            Some(Cache { level: field("level")?.parse().ok()?, bytes: kibibytes << 10 })
+            Some(Cache {
+                level: field("level")?.parse().ok()?,
+                bytes: kibibytes << 10,
+            })
         };
         let mut caches: Vec<_> = list(&folder).iter().filter_map(cache).collect();
         caches.sort();
@@ -34,6 +37,8 @@ impl Machine {
     /// The bytes in a cache line; 64 where the firmware does not say.
     pub fn line_size(&self) -> usize {
         let size = self.read(&format!("{CPUS}/cpu0/cache/index0/coherency_line_size"));
-        size.and_then(|size| size.parse().ok()).filter(|size: &usize| size.is_power_of_two()).unwrap_or(64)
+        size.and_then(|size| size.parse().ok())
+            .filter(|size: &usize| size.is_power_of_two())
+            .unwrap_or(64)
     }
 }

@@ -38,7 +38,10 @@ pub(super) type Stanza = HashMap<String, String>;
 pub(super) fn stanzas(cpuinfo: impl BufRead) -> impl Iterator<Item = Stanza> {
     let mut lines = cpuinfo.lines().map_while(Result::ok);
     iter::from_fn(move || {
-        let field = |line: String| line.split_once(':').map(|(key, value)| (key.trim().into(), value.trim().into()));
+        let field = |line: String| {
+            line.split_once(':')
+                .map(|(key, value)| (key.trim().into(), value.trim().into()))
+        };
         Some(lines.by_ref().map_while(field).collect()).filter(|stanza: &Stanza| !stanza.is_empty())
     })
 }
@@ -48,18 +51,34 @@ impl CpuId {
         let number = |key: &str| u32::try_from(crate::event::parse_number(stanza.get(key)?)?).ok();
         let Some(vendor) = stanza.get("vendor_id") else {
             let model = number("CPU implementer")? << 24 | 0xf << 16 | number("CPU part")? << 4;
-            return Some(Self::Arm(model | number("CPU variant")? << 20 | number("CPU revision")?));
+            return Some(Self::Arm(
+                model | number("CPU variant")? << 20 | number("CPU revision")?,
+            ));
         };
         // Some hypervisors make the kernel write "unknown".
         let stepping = number("stepping").unwrap_or(0);
-        Some(Self::X86 { vendor: vendor.clone(), family: number("cpu family")?, model: number("model")?, stepping })
+        Some(Self::X86 {
+            vendor: vendor.clone(),
+            family: number("cpu family")?,
+            model: number("model")?,
+            stepping,
+        })
     }
 
     /// The product line, the model within it, and the stepping.
     pub(crate) fn parts(&self) -> (String, u32, u32) {
         match *self {
-            Self::X86 { ref vendor, family, model, stepping } => (format!("{vendor}-{family}"), model, stepping),
-            Self::Arm(midr) => (format!("arm-{:#x}", midr >> 24), midr >> 4 & 0xfff, midr & 0xf),
+            Self::X86 {
+                ref vendor,
+                family,
+                model,
+                stepping,
+            } => (format!("{vendor}-{family}"), model, stepping),
+            Self::Arm(midr) => (
+                format!("arm-{:#x}", midr >> 24),
+                midr >> 4 & 0xfff,
+                midr & 0xf,
+            ),
         }
     }
 }
@@ -67,7 +86,12 @@ impl CpuId {
 impl fmt::Display for CpuId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::X86 { vendor, family, model, stepping } => write!(f, "{vendor}-{family}-{model:X}-{stepping:X}"),
+            Self::X86 {
+                vendor,
+                family,
+                model,
+                stepping,
+            } => write!(f, "{vendor}-{family}-{model:X}-{stepping:X}"),
             Self::Arm(midr) => write!(f, "{midr:#018x}"),
         }
     }
@@ -77,9 +101,18 @@ impl FromStr for CpuId {
     type Err = BadCpuId;
 
     fn from_str(text: &str) -> Result<Self, BadCpuId> {
-        let hex = |digits: &str| u32::from_str_radix(digits.trim_start_matches("0x"), 16).map_err(|_| BadCpuId);
-        let (vendor, family, model, stepping) = match text.trim().split('-').collect::<Vec<_>>()[..] {
-            [midr] => return hex(&midr.to_lowercase()).ok().filter(|id| id >> 24 != 0).map(Self::Arm).ok_or(BadCpuId),
+        let hex = |digits: &str| {
+            u32::from_str_radix(digits.trim_start_matches("0x"), 16).map_err(|_| BadCpuId)
+        };
+        let (vendor, family, model, stepping) = match text.trim().split('-').collect::<Vec<_>>()[..]
+        {
+            [midr] => {
+                return hex(&midr.to_lowercase())
+                    .ok()
+                    .filter(|id| id >> 24 != 0)
+                    .map(Self::Arm)
+                    .ok_or(BadCpuId);
+            }
             [vendor, family, model] => (vendor, family, model, "0"),
             [vendor, family, model, stepping] => (vendor, family, model, stepping),
             _ => return Err(BadCpuId),
@@ -88,6 +121,11 @@ impl FromStr for CpuId {
             return Err(BadCpuId);
         }
         let family = family.parse().map_err(|_| BadCpuId)?;
-        Ok(Self::X86 { vendor: vendor.to_owned(), family, model: hex(model)?, stepping: hex(stepping)? })
+        Ok(Self::X86 {
+            vendor: vendor.to_owned(),
+            family,
+            model: hex(model)?,
+            stepping: hex(stepping)?,
+        })
     }
 }

@@ -15,9 +15,13 @@ pub fn parse_cpu_list(list: &str) -> Result<Vec<u32>, BadCpuList> {
         let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
         (first <= last && last <= MAX_CPU).then_some((first, last))
     };
-    let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
-    let mut ranges: Vec<_> =
-        items.map(|item| range(item).ok_or_else(|| BadCpuList(item.to_owned()))).collect::<Result<_, _>>()?;
+    let items = list
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty());
+    let mut ranges: Vec<_> = items
+        .map(|item| range(item).ok_or_else(|| BadCpuList(item.to_owned())))
+        .collect::<Result<_, _>>()?;
     ranges.sort_unstable();
     let mut cpus = Vec::new();
     for (first, last) in ranges {
@@ -32,5 +36,8 @@ pub fn format_cpu_list(cpus: &[u32]) -> String {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     };
-    cpus.chunk_by(|a, b| a + 1 == *b).map(item).collect::<Vec<_>>().join(",")
+    cpus.chunk_by(|a, b| a + 1 == *b)
+        .map(item)
+        .collect::<Vec<_>>()
+        .join(",")
 }

@@ -18,17 +18,31 @@ const SIGNS: &[(&str, &str, &str)] = &[
     (CLOCKS, "hyperv", "Hyper-V"),
     (MAKER, "QEMU", "QEMU"),
     (PRODUCT, "Virtual Machine", "Hyper-V"),
-    ("sys/firmware/devicetree/base/compatible", "linux,dummy-virt", "QEMU or KVM"),
+    (
+        "sys/firmware/devicetree/base/compatible",
+        "linux,dummy-virt",
+        "QEMU or KVM",
+    ),
 ];
 
 impl Machine {
     /// The hypervisor's name; `unknown` if there is one that gives no name. `None` if there is no sign of one.
     pub fn hypervisor(&self) -> Option<&'static str> {
         let holds = |file, word| self.read(file).is_some_and(|text| text.contains(word));
-        let named = SIGNS.iter().find(|(file, word, _)| holds(*file, *word)).map(|(.., name)| *name);
+        let named = SIGNS
+            .iter()
+            .find(|(file, word, _)| holds(*file, *word))
+            .map(|(.., name)| *name);
         // Only x86 has a flag for it. A cloud's bare-metal machines carry the same maker as its virtual ones.
-        match self.cpuinfo().next().and_then(|mut stanza| stanza.remove("flags")) {
-            Some(flags) => flags.split(' ').any(|flag| flag == "hypervisor").then(|| named.unwrap_or("unknown")),
+        match self
+            .cpuinfo()
+            .next()
+            .and_then(|mut stanza| stanza.remove("flags"))
+        {
+            Some(flags) => flags
+                .split(' ')
+                .any(|flag| flag == "hypervisor")
+                .then(|| named.unwrap_or("unknown")),
             None => named.filter(|_| !holds(PRODUCT, ".metal")),
         }
     }

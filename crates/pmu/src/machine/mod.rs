@@ -51,12 +51,19 @@ impl Machine {
 
     /// The machine whose `proc` and `sys` folders are in `root`.
     pub fn detect_in(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), cpu_id: OnceLock::new(), core_pmus: OnceLock::new(), cores: OnceLock::new() }
+        Self {
+            root: root.into(),
+            cpu_id: OnceLock::new(),
+            core_pmus: OnceLock::new(),
+            cores: OnceLock::new(),
+        }
     }
 
     /// The first CPU's model. `None` on an architecture other than x86 and Arm.
     pub fn cpu_id(&self) -> Option<&CpuId> {
-        self.cpu_id.get_or_init(|| self.first_id_among(None)).as_ref()
+        self.cpu_id
+            .get_or_init(|| self.first_id_among(None))
+            .as_ref()
     }
 
     /// The name that the CPU is sold under, where the kernel knows it.
@@ -77,8 +84,13 @@ impl Machine {
     /// The PMUs inside the cores: none in most virtual machines, and one for each core type on a hybrid CPU.
     pub fn core_pmus(&self) -> &[Pmu] {
         self.core_pmus.get_or_init(|| {
-            let names = self.pmu_names().into_iter().filter(|name| !Pmu::is_uncore_name(name));
-            let mut pmus: Vec<_> = names.filter_map(|name| Pmu::open_core(self.path(PMUS).join(name))).collect();
+            let names = self
+                .pmu_names()
+                .into_iter()
+                .filter(|name| !Pmu::is_uncore_name(name));
+            let mut pmus: Vec<_> = names
+                .filter_map(|name| Pmu::open_core(self.path(PMUS).join(name)))
+                .collect();
             pmus.sort_by_key(Pmu::kind);
             pmus
         })
@@ -89,7 +101,10 @@ impl Machine {
         self.cores.get_or_init(|| {
             let core_of = |pmu: &Pmu| match self.core_pmus() {
                 [_] => Core::of(self.cpu_id(), pmu.name()),
-                _ => Core::of(self.first_id_among(pmu.cpus()).as_ref().or(self.cpu_id()), pmu.name()),
+                _ => Core::of(
+                    self.first_id_among(pmu.cpus()).as_ref().or(self.cpu_id()),
+                    pmu.name(),
+                ),
             };
             self.core_pmus().iter().map(core_of).collect()
         })
@@ -110,22 +125,31 @@ impl Machine {
         let path = self.path(CPUS).join("online");
         fs::read_to_string(&path)
             .and_then(|text| parse_cpu_list(&text).map_err(io::Error::other))
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display())))
+            .map_err(|error| {
+                io::Error::new(
+                    error.kind(),
+                    format!("cannot read {}: {error}", path.display()),
+                )
+            })
     }
 
     /// Whether cores run more than one thread.
     pub fn smt(&self) -> bool {
-        self.read(&format!("{CPUS}/smt/active")).is_some_and(|active| active == "1")
+        self.read(&format!("{CPUS}/smt/active"))
+            .is_some_and(|active| active == "1")
     }
 
     /// Whether the NMI watchdog is on, which takes a cycle counter.
     pub fn nmi_watchdog(&self) -> bool {
-        self.read("proc/sys/kernel/nmi_watchdog").is_some_and(|on| on == "1")
+        self.read("proc/sys/kernel/nmi_watchdog")
+            .is_some_and(|on| on == "1")
     }
 
     /// `kernel.perf_event_paranoid`. `None` if the kernel has no perf events.
     pub fn paranoid(&self) -> Option<i32> {
-        self.read("proc/sys/kernel/perf_event_paranoid")?.parse().ok()
+        self.read("proc/sys/kernel/perf_event_paranoid")?
+            .parse()
+            .ok()
     }
 
     /// The kernel's release, as `uname -r` prints it.
@@ -141,7 +165,9 @@ impl Machine {
     /// A number that differs each time a CPU comes online, because the kernel makes this folder anew. Unlike reading
     /// a counter, asking does not interrupt the CPU.
     pub(crate) fn incarnation(&self, cpu: u32) -> Option<u64> {
-        fs::metadata(self.path(&format!("{CPUS}/cpu{cpu}/topology"))).ok().map(|folder| folder.ino())
+        fs::metadata(self.path(&format!("{CPUS}/cpu{cpu}/topology")))
+            .ok()
+            .map(|folder| folder.ino())
     }
 
     pub(crate) fn path(&self, relative: &str) -> PathBuf {
@@ -153,29 +179,41 @@ impl Machine {
     }
 
     fn first_core(&self) -> Core {
-        self.cores().first().copied().unwrap_or_else(|| Core::all_of(self.cpu_id())[0])
+        self.cores()
+            .first()
+            .copied()
+            .unwrap_or_else(|| Core::all_of(self.cpu_id())[0])
     }
 
     fn cpuinfo(&self) -> impl Iterator<Item = cpu_id::Stanza> {
-        File::open(self.path("proc/cpuinfo")).into_iter().flat_map(|file| cpu_id::stanzas(BufReader::new(file)))
+        File::open(self.path("proc/cpuinfo"))
+            .into_iter()
+            .flat_map(|file| cpu_id::stanzas(BufReader::new(file)))
     }
 
     fn first_id_among(&self, cpus: Option<Vec<u32>>) -> Option<CpuId> {
         let number = |stanza: &cpu_id::Stanza| stanza.get("processor")?.parse().ok();
-        let wanted = |stanza: &_| cpus.as_ref().is_none_or(|cpus| number(stanza).is_some_and(|n| cpus.contains(&n)));
+        let wanted = |stanza: &_| {
+            cpus.as_ref()
+                .is_none_or(|cpus| number(stanza).is_some_and(|n| cpus.contains(&n)))
+        };
         CpuId::from_stanza(&self.cpuinfo().find(wanted)?)
     }
 }
 
 /// A small file's text, trimmed.
 pub(crate) fn read(path: &Path) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+    fs::read_to_string(path)
+        .ok()
+        .map(|text| text.trim().to_owned())
 }
 
 /// The names in a folder, in order.
 pub(crate) fn list(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names.sort();
     names
 }

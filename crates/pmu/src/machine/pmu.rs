@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use super::{list, parse_cpu_list, read};
 
 /// How the names of PMUs outside the cores begin.
-const UNCORE: &str = "uncore cstate_ power amd_l3 amd_df amd_umc amd_iommu arm_cmn arm_dsu arm_cspmu smmuv3_ hisi_";
+const UNCORE: &str =
+    "uncore cstate_ power amd_l3 amd_df amd_umc amd_iommu arm_cmn arm_dsu arm_cspmu smmuv3_ hisi_";
 
 /// A source of perf events.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,7 +19,11 @@ pub struct Pmu {
 impl Pmu {
     pub(super) fn open(folder: PathBuf) -> Option<Self> {
         let kind = read(&folder.join("type"))?.parse().ok()?;
-        Some(Self { name: folder.file_name()?.to_str()?.to_owned(), kind, folder })
+        Some(Self {
+            name: folder.file_name()?.to_str()?.to_owned(),
+            kind,
+            folder,
+        })
     }
 
     pub(super) fn open_core(folder: PathBuf) -> Option<Self> {
@@ -43,7 +48,9 @@ impl Pmu {
     /// The first of these CPUs that has it now.
     pub fn first_of(&self, cpus: &[u32]) -> Option<u32> {
         let own = self.cpus();
-        cpus.iter().copied().find(|&cpu| covers(own.as_deref(), Some(cpu)))
+        cpus.iter()
+            .copied()
+            .find(|&cpu| covers(own.as_deref(), Some(cpu)))
     }
 
     /// A file of its folder, such as `caps/max_precise`, trimmed.

@@ -34,7 +34,9 @@ impl Machine {
     /// This process's effective capabilities.
     pub fn capabilities(&self) -> Capabilities {
         let status = self.read("proc/self/status").unwrap_or_default();
-        let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+        let mask = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
         let held = CapabilitySet::from_bits_retain(mask.unwrap_or(0));
         let maps_every_id = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
         Capabilities {
@@ -48,10 +50,16 @@ impl Machine {
     /// Why the kernel denied permission for a counter, and what to do about it.
     pub fn permission_advice(&self, needed: Privilege) -> String {
         let Some(paranoid) = self.paranoid() else {
-            return "This kernel shows no kernel.perf_event_paranoid. It needs CONFIG_PERF_EVENTS.".into();
+            return "This kernel shows no kernel.perf_event_paranoid. It needs CONFIG_PERF_EVENTS."
+                .into();
         };
         // The kernel's maker decides, and a container's own distribution may be another.
-        advice(needed, paranoid, self.capabilities(), &self.read("proc/version").unwrap_or_default())
+        advice(
+            needed,
+            paranoid,
+            self.capabilities(),
+            &self.read("proc/version").unwrap_or_default(),
+        )
     }
 }
 
@@ -77,11 +85,15 @@ pub(super) fn advice(needed: Privilege, paranoid: i32, held: Capabilities, kerne
     } else if paranoid > 2 && !held.sys_admin {
         let remedy = match (privileged, free_up_to) {
             (true, _) | (_, 2) => "Set it to 2, or grant that capability.".into(),
-            _ => format!("Set it to 2 and grant CAP_PERFMON, or set it to {free_up_to}, or grant CAP_SYS_ADMIN."),
+            _ => format!(
+                "Set it to 2 and grant CAP_PERFMON, or set it to {free_up_to}, or grant CAP_SYS_ADMIN."
+            ),
         };
         format!("{level}, at which {maker} for CAP_SYS_ADMIN.\n{remedy}")
     } else if !privileged && paranoid > free_up_to {
-        format!("{level}, at which {activity} takes CAP_PERFMON.\nGrant that capability, or set it to {free_up_to}.")
+        format!(
+            "{level}, at which {activity} takes CAP_PERFMON.\nGrant that capability, or set it to {free_up_to}."
+        )
     } else if !privileged && needed == Privilege::OtherProcess {
         "Counting another user's process, or one that is not dumpable, takes CAP_PERFMON.\n\
          Grant that capability, or run as that user."

@@ -50,35 +50,68 @@ impl Metric {
         formula: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
     ) -> Self {
         let inputs = inputs.map(str::to_owned);
-        let events = inputs.iter().filter(|input| *input != Self::SECONDS).cloned().collect();
+        let events = inputs
+            .iter()
+            .filter(|input| *input != Self::SECONDS)
+            .cloned()
+            .collect();
         let formula = move |counts: &Counts| {
             let mut values = [counts.elapsed().as_secs_f64(); N];
-            for (value, event) in values.iter_mut().zip(&inputs).filter(|(_, input)| *input != Self::SECONDS) {
+            for (value, event) in values
+                .iter_mut()
+                .zip(&inputs)
+                .filter(|(_, input)| *input != Self::SECONDS)
+            {
                 *value = counts.get(event)? as f64;
             }
             Some(formula(values)).filter(|value| value.is_finite())
         };
-        Self { name: name.into(), events, formula: Arc::new(formula) }
+        Self {
+            name: name.into(),
+            events,
+            formula: Arc::new(formula),
+        }
     }
 
     /// `seconds`, `cpus_used`, `cycles_per_instruction`, `instructions_per_cycle`, `branch_miss_ratio`, and for `l1`,
     /// `l2` and `llc`: `LEVEL_miss_ratio` and `LEVEL_misses_per_thousand_instructions`.
     pub fn built_in() -> Vec<Self> {
         let ratio = |[misses, accesses]: [f64; 2]| {
-            CacheReads { accesses: Some(accesses), misses: Some(misses) }.miss_ratio().unwrap_or(f64::NAN)
+            CacheReads {
+                accesses: Some(accesses),
+                misses: Some(misses),
+            }
+            .miss_ratio()
+            .unwrap_or(f64::NAN)
         };
         let mut metrics = vec![
             Self::new("seconds", [Self::SECONDS], |[seconds]| seconds),
-            Self::new("cpus_used", ["task-clock", Self::SECONDS], |[nanoseconds, seconds]| nanoseconds / 1e9 / seconds),
-            Self::new("cycles_per_instruction", ["cycles", "instructions"], |[cycles, done]| cycles / done),
+            Self::new(
+                "cpus_used",
+                ["task-clock", Self::SECONDS],
+                |[nanoseconds, seconds]| nanoseconds / 1e9 / seconds,
+            ),
+            Self::new(
+                "cycles_per_instruction",
+                ["cycles", "instructions"],
+                |[cycles, done]| cycles / done,
+            ),
             Self::instructions_per_cycle(),
             Self::new("branch_miss_ratio", ["branch-misses", "branches"], ratio),
         ];
         for level in Level::ALL {
             let [accesses, misses] = Kind::ALL.map(|kind| Measure::Reads(level, kind).to_string());
             let per_thousand = format!("{}_misses_per_thousand_instructions", level.as_str());
-            metrics.push(Self::new(format!("{}_miss_ratio", level.as_str()), [&misses, &accesses], ratio));
-            metrics.push(Self::new(per_thousand, [&misses, "instructions"], |[misses, done]| 1e3 * misses / done));
+            metrics.push(Self::new(
+                format!("{}_miss_ratio", level.as_str()),
+                [&misses, &accesses],
+                ratio,
+            ));
+            metrics.push(Self::new(
+                per_thousand,
+                [&misses, "instructions"],
+                |[misses, done]| 1e3 * misses / done,
+            ));
         }
         metrics
     }
@@ -86,14 +119,24 @@ impl Metric {
     /// One of [`Metric::built_in`].
     pub fn named(name: &str) -> Result<Self, Error> {
         let all = Self::built_in();
-        all.iter().find(|metric| crate::event::same_word(&metric.name, name)).cloned().ok_or_else(|| {
-            let names: Vec<_> = all.iter().map(Self::name).collect();
-            Error::Invalid(format!("there is no metric `{name}`; the built-in ones are {}", names.join(", ")))
-        })
+        all.iter()
+            .find(|metric| crate::event::same_word(&metric.name, name))
+            .cloned()
+            .ok_or_else(|| {
+                let names: Vec<_> = all.iter().map(Self::name).collect();
+                Error::Invalid(format!(
+                    "there is no metric `{name}`; the built-in ones are {}",
+                    names.join(", ")
+                ))
+            })
     }
 
     pub(crate) fn instructions_per_cycle() -> Self {
-        Self::new("instructions_per_cycle", ["instructions", "cycles"], |[done, cycles]| done / cycles)
+        Self::new(
+            "instructions_per_cycle",
+            ["instructions", "cycles"],
+            |[done, cycles]| done / cycles,
+        )
     }
 
     /// Its name.
@@ -114,7 +157,10 @@ impl Metric {
 
 impl fmt::Debug for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metric").field("name", &self.name).field("events", &self.events).finish_non_exhaustive()
+        f.debug_struct("Metric")
+            .field("name", &self.name)
+            .field("events", &self.events)
+            .finish_non_exhaustive()
     }
 }
 
@@ -135,7 +181,9 @@ impl CacheReads {
 
     /// Whether misses exceed accesses, as when the two events count different things or took turns on the PMU.
     pub fn is_unreliable(self) -> bool {
-        self.misses.zip(self.accesses).is_some_and(|(misses, accesses)| misses > accesses)
+        self.misses
+            .zip(self.accesses)
+            .is_some_and(|(misses, accesses)| misses > accesses)
     }
 
     /// The share of accesses that missed. `None` if there were none, or the counts are unreliable.
@@ -161,7 +209,11 @@ mod tests {
             ("branch-misses", 0),
         ];
         let counts = Counts::example(&values, Metric::built_in());
-        let known: Vec<_> = counts.metrics().iter().filter_map(|it| Some((it.name(), it.of(&counts)?))).collect();
+        let known: Vec<_> = counts
+            .metrics()
+            .iter()
+            .filter_map(|it| Some((it.name(), it.of(&counts)?)))
+            .collect();
         let expected = [
             ("seconds", 0.5),
             ("cycles_per_instruction", 1.5),
@@ -171,6 +223,11 @@ mod tests {
             ("llc_misses_per_thousand_instructions", 3.0),
         ];
         assert_eq!(known, expected);
-        assert!(Metric::named("cpi").unwrap_err().to_string().contains("cycles_per_instruction"));
+        assert!(
+            Metric::named("cpi")
+                .unwrap_err()
+                .to_string()
+                .contains("cycles_per_instruction")
+        );
     }
 }

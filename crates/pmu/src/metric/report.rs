@@ -97,15 +97,25 @@ pub struct Spread {
 
 impl Spread {
     fn of(values: impl Iterator<Item = f64> + Clone) -> Option<Self> {
-        let (min, max) = (values.clone().reduce(f64::min)?, values.clone().reduce(f64::max)?);
+        let (min, max) = (
+            values.clone().reduce(f64::min)?,
+            values.clone().reduce(f64::max)?,
+        );
         let runs = values.clone().count() as f64;
         let mean = values.clone().sum::<f64>() / runs;
         let squares: f64 = values.map(|value| (value - mean).powi(2)).sum();
-        Some(Self { mean, min, max, deviation: (runs > 1.0).then(|| (squares / (runs - 1.0)).sqrt()) })
+        Some(Self {
+            mean,
+            min,
+            max,
+            deviation: (runs > 1.0).then(|| (squares / (runs - 1.0)).sqrt()),
+        })
     }
 
     fn divide(&mut self, units: f64) {
-        let values = [&mut self.mean, &mut self.min, &mut self.max].into_iter().chain(&mut self.deviation);
+        let values = [&mut self.mean, &mut self.min, &mut self.max]
+            .into_iter()
+            .chain(&mut self.deviation);
         values.for_each(|value| *value /= units);
     }
 }
@@ -118,18 +128,28 @@ impl Report {
 
     /// The report of several runs with the same counters.
     pub fn of_runs(runs: &[Counts]) -> Self {
-        let (counters, metrics) = runs.first().map_or((&[][..], &[][..]), |run| (run.counters(), run.metrics()));
-        let counters: Vec<_> = counters.iter().map(|counter| CounterReport::of(counter, runs)).collect();
+        let (counters, metrics) = runs
+            .first()
+            .map_or((&[][..], &[][..]), |run| (run.counters(), run.metrics()));
+        let counters: Vec<_> = counters
+            .iter()
+            .map(|counter| CounterReport::of(counter, runs))
+            .collect();
         let metric = |metric: &super::Metric| MetricReport {
             name: metric.name().to_owned(),
             value: Spread::of(runs.iter().filter_map(|run| metric.of(run))),
         };
-        let was_asked_for = |&level: &Level| counters.iter().any(|counter| counter.level == Some(level));
+        let was_asked_for =
+            |&level: &Level| counters.iter().any(|counter| counter.level == Some(level));
         Self {
             runs: runs.len(),
             per: None,
             seconds: Spread::of(runs.iter().map(|run| run.elapsed().as_secs_f64())),
-            levels: Level::ALL.into_iter().filter(was_asked_for).map(|it| LevelReport::of(it, &counters)).collect(),
+            levels: Level::ALL
+                .into_iter()
+                .filter(was_asked_for)
+                .map(|it| LevelReport::of(it, &counters))
+                .collect(),
             metrics: metrics.iter().map(metric).collect(),
             counters,
         }
@@ -141,19 +161,38 @@ impl Report {
     /// If `units` is not a finite number above zero.
     #[must_use]
     pub fn per(mut self, units: f64) -> Self {
-        assert!(units.is_finite() && units > 0.0, "the units of work must be a number above zero");
-        let reads = self.levels.iter_mut().flat_map(|level| [&mut level.accesses, &mut level.hits, &mut level.misses]);
+        assert!(
+            units.is_finite() && units > 0.0,
+            "the units of work must be a number above zero"
+        );
+        let reads = self
+            .levels
+            .iter_mut()
+            .flat_map(|level| [&mut level.accesses, &mut level.hits, &mut level.misses]);
         reads.flatten().for_each(|value| *value /= units);
         let counts = self.counters.iter_mut().map(|counter| &mut counter.count);
-        counts.chain([&mut self.seconds]).flatten().for_each(|spread| spread.divide(units));
-        Self { per: Some(self.per.unwrap_or(1.0) * units), ..self }
+        counts
+            .chain([&mut self.seconds])
+            .flatten()
+            .for_each(|spread| spread.divide(units));
+        Self {
+            per: Some(self.per.unwrap_or(1.0) * units),
+            ..self
+        }
     }
 }
 
 impl CounterReport {
     fn of(counter: &Counter, runs: &[Counts]) -> Self {
-        let in_each_run = runs.iter().map(|run| run.count(run.counters().iter().find(|it| it.name == counter.name)?));
-        let count = Spread::of(in_each_run.clone().flatten().map(|count| count.value as f64));
+        let in_each_run = runs
+            .iter()
+            .map(|run| run.count(run.counters().iter().find(|it| it.name == counter.name)?));
+        let count = Spread::of(
+            in_each_run
+                .clone()
+                .flatten()
+                .map(|count| count.value as f64),
+        );
         let shares = in_each_run.map(|count| count.map_or(0.0, |count| count.counted_share));
         let missing = runs[0].why_missing(counter).filter(|_| count.is_none());
         Self {
@@ -163,15 +202,30 @@ impl CounterReport {
             left_kernel_out: counter.left_kernel_out,
             counted_share: count.and(Spread::of(shares)).map(|share| share.mean),
             count,
-            missing: missing.map(|it| Missing { reason: it.reason.as_str(), advice: it.advice }),
-            level: if let Measure::Reads(level, _) = counter.measure { Some(level) } else { None },
+            missing: missing.map(|it| Missing {
+                reason: it.reason.as_str(),
+                advice: it.advice,
+            }),
+            level: if let Measure::Reads(level, _) = counter.measure {
+                Some(level)
+            } else {
+                None
+            },
         }
     }
 }
 
 impl LevelReport {
     fn of(level: Level, counters: &[CounterReport]) -> Self {
-        let mean = |measure: Measure| Some(counters.iter().find(|it| it.name == measure.to_string())?.count?.mean);
+        let mean = |measure: Measure| {
+            Some(
+                counters
+                    .iter()
+                    .find(|it| it.name == measure.to_string())?
+                    .count?
+                    .mean,
+            )
+        };
         let [accesses, misses] = Kind::ALL.map(|kind| mean(Measure::Reads(level, kind)));
         let reads = CacheReads { accesses, misses };
         let instructions = mean(Measure::Instructions).filter(|&instructions| instructions > 0.0);
@@ -181,7 +235,9 @@ impl LevelReport {
             hits: reads.hits(),
             misses,
             miss_ratio: reads.miss_ratio(),
-            misses_per_thousand_instructions: misses.zip(instructions).map(|(misses, done)| 1e3 * misses / done),
+            misses_per_thousand_instructions: misses
+                .zip(instructions)
+                .map(|(misses, done)| 1e3 * misses / done),
             unreliable: reads.is_unreliable(),
         }
     }

@@ -7,25 +7,60 @@ use crate::table::{Table, decimal, significant};
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [self.preamble(), self.hierarchy().to_string(), self.others().to_string(), self.notes()];
-        f.write_str(&parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"))
+        let parts = [
+            self.preamble(),
+            self.hierarchy().to_string(),
+            self.others().to_string(),
+            self.notes(),
+        ];
+        f.write_str(
+            &parts
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join("\n"),
+        )
     }
 }
 
 impl Report {
     fn preamble(&self) -> String {
-        let runs =
-            (self.runs > 1).then(|| format!("Means of {} runs; the spread is their standard deviation.\n", self.runs));
-        let per = self.per.map(|units| format!("Counts and times are per unit of work, of {units} units.\n"));
+        let runs = (self.runs > 1).then(|| {
+            format!(
+                "Means of {} runs; the spread is their standard deviation.\n",
+                self.runs
+            )
+        });
+        let per = self
+            .per
+            .map(|units| format!("Counts and times are per unit of work, of {units} units.\n"));
         runs.into_iter().chain(per).collect()
     }
 
     fn hierarchy(&self) -> Table {
-        let titles = ["level", "accesses", "hits", "misses", "miss ratio", "misses/1k instr", "miss spread", "counted"];
+        let titles = [
+            "level",
+            "accesses",
+            "hits",
+            "misses",
+            "miss ratio",
+            "misses/1k instr",
+            "miss spread",
+            "counted",
+        ];
         let mut table = Table::new(1, titles);
-        for level in self.levels.iter().filter(|level| level.accesses.or(level.misses).is_some()) {
-            let halves = self.counters.iter().filter(|it| it.level.is_some_and(|its| its.as_str() == level.level));
-            let misses = halves.clone().find(|counter| counter.name.ends_with("miss"));
+        for level in self
+            .levels
+            .iter()
+            .filter(|level| level.accesses.or(level.misses).is_some())
+        {
+            let halves = self
+                .counters
+                .iter()
+                .filter(|it| it.level.is_some_and(|its| its.as_str() == level.level));
+            let misses = halves
+                .clone()
+                .find(|counter| counter.name.ends_with("miss"));
             let mark = if level.unreliable { "*" } else { "" };
             table.push([
                 Some(level.level.to_uppercase()),
@@ -35,7 +70,11 @@ impl Report {
                 level.miss_ratio.map(percent),
                 level.misses_per_thousand_instructions.map(significant),
                 misses.and_then(|counter| spread(counter.count?)),
-                self.share(halves.filter_map(|counter| counter.counted_share).reduce(f64::min)),
+                self.share(
+                    halves
+                        .filter_map(|counter| counter.counted_share)
+                        .reduce(f64::min),
+                ),
             ]);
         }
         table
@@ -43,17 +82,42 @@ impl Report {
 
     fn others(&self) -> Table {
         let mut table = Table::new(1, ["counter", "value", "spread", "counted"]);
-        for counter in self.counters.iter().filter(|counter| counter.level.is_none()) {
+        for counter in self
+            .counters
+            .iter()
+            .filter(|counter| counter.level.is_none())
+        {
             let Some(count) = counter.count else { continue };
-            let value = if counter.unit == "nanoseconds" { time(count.mean / 1e9) } else { self.amount(count.mean) };
-            table.push([Some(label(counter)), Some(value), spread(count), self.share(counter.counted_share)]);
+            let value = if counter.unit == "nanoseconds" {
+                time(count.mean / 1e9)
+            } else {
+                self.amount(count.mean)
+            };
+            table.push([
+                Some(label(counter)),
+                Some(value),
+                spread(count),
+                self.share(counter.counted_share),
+            ]);
         }
-        for metric in self.metrics.iter().filter(|metric| metric.name != super::Metric::SECONDS) {
+        for metric in self
+            .metrics
+            .iter()
+            .filter(|metric| metric.name != super::Metric::SECONDS)
+        {
             let Some(value) = metric.value else { continue };
-            table.push([Some(metric.name.clone()), Some(significant(value.mean)), spread(value)]);
+            table.push([
+                Some(metric.name.clone()),
+                Some(significant(value.mean)),
+                spread(value),
+            ]);
         }
         if let Some(seconds) = self.seconds {
-            table.push([Some("elapsed".to_owned()), Some(time(seconds.mean)), spread(seconds)]);
+            table.push([
+                Some("elapsed".to_owned()),
+                Some(time(seconds.mean)),
+                spread(seconds),
+            ]);
         }
         table
     }
@@ -67,25 +131,43 @@ impl Report {
             notes += "Counters that took turns on the PMU are scaled up from the share of time that they counted.\n";
         }
         let mut causes: Vec<(&str, Vec<&str>)> = Vec::new();
-        for (name, missing) in self.counters.iter().filter_map(|it| Some((&it.name, it.missing.as_ref()?))) {
-            match causes.iter_mut().find(|(advice, _)| *advice == missing.advice) {
+        for (name, missing) in self
+            .counters
+            .iter()
+            .filter_map(|it| Some((&it.name, it.missing.as_ref()?)))
+        {
+            match causes
+                .iter_mut()
+                .find(|(advice, _)| *advice == missing.advice)
+            {
                 Some((_, names)) => names.push(name),
                 None => causes.push((&missing.advice, vec![name])),
             }
         }
         for (advice, names) in causes {
-            notes += &format!("Not measured: {}.{}\n", names.join(", "), crate::error::indented(advice));
+            notes += &format!(
+                "Not measured: {}.{}\n",
+                names.join(", "),
+                crate::error::indented(advice)
+            );
         }
         notes
     }
 
     fn amount(&self, count: f64) -> String {
-        if self.per.is_some() { significant(count) } else { decimal(count, 0) }
+        if self.per.is_some() {
+            significant(count)
+        } else {
+            decimal(count, 0)
+        }
     }
 
     fn is_scaled(&self) -> bool {
         // The times of several kinds of core add up to a hair less than the whole.
-        self.counters.iter().filter_map(|counter| counter.counted_share).any(|share| share < 0.9999)
+        self.counters
+            .iter()
+            .filter_map(|counter| counter.counted_share)
+            .any(|share| share < 0.9999)
     }
 
     fn share(&self, share: Option<f64>) -> Option<String> {
@@ -94,7 +176,12 @@ impl Report {
 }
 
 fn label(counter: &CounterReport) -> String {
-    counter.name.clone() + if counter.left_kernel_out { " (user space)" } else { "" }
+    counter.name.clone()
+        + if counter.left_kernel_out {
+            " (user space)"
+        } else {
+            ""
+        }
 }
 
 fn percent(share: f64) -> String {
@@ -103,12 +190,22 @@ fn percent(share: f64) -> String {
 
 fn spread(values: Spread) -> Option<String> {
     let deviation = values.deviation?;
-    Some(format!("±{}", percent(if deviation == 0.0 { 0.0 } else { deviation / values.mean.abs() })))
+    Some(format!(
+        "±{}",
+        percent(if deviation == 0.0 {
+            0.0
+        } else {
+            deviation / values.mean.abs()
+        })
+    ))
 }
 
 fn time(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
-    let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= size).unwrap_or((1e-9, "ns"));
+    let (size, unit) = units
+        .into_iter()
+        .find(|&(size, _)| seconds >= size)
+        .unwrap_or((1e-9, "ns"));
     format!("{} {unit}", decimal(seconds / size, 3))
 }
 
@@ -153,10 +250,25 @@ elapsed                 500.000 ms
     #[test]
     fn units_of_work_divide_counts_and_leave_ratios_and_the_relative_spread() {
         let report = Report::of_runs(&[90_000, 100_000, 110_000].map(run)).per(1000.0);
-        let misses = Spread { mean: 100.0, min: 90.0, max: 110.0, deviation: Some(10.0) };
+        let misses = Spread {
+            mean: 100.0,
+            min: 90.0,
+            max: 110.0,
+            deviation: Some(10.0),
+        };
         assert_eq!(report.counters[1].count, Some(misses));
-        let text = report.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-        assert!(text.contains("L1 1,000.00 900.00 100.00 10.00% 50.00 ±10.00%"), "{text}");
-        assert!(text.contains("instructions_per_cycle 0.500 ±0.00% elapsed 500.000 µs"), "{text}");
+        let text = report
+            .to_string()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        assert!(
+            text.contains("L1 1,000.00 900.00 100.00 10.00% 50.00 ±10.00%"),
+            "{text}"
+        );
+        assert!(
+            text.contains("instructions_per_cycle 0.500 ±0.00% elapsed 500.000 µs"),
+            "{text}"
+        );
     }
 }

@@ -3,7 +3,9 @@
 use crate::event::catalogue::Core;
 use crate::event::{Encoding, Event, Source};
 use crate::machine::Machine;
-use crate::sys::abi::{PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS, PERF_COUNT_HW_REF_CPU_CYCLES};
+use crate::sys::abi::{
+    PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS, PERF_COUNT_HW_REF_CPU_CYCLES,
+};
 
 /// The counters of one core PMU.
 pub(super) struct Budget {
@@ -15,31 +17,53 @@ pub(super) struct Budget {
 
 impl Budget {
     pub fn of_each_pmu(machine: &Machine) -> Vec<Self> {
-        let budget = |(pmu, &core)| Self { pmu, core, smt: machine.smt(), watchdog: machine.nmi_watchdog() };
+        let budget = |(pmu, &core)| Self {
+            pmu,
+            core,
+            smt: machine.smt(),
+            watchdog: machine.nmi_watchdog(),
+        };
         machine.cores().iter().enumerate().map(budget).collect()
     }
 
     /// The event's encoding on this PMU.
     pub fn encoding(&self, event: &Event) -> Option<Encoding> {
-        event.encodings.iter().find(|(pmu, _)| *pmu == Some(self.pmu)).map(|(_, encoding)| *encoding)
+        event
+            .encodings
+            .iter()
+            .find(|(pmu, _)| *pmu == Some(self.pmu))
+            .map(|(_, encoding)| *encoding)
     }
 
     /// Each event takes a counter, even if another has the same encoding on this PMU.
     pub fn fits<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> bool {
-        let (encodings, mut sources): (Vec<_>, Vec<_>) =
-            events.into_iter().filter_map(|event| Some((self.encoding(event)?, event.source))).unzip();
+        let (encodings, mut sources): (Vec<_>, Vec<_>) = events
+            .into_iter()
+            .filter_map(|event| Some((self.encoding(event)?, event.source)))
+            .unzip();
         if self.watchdog {
             sources.push(Some(Source::Hardware(PERF_COUNT_HW_CPU_CYCLES)));
         }
-        let fixed = self.fixed_counters().iter().filter(|&&id| sources.contains(&Some(Source::Hardware(id)))).count();
-        let loads = encodings.iter().filter(|encoding| self.counts_retired_loads(encoding)).count();
+        let fixed = self
+            .fixed_counters()
+            .iter()
+            .filter(|&&id| sources.contains(&Some(Source::Hardware(id))))
+            .count();
+        let loads = encodings
+            .iter()
+            .filter(|encoding| self.counts_retired_loads(encoding))
+            .count();
         sources.len() - fixed <= self.core.counters(self.smt) && loads <= self.core.load_counters()
     }
 
     /// The generic events that have a counter of their own.
     fn fixed_counters(&self) -> &'static [u32] {
         match self.core.vendor {
-            "intel" => &[PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS, PERF_COUNT_HW_REF_CPU_CYCLES],
+            "intel" => &[
+                PERF_COUNT_HW_CPU_CYCLES,
+                PERF_COUNT_HW_INSTRUCTIONS,
+                PERF_COUNT_HW_REF_CPU_CYCLES,
+            ],
             _ if self.core.is_pmuv3() => &[PERF_COUNT_HW_CPU_CYCLES],
             _ => &[],
         }

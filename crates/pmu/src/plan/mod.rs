@@ -51,9 +51,13 @@ pub struct Request {
 impl Request {
     /// The built-in measures, then the further events.
     pub fn measures(&self) -> impl Iterator<Item = Measure> {
-        let reads = Level::ALL.into_iter().flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
+        let reads = Level::ALL
+            .into_iter()
+            .flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
         let events = self.events.iter().cloned().map(Measure::Event);
-        reads.chain([Measure::Cycles, Measure::Instructions, Measure::PageFaults]).chain(events)
+        reads
+            .chain([Measure::Cycles, Measure::Instructions, Measure::PageFaults])
+            .chain(events)
     }
 
     fn event_name(&self, measure: &Measure) -> String {
@@ -72,7 +76,9 @@ pub enum Error {
     #[error(transparent)]
     Name(#[from] NameError),
     /// There are too many events.
-    #[error("too many events: at most {MAX_SLOTS} distinct counters, built-in ones included, and {MAX_EVENTS} names")]
+    #[error(
+        "too many events: at most {MAX_SLOTS} distinct counters, built-in ones included, and {MAX_EVENTS} names"
+    )]
     TooMany,
     /// The kernel's list of CPUs is unreadable.
     #[error(transparent)]
@@ -178,25 +184,42 @@ impl Plan {
             if resolved.iter().any(|(earlier, ..)| *earlier == measure) {
                 continue;
             }
-            let (name, event) = match event::resolve(machine, &request.event_name(&measure), request.include_kernel)? {
-                Ok(event) => (event.name.clone(), trial(&measure, &event)?.map_or(Ok(event), Err)),
+            let (name, event) = match event::resolve(
+                machine,
+                &request.event_name(&measure),
+                request.include_kernel,
+            )? {
+                Ok(event) => (
+                    event.name.clone(),
+                    trial(&measure, &event)?.map_or(Ok(event), Err),
+                ),
                 Err(unavailable) => (String::new(), Err(unavailable)),
             };
             resolved.push((measure, name, event));
         }
 
         let budgets = Budget::of_each_pmu(machine);
-        let reads = resolved.iter().filter(|(measure, ..)| level(measure).is_some());
-        let mut reads: Vec<_> = reads.filter_map(|(.., event)| event.as_ref().ok()).collect();
+        let reads = resolved
+            .iter()
+            .filter(|(measure, ..)| level(measure).is_some());
+        let mut reads: Vec<_> = reads
+            .filter_map(|(.., event)| event.as_ref().ok())
+            .collect();
         reads.sort_by_key(|event| &event.encodings);
         reads.dedup_by_key(|event| &event.encodings);
         // Levels that share a counter must be in one group. Where that cannot run, each level gets its own pair.
-        let levels_share = budgets.iter().all(|budget| budget.fits(reads.iter().copied()));
+        let levels_share = budgets
+            .iter()
+            .all(|budget| budget.fits(reads.iter().copied()));
 
         let mut plan = Self::default();
         for (measure, name, event) in resolved {
             let slot = event.map(|event| plan.slot_for(&measure, event, levels_share));
-            plan.measures.push(Planned { measure, event: name, slot });
+            plan.measures.push(Planned {
+                measure,
+                event: name,
+                slot,
+            });
         }
         if plan.slots.len() > MAX_SLOTS {
             return Err(Error::TooMany);
@@ -230,11 +253,19 @@ impl Plan {
             event.rate = event.rate.max(Rate::Occasional);
         }
         let may_share = |other: &&Planned| match (level(measure), level(&other.measure)) {
-            (Some(own), Some(others)) => own == others || levels_share || event.class() != Class::Hardware,
+            (Some(own), Some(others)) => {
+                own == others || levels_share || event.class() != Class::Hardware
+            }
             _ => true,
         };
-        let mut earlier = self.measures.iter().filter(may_share).filter_map(|other| other.slot.as_ref().ok().copied());
-        if let Some(index) = earlier.find(|&index| self.slots[index].resolved.encodings == event.encodings) {
+        let mut earlier = self
+            .measures
+            .iter()
+            .filter(may_share)
+            .filter_map(|other| other.slot.as_ref().ok().copied());
+        if let Some(index) =
+            earlier.find(|&index| self.slots[index].resolved.encodings == event.encodings)
+        {
             let shared = &mut self.slots[index].resolved;
             shared.rate = shared.rate.max(event.rate);
             return index;

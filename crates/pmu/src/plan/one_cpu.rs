@@ -19,9 +19,15 @@ pub(super) struct Cpu {
 impl Cpu {
     pub fn open_waiting(&mut self, plan: &Plan, cpu: u32) -> bool {
         let before = self.open.len();
-        let mut queue: Vec<_> = self.waiting.drain(..).rev().map(|(group, _)| group).collect();
+        let mut queue: Vec<_> = self
+            .waiting
+            .drain(..)
+            .rev()
+            .map(|(group, _)| group)
+            .collect();
         // The PMU has fewer counters than planned for, as in many virtual machines.
-        let is_too_big = |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSPC));
+        let is_too_big =
+            |error: &io::Error| matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOSPC));
         while let Some(group) = queue.pop() {
             match OpenGroup::open(&group, cpu) {
                 Ok(open) => self.open.push(open),
@@ -47,19 +53,29 @@ impl Cpu {
             self.queue_hardware();
             return true;
         }
-        let can_split = |open: &mut OpenGroup| open.health == Health::Starved && open.group.members.len() > 1;
-        let parts: Vec<_> = self.open.extract_if(.., can_split).flat_map(|open| plan.split(&open.group)).collect();
-        self.waiting.extend(parts.iter().map(|part| (part.clone(), None)));
+        let can_split =
+            |open: &mut OpenGroup| open.health == Health::Starved && open.group.members.len() > 1;
+        let parts: Vec<_> = self
+            .open
+            .extract_if(.., can_split)
+            .flat_map(|open| plan.split(&open.group))
+            .collect();
+        self.waiting
+            .extend(parts.iter().map(|part| (part.clone(), None)));
         !parts.is_empty()
     }
 
     pub fn close_hardware(&mut self) -> bool {
         self.waiting.retain(|(group, _)| group.pmu.is_none());
-        self.open.extract_if(.., |open| open.group.pmu.is_some()).count() > 0
+        self.open
+            .extract_if(.., |open| open.group.pmu.is_some())
+            .count()
+            > 0
     }
 
     pub fn queue_hardware(&mut self) {
         let hardware = self.planned.iter().filter(|group| group.pmu.is_some());
-        self.waiting.extend(hardware.map(|group| (group.clone(), None)));
+        self.waiting
+            .extend(hardware.map(|group| (group.clone(), None)));
     }
 }

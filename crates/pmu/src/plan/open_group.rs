@@ -37,7 +37,11 @@ impl OpenGroup {
             counters.push(EventFd::open(&attr, Subject::Cpu(cpu), counters.first())?);
         }
         counters[0].enable()?;
-        let health = if group.pmu.is_some() { Health::Untested } else { Health::Runs };
+        let health = if group.pmu.is_some() {
+            Health::Untested
+        } else {
+            Health::Runs
+        };
         Ok(Self {
             group: group.clone(),
             health,
@@ -49,7 +53,11 @@ impl OpenGroup {
 
     /// Each member's slot and counter.
     pub fn counters(&self) -> impl Iterator<Item = (usize, &EventFd)> {
-        self.group.members.iter().map(|(slot, _)| *slot).zip(&self.counters)
+        self.group
+            .members
+            .iter()
+            .map(|(slot, _)| *slot)
+            .zip(&self.counters)
     }
 
     /// Updates `health`, if a look is due.
@@ -57,10 +65,15 @@ impl OpenGroup {
         if self.group.pmu.is_none() || now < self.next_check {
             return;
         }
-        let Ok(Some(reading)) = self.counters[0].read() else { return };
+        let Ok(Some(reading)) = self.counters[0].read() else {
+            return;
+        };
         if reading.running > self.last_reading.running {
-            (self.health, self.last_reading, self.next_check) = (Health::Runs, reading, now + TRUST);
-        } else if Duration::from_nanos(reading.enabled.saturating_sub(self.last_reading.enabled)) >= PATIENCE {
+            (self.health, self.last_reading, self.next_check) =
+                (Health::Runs, reading, now + TRUST);
+        } else if Duration::from_nanos(reading.enabled.saturating_sub(self.last_reading.enabled))
+            >= PATIENCE
+        {
             self.health = Health::Starved;
         }
     }

@@ -29,7 +29,10 @@ impl Verdict {
     pub fn unavailable(self) -> Option<Unavailable> {
         let advice = "The counter runs but stays at zero while the others advance. Hypervisors that hide an event do \
                       this. Use a bare-metal machine, or a larger instance type.";
-        (self == Self::AlwaysZero).then(|| Unavailable { reason: Reason::AlwaysZero, advice: advice.into() })
+        (self == Self::AlwaysZero).then(|| Unavailable {
+            reason: Reason::AlwaysZero,
+            advice: advice.into(),
+        })
     }
 }
 
@@ -37,7 +40,13 @@ impl Verdict {
 /// by the caller.
 pub fn judge(slots: &[Slot], totals: &[u64]) -> Vec<Verdict> {
     let most = |is_witness: &dyn Fn(&Slot) -> bool| {
-        slots.iter().zip(totals).filter(|(slot, _)| is_witness(slot)).map(|(_, &total)| total).max().unwrap_or(0)
+        slots
+            .iter()
+            .zip(totals)
+            .filter(|(slot, _)| is_witness(slot))
+            .map(|(_, &total)| total)
+            .max()
+            .unwrap_or(0)
     };
     let is_constant = |slot: &Slot| slot.is_hardware && slot.resolved.rate == Rate::Constant;
     let work = most(&is_constant);
@@ -52,7 +61,11 @@ pub fn judge(slots: &[Slot], totals: &[u64]) -> Vec<Verdict> {
             Rate::Constant => faulted || work.max(misses) >= SOME_WORK,
             Rate::Occasional => work >= MUCH_WORK || misses >= MANY_MISSES,
         };
-        if impossible { Verdict::AlwaysZero } else { Verdict::Unproven }
+        if impossible {
+            Verdict::AlwaysZero
+        } else {
+            Verdict::Unproven
+        }
     };
     slots.iter().zip(totals).map(verdict).collect()
 }
@@ -66,14 +79,25 @@ mod tests {
 
     fn verdicts(readings: &[(&str, u64)]) -> Vec<Verdict> {
         let fixture = Fixture::x86("GenuineIntel-6-8F-8");
-        let slot = |name| Slot::new(crate::event::resolve(&fixture.machine(), name, false).unwrap().unwrap());
-        let (slots, totals): (Vec<_>, Vec<_>) = readings.iter().map(|&(name, total)| (slot(name), total)).unzip();
+        let slot = |name| {
+            Slot::new(
+                crate::event::resolve(&fixture.machine(), name, false)
+                    .unwrap()
+                    .unwrap(),
+            )
+        };
+        let (slots, totals): (Vec<_>, Vec<_>) = readings
+            .iter()
+            .map(|&(name, total)| (slot(name), total))
+            .unzip();
         judge(&slots, &totals)
     }
 
     #[test]
     fn the_silent_l3_events_of_a_c7i_instance_are_withheld() {
-        let Some(path) = test_data("perf-stat/observations.tsv") else { return };
+        let Some(path) = test_data("perf-stat/observations.tsv") else {
+            return;
+        };
         let table = std::fs::read_to_string(path).unwrap();
         let reading = |row| {
             let cells: Vec<_> = str::split(row, '\t').collect();
@@ -81,25 +105,57 @@ mod tests {
             Some((cells[2], cells[3].parse().ok()?)).filter(|(event, _)| !event.ends_with("_hit"))
         };
         let readings: Vec<(&str, u64)> = table.lines().filter_map(reading).collect();
-        assert_eq!(verdicts(&readings), [Works, Works, Works, Works, AlwaysZero, AlwaysZero, AlwaysZero]);
+        assert_eq!(
+            verdicts(&readings),
+            [
+                Works, Works, Works, Works, AlwaysZero, AlwaysZero, AlwaysZero
+            ]
+        );
     }
 
     #[test]
     fn a_zero_waits_for_evidence_and_clears_when_it_moves() {
-        assert_eq!(verdicts(&[("instructions", 50_000), ("llc_miss", 0)]), [Works, Unproven]);
-        assert_eq!(verdicts(&[("instructions", 5_000_000_000), ("llc_miss", 0)]), [Works, AlwaysZero]);
-        assert_eq!(verdicts(&[("instructions", 5_000_000_000), ("llc_miss", 1)]), [Works, Works]);
+        assert_eq!(
+            verdicts(&[("instructions", 50_000), ("llc_miss", 0)]),
+            [Works, Unproven]
+        );
+        assert_eq!(
+            verdicts(&[("instructions", 5_000_000_000), ("llc_miss", 0)]),
+            [Works, AlwaysZero]
+        );
+        assert_eq!(
+            verdicts(&[("instructions", 5_000_000_000), ("llc_miss", 1)]),
+            [Works, Works]
+        );
     }
 
     #[test]
     fn a_possible_zero_stands() {
-        assert_eq!(verdicts(&[("cycles", u64::MAX), ("VFPSpec", 0), ("r1234", 0), ("major-faults", 0)]), [Works; 4]);
+        assert_eq!(
+            verdicts(&[
+                ("cycles", u64::MAX),
+                ("VFPSpec", 0),
+                ("r1234", 0),
+                ("major-faults", 0)
+            ]),
+            [Works; 4]
+        );
     }
 
     #[test]
     fn page_faults_expose_a_pmu_that_counts_nothing() {
-        let with_faults = |faults| verdicts(&[("cycles", 0), ("l2_miss", 0), ("r1234", 0), ("page-faults", faults)]);
+        let with_faults = |faults| {
+            verdicts(&[
+                ("cycles", 0),
+                ("l2_miss", 0),
+                ("r1234", 0),
+                ("page-faults", faults),
+            ])
+        };
         assert_eq!(with_faults(10), [Unproven, Unproven, Unproven, Works]);
-        assert_eq!(with_faults(50_000), [AlwaysZero, AlwaysZero, AlwaysZero, Works]);
+        assert_eq!(
+            with_faults(50_000),
+            [AlwaysZero, AlwaysZero, AlwaysZero, Works]
+        );
     }
 }

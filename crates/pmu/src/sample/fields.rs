@@ -73,8 +73,14 @@ fields! {
 
 impl Fields {
     /// Those that records other than samples can have too.
-    pub(super) const ORIGIN: Self =
-        Self(Self::THREAD.0 | Self::TIME.0 | Self::ID.0 | Self::STREAM_ID.0 | Self::CPU.0 | Self::IDENTIFIER.0);
+    pub(super) const ORIGIN: Self = Self(
+        Self::THREAD.0
+            | Self::TIME.0
+            | Self::ID.0
+            | Self::STREAM_ID.0
+            | Self::CPU.0
+            | Self::IDENTIFIER.0,
+    );
 
     /// Whether all of `other` is among these.
     pub fn contains(self, other: Self) -> bool {

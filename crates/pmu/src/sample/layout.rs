@@ -31,7 +31,11 @@ impl Layout {
         if attr.len() < abi::PERF_ATTR_SIZE_VER0 as usize {
             return Err(Malformed::Attribute);
         }
-        let word = |at: usize| attr.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u64::from_ne_bytes(*word));
+        let word = |at: usize| {
+            attr.get(at..)
+                .and_then(<[u8]>::first_chunk)
+                .map_or(0, |word| u64::from_ne_bytes(*word))
+        };
         let fields = Fields(word(offset_of!(Attr, sample_type)));
         if !Fields::KNOWN.contains(fields) {
             return Err(Malformed::UnknownFields(fields.0 & !Fields::KNOWN.0));
@@ -54,11 +58,19 @@ impl Layout {
         if !fixed && !self.fields.contains(Fields::ID) {
             return None;
         }
-        let others = |fields| if fixed { 0 } else { self.fields.count_of(fields) };
+        let others = |fields| {
+            if fixed {
+                0
+            } else {
+                self.fields.count_of(fields)
+            }
+        };
         let place = if kind == abi::PERF_RECORD_SAMPLE {
             others(Fields::IP | Fields::THREAD | Fields::TIME | Fields::ADDRESS)
         } else if self.has_trailer(kind) {
-            words.len().checked_sub(1 + others(Fields::STREAM_ID | Fields::CPU))?
+            words
+                .len()
+                .checked_sub(1 + others(Fields::STREAM_ID | Fields::CPU))?
         } else {
             return None;
         };

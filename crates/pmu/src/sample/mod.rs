@@ -39,7 +39,9 @@ pub use fields::Fields;
 pub use layout::Layout;
 pub use objects::{Accesses, Objects, Type, TypeId};
 pub use parse::Malformed;
-pub use record::{Aux, Body, Branch, Branches, DataSource, Mmap, Origin, Record, Registers, Sample, Task, Words};
+pub use record::{
+    Aux, Body, Branch, Branches, DataSource, Mmap, Origin, Record, Registers, Sample, Task, Words,
+};
 pub use recorder::{Entry, Options, Recorder};
 pub use trigger::{Access, Code, Rate, Trigger};
 

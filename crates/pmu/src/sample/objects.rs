@@ -21,13 +21,20 @@ pub struct Type {
 impl Type {
     /// A type with no fields yet.
     pub fn new(name: impl Into<String>, size: usize) -> Self {
-        Self { name: name.into(), size: size as u64, fields: Vec::new() }
+        Self {
+            name: name.into(),
+            size: size as u64,
+            fields: Vec::new(),
+        }
     }
 
     /// Adds a field. Where fields overlap, the first one wins.
     #[must_use]
     pub fn field(mut self, name: impl Into<String>, offset: usize, size: usize) -> Self {
-        self.fields.push((name.into(), offset as u64..offset.saturating_add(size) as u64));
+        self.fields.push((
+            name.into(),
+            offset as u64..offset.saturating_add(size) as u64,
+        ));
         self
     }
 
@@ -144,17 +151,29 @@ impl Objects {
     /// Registers the objects that fill a range of addresses, which may be another process's.
     pub fn add_range(&mut self, kind: TypeId, range: Range<u64>) -> Result<(), Error> {
         let Some((Type { name, size, .. }, _)) = self.types.get(kind.0) else {
-            return Err(Error::Invalid("the type was added to another set of objects".into()));
+            return Err(Error::Invalid(
+                "the type was added to another set of objects".into(),
+            ));
         };
         if range.is_empty() {
             return Ok(());
         }
         let length = range.end - range.start;
         if !length.is_multiple_of(*size) {
-            return Err(Error::Invalid(format!("{length} bytes are no whole number of `{name}`, which has {size}")));
+            return Err(Error::Invalid(format!(
+                "{length} bytes are no whole number of `{name}`, which has {size}"
+            )));
         }
-        if self.ranges.range(..range.end).next_back().is_some_and(|(_, &(end, _))| end > range.start) {
-            return Err(Error::Invalid(format!("the `{name}` at {:#x} overlaps a registered object", range.start)));
+        if self
+            .ranges
+            .range(..range.end)
+            .next_back()
+            .is_some_and(|(_, &(end, _))| end > range.start)
+        {
+            return Err(Error::Invalid(format!(
+                "the `{name}` at {:#x} overlaps a registered object",
+                range.start
+            )));
         }
         self.ranges.insert(range.start, (range.end, kind));
         Ok(())
@@ -177,8 +196,15 @@ impl Objects {
     /// The type's name, the field's name and the tally, for each field that was sampled.
     pub fn accesses(&self) -> impl Iterator<Item = (&str, &str, Accesses)> {
         self.types.iter().flat_map(|(kind, tallies)| {
-            let names = kind.fields.iter().map(|(name, _)| name.as_str()).chain([BETWEEN_FIELDS]);
-            names.zip(tallies).filter(|(_, seen)| seen.samples > 0).map(|(field, seen)| (&*kind.name, field, *seen))
+            let names = kind
+                .fields
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .chain([BETWEEN_FIELDS]);
+            names
+                .zip(tallies)
+                .filter(|(_, seen)| seen.samples > 0)
+                .map(|(field, seen)| (&*kind.name, field, *seen))
         })
     }
 
@@ -188,10 +214,20 @@ impl Objects {
     }
 
     fn locate(&self, address: u64) -> Option<(TypeId, usize)> {
-        let (start, &(_, kind)) = self.ranges.range(..=address).next_back().filter(|(_, (end, _))| address < *end)?;
+        let (start, &(_, kind)) = self
+            .ranges
+            .range(..=address)
+            .next_back()
+            .filter(|(_, (end, _))| address < *end)?;
         let Type { size, fields, .. } = &self.types[kind.0].0;
         let offset = (address - start) % size;
-        Some((kind, fields.iter().position(|(_, bytes)| bytes.contains(&offset)).unwrap_or(fields.len())))
+        Some((
+            kind,
+            fields
+                .iter()
+                .position(|(_, bytes)| bytes.contains(&offset))
+                .unwrap_or(fields.len()),
+        ))
     }
 }
 
@@ -200,11 +236,16 @@ impl fmt::Display for Objects {
         use crate::table::{Table, decimal, grouped};
 
         let mut table = Table::new(2, ["type", "field", "samples", "L1 misses", "mean latency"]);
-        let elsewhere = (self.elsewhere.samples > 0).then_some(("(unregistered)", "", self.elsewhere));
+        let elsewhere =
+            (self.elsewhere.samples > 0).then_some(("(unregistered)", "", self.elsewhere));
         for (kind, field, seen) in self.accesses().chain(elsewhere) {
             let latency = seen.mean_latency().map(|cycles| decimal(cycles, 1));
             let names = [kind, field].map(|name| Some(name.to_owned()));
-            table.push(names.into_iter().chain([Some(grouped(seen.samples)), seen.l1_misses.map(grouped), latency]));
+            table.push(names.into_iter().chain([
+                Some(grouped(seen.samples)),
+                seen.l1_misses.map(grouped),
+                latency,
+            ]));
         }
         table.fmt(f)
     }
@@ -257,10 +298,22 @@ Node            (other)        8          4          10.0
         let mut objects = Objects::default();
         let kind = objects.add_type(describe!(Node { key }));
         let empty = objects.add_type(Type::new("Empty", 0));
-        assert!(objects.add(kind, &nodes[0].next).unwrap_err().to_string().contains("no whole number"));
+        assert!(
+            objects
+                .add(kind, &nodes[0].next)
+                .unwrap_err()
+                .to_string()
+                .contains("no whole number")
+        );
         assert!(objects.add(empty, &nodes).is_err());
         objects.add(kind, &nodes).unwrap();
-        assert!(objects.add(kind, &nodes[1]).unwrap_err().to_string().contains("overlaps"));
+        assert!(
+            objects
+                .add(kind, &nodes[1])
+                .unwrap_err()
+                .to_string()
+                .contains("overlaps")
+        );
         objects.remove(&nodes);
         objects.add(kind, &nodes[1]).unwrap();
         objects.add(kind, &nodes[0]).unwrap();

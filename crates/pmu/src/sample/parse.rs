@@ -1,6 +1,9 @@
 //! Turns a record's bytes into a [`Record`], without allocating and without trusting them.
 
-use super::{Aux, Body, Branches, DataSource, Fields, Layout, Mmap, Origin, Record, Registers, Sample, Task, Words};
+use super::{
+    Aux, Body, Branches, DataSource, Fields, Layout, Mmap, Origin, Record, Registers, Sample, Task,
+    Words,
+};
 use crate::sys::abi;
 
 /// Bytes that are not what their layout says.
@@ -22,15 +25,24 @@ impl Layout {
     pub fn parse<'a>(&self, kind: u32, misc: u16, body: &'a [u8]) -> Result<Record<'a>, Malformed> {
         let mut origin = Origin::default();
         let body = if kind == abi::PERF_RECORD_SAMPLE {
-            self.sample(&mut self.cursor(body), &mut origin).map(Body::Sample)
+            self.sample(&mut self.cursor(body), &mut origin)
+                .map(Body::Sample)
         } else {
-            self.trailer(kind, body, &mut origin).and_then(|rest| side_band(kind, misc.into(), &mut self.cursor(rest)))
+            self.trailer(kind, body, &mut origin)
+                .and_then(|rest| side_band(kind, misc.into(), &mut self.cursor(rest)))
         };
-        Ok(Record { origin, misc, body: body.ok_or(Malformed::Record(kind))? })
+        Ok(Record {
+            origin,
+            misc,
+            body: body.ok_or(Malformed::Record(kind))?,
+        })
     }
 
     fn cursor<'a>(&self, rest: &'a [u8]) -> Cursor<'a> {
-        Cursor { rest, fields: self.fields }
+        Cursor {
+            rest,
+            fields: self.fields,
+        }
     }
 
     /// Reads the origin at a record's end, and returns what stands before it.
@@ -54,10 +66,18 @@ impl Layout {
         at.id_and_cpu(origin)?;
         let period = at.word_if(Fields::PERIOD)?;
         let counts = at.read_if(Fields::COUNTS, |at| at.counts(self.read_format))?;
-        let call_chain = at.read_if(Fields::CALL_CHAIN, |at| at.u64().and_then(|count| at.words(count)))?;
-        let raw = at.read_if(Fields::RAW, |at| at.u32().and_then(|size| at.bytes(size.into())))?;
+        let call_chain = at.read_if(Fields::CALL_CHAIN, |at| {
+            at.u64().and_then(|count| at.words(count))
+        })?;
+        let raw = at.read_if(Fields::RAW, |at| {
+            at.u32().and_then(|size| at.bytes(size.into()))
+        })?;
         let branches = at.read_if(Fields::BRANCHES, |at| at.branches(self.branch_format))?;
-        let user_registers = at.read_if(Fields::USER_REGISTERS, |at| at.registers(self.user_registers))?.flatten();
+        let user_registers = at
+            .read_if(Fields::USER_REGISTERS, |at| {
+                at.registers(self.user_registers)
+            })?
+            .flatten();
         let user_stack = at.read_if(Fields::USER_STACK, Cursor::stack)?;
         let (weight, instruction_latency) = match at.word_if(Fields::WEIGHT_STRUCT)? {
             Some(both) => (Some(both & 0xffff_ffff), Some((both >> 32) as u16)),
@@ -77,7 +97,11 @@ impl Layout {
             instruction_latency,
             data_source: at.word_if(Fields::DATA_SOURCE)?.map(DataSource),
             transaction: at.word_if(Fields::TRANSACTION)?,
-            event_registers: at.read_if(Fields::EVENT_REGISTERS, |at| at.registers(self.event_registers))?.flatten(),
+            event_registers: at
+                .read_if(Fields::EVENT_REGISTERS, |at| {
+                    at.registers(self.event_registers)
+                })?
+                .flatten(),
             physical_address: at.word_if(Fields::PHYSICAL_ADDRESS)?,
             cgroup: at.word_if(Fields::CGROUP)?,
             data_page_size: at.word_if(Fields::DATA_PAGE_SIZE)?,
@@ -93,16 +117,28 @@ fn side_band<'a>(kind: u32, misc: u32, at: &mut Cursor<'a>) -> Option<Body<'a>> 
         abi::PERF_RECORD_MMAP | abi::PERF_RECORD_MMAP2 => Body::Mmap(mmap(kind, misc, at)?),
         abi::PERF_RECORD_COMM => {
             let exec = misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
-            Body::Comm { pid: at.u32()?, tid: at.u32()?, name: at.text(), exec }
+            Body::Comm {
+                pid: at.u32()?,
+                tid: at.u32()?,
+                name: at.text(),
+                exec,
+            }
         }
         abi::PERF_RECORD_FORK => Body::Fork(at.task()?),
         abi::PERF_RECORD_EXIT => Body::Exit(at.task()?),
         abi::PERF_RECORD_SWITCH => Body::Switch { out, other: None },
-        abi::PERF_RECORD_SWITCH_CPU_WIDE => Body::Switch { out, other: Some(at.pair()?) },
+        abi::PERF_RECORD_SWITCH_CPU_WIDE => Body::Switch {
+            out,
+            other: Some(at.pair()?),
+        },
         abi::PERF_RECORD_LOST => Body::Lost(at.words(2)?.get(1)?),
         abi::PERF_RECORD_LOST_SAMPLES => Body::LostSamples(at.u64()?),
         abi::PERF_RECORD_THROTTLE => Body::Throttle,
-        abi::PERF_RECORD_AUX => Body::Aux(Aux { offset: at.u64()?, size: at.u64()?, flags: at.u64()? }),
+        abi::PERF_RECORD_AUX => Body::Aux(Aux {
+            offset: at.u64()?,
+            size: at.u64()?,
+            flags: at.u64()?,
+        }),
         other => Body::Other(other),
     })
 }
@@ -166,11 +202,22 @@ impl<'a> Cursor<'a> {
     }
 
     fn text(&self) -> &'a [u8] {
-        self.rest.split(|&byte| byte == 0).next().unwrap_or_default()
+        self.rest
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default()
     }
 
-    fn read_if<T>(&mut self, field: Fields, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<Option<T>> {
-        if self.fields.contains(field) { read(self).map(Some) } else { Some(None) }
+    fn read_if<T>(
+        &mut self,
+        field: Fields,
+        read: impl FnOnce(&mut Self) -> Option<T>,
+    ) -> Option<Option<T>> {
+        if self.fields.contains(field) {
+            read(self).map(Some)
+        } else {
+            Some(None)
+        }
     }
 
     fn word_if(&mut self, field: Fields) -> Option<Option<u64>> {
@@ -186,18 +233,27 @@ impl<'a> Cursor<'a> {
     fn id_and_cpu(&mut self, origin: &mut Origin) -> Option<()> {
         origin.id = self.word_if(Fields::ID)?.or(origin.id);
         self.word_if(Fields::STREAM_ID)?;
-        origin.cpu = self.read_if(Fields::CPU, Self::pair)?.map(|(cpu, _reserved)| cpu);
+        origin.cpu = self
+            .read_if(Fields::CPU, Self::pair)?
+            .map(|(cpu, _reserved)| cpu);
         Some(())
     }
 
     fn task(&mut self) -> Option<Task> {
         let ((pid, parent_pid), (tid, parent_tid)) = (self.pair()?, self.pair()?);
-        Some(Task { pid, parent_pid, tid, parent_tid, time: self.u64()? })
+        Some(Task {
+            pid,
+            parent_pid,
+            tid,
+            parent_tid,
+            time: self.u64()?,
+        })
     }
 
     fn counts(&mut self, format: u64) -> Option<Words<'a>> {
         let words_for = |flags: u32| u64::from((format & u64::from(flags)).count_ones());
-        let times = words_for(abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING);
+        let times =
+            words_for(abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING);
         let per_member = 1 + words_for(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST);
         if words_for(abi::PERF_FORMAT_GROUP) == 0 {
             return self.words(times + per_member);
@@ -218,14 +274,22 @@ impl<'a> Cursor<'a> {
     fn registers(&mut self, mask: u64) -> Option<Option<Registers<'a>>> {
         match self.u64()? {
             0 => Some(None),
-            abi => Some(Some(Registers { abi, mask, values: self.words(mask.count_ones().into())? })),
+            abi => Some(Some(Registers {
+                abi,
+                mask,
+                values: self.words(mask.count_ones().into())?,
+            })),
         }
     }
 
     fn stack(&mut self) -> Option<&'a [u8]> {
         let size = self.u64()?;
         let room = self.bytes(size)?;
-        if room.is_empty() { Some(room) } else { room.get(..usize::try_from(self.u64()?).ok()?) }
+        if room.is_empty() {
+            Some(room)
+        } else {
+            room.get(..usize::try_from(self.u64()?).ok()?)
+        }
     }
 }
 
@@ -243,8 +307,12 @@ mod tests {
             fields: Fields(Fields::KNOWN.0 & !Fields::WEIGHT.0),
             user_registers: 0b1010,
             event_registers: 0b1,
-            read_format: (abi::PERF_FORMAT_GROUP | abi::PERF_FORMAT_ID | abi::PERF_FORMAT_TOTAL_TIME_ENABLED).into(),
-            branch_format: (abi::PERF_SAMPLE_BRANCH_HW_INDEX | abi::PERF_SAMPLE_BRANCH_COUNTERS).into(),
+            read_format: (abi::PERF_FORMAT_GROUP
+                | abi::PERF_FORMAT_ID
+                | abi::PERF_FORMAT_TOTAL_TIME_ENABLED)
+                .into(),
+            branch_format: (abi::PERF_SAMPLE_BRANCH_HW_INDEX | abi::PERF_SAMPLE_BRANCH_COUNTERS)
+                .into(),
             origin_on_all: true,
         };
         let body = bytes(
@@ -256,29 +324,76 @@ mod tests {
                 &[1, 0, 0x10, 0x20, 9 << 4 | 1, 0],
                 &[2, 41, 43],
                 &[16, 0x55, 0x66, 8],
-                &[300 << 32 | 200, 0x142, 6, 2, 40, 0x3000, 12, 4096, 2 << 20, 8, 0x77],
+                &[
+                    300 << 32 | 200,
+                    0x142,
+                    6,
+                    2,
+                    40,
+                    0x3000,
+                    12,
+                    4096,
+                    2 << 20,
+                    8,
+                    0x77,
+                ],
             ]
             .concat(),
         );
         let record = layout.parse(abi::PERF_RECORD_SAMPLE, 0, &body).unwrap();
-        assert_eq!(record.origin, Origin { pid: Some(10), tid: Some(11), cpu: Some(3), time: Some(500), id: Some(7) });
-        let Body::Sample(sample) = record.body else { panic!("{record:?}") };
-        assert_eq!((sample.ip, sample.address, sample.period), (Some(0x1000), Some(0x2000), Some(64)));
+        assert_eq!(
+            record.origin,
+            Origin {
+                pid: Some(10),
+                tid: Some(11),
+                cpu: Some(3),
+                time: Some(500),
+                id: Some(7)
+            }
+        );
+        let Body::Sample(sample) = record.body else {
+            panic!("{record:?}")
+        };
+        assert_eq!(
+            (sample.ip, sample.address, sample.period),
+            (Some(0x1000), Some(0x2000), Some(64))
+        );
         assert_eq!(sample.callers().collect::<Vec<_>>(), [0x1000, 0x1100]);
         assert_eq!(sample.raw, Some(&0xaabb_ccdd_u32.to_ne_bytes()[..]));
         let branch = sample.branches.unwrap().iter().next().unwrap();
-        assert_eq!((branch.from, branch.to, branch.mispredicted, branch.cycles), (0x10, 0x20, true, 9));
+        assert_eq!(
+            (branch.from, branch.to, branch.mispredicted, branch.cycles),
+            (0x10, 0x20, true, 9)
+        );
         let registers = sample.user_registers.unwrap();
-        assert_eq!([0, 1, 3, 64].map(|number| registers.get(number)), [None, Some(41), Some(43), None]);
+        assert_eq!(
+            [0, 1, 3, 64].map(|number| registers.get(number)),
+            [None, Some(41), Some(43), None]
+        );
         assert_eq!(sample.user_stack, Some(&0x55_u64.to_ne_bytes()[..]));
-        assert_eq!((sample.weight, sample.instruction_latency), (Some(200), Some(300)));
-        assert_eq!((sample.data_source, sample.transaction), (Some(DataSource(0x142)), Some(6)));
-        assert_eq!((sample.physical_address, sample.cgroup), (Some(0x3000), Some(12)));
-        assert_eq!((sample.data_page_size, sample.code_page_size), (Some(4096), Some(2 << 20)));
+        assert_eq!(
+            (sample.weight, sample.instruction_latency),
+            (Some(200), Some(300))
+        );
+        assert_eq!(
+            (sample.data_source, sample.transaction),
+            (Some(DataSource(0x142)), Some(6))
+        );
+        assert_eq!(
+            (sample.physical_address, sample.cgroup),
+            (Some(0x3000), Some(12))
+        );
+        assert_eq!(
+            (sample.data_page_size, sample.code_page_size),
+            (Some(4096), Some(2 << 20))
+        );
         assert_eq!(sample.aux, Some(&0x77_u64.to_ne_bytes()[..]));
 
         for cut in 0..body.len() {
-            assert_eq!(layout.parse(abi::PERF_RECORD_SAMPLE, 0, &body[..cut]), Err(Malformed::Record(9)));
+            assert_eq!(
+                layout.parse(abi::PERF_RECORD_SAMPLE, 0, &body[..cut]),
+                Err(Malformed::Record(9))
+            );
         }
     }
 
@@ -287,16 +402,34 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut parsed = 0;
         for _ in 0..20_000 {
-            let attr: Vec<u64> =
-                (0..random.usize(8..16)).map(|_| random.u64(..) & random.u64(..) & Fields::KNOWN.0).collect();
+            let attr: Vec<u64> = (0..random.usize(8..16))
+                .map(|_| random.u64(..) & random.u64(..) & Fields::KNOWN.0)
+                .collect();
             let layout = Layout::from_attr(&bytes(&attr)).unwrap();
-            let word = |random: &mut fastrand::Rng| if random.u8(..8) == 0 { random.u64(..) } else { random.u64(..3) };
-            let body = bytes(&(0..random.usize(..40)).map(|_| word(&mut random)).collect::<Vec<_>>());
-            let kind = if random.bool() { abi::PERF_RECORD_SAMPLE } else { random.u32(..70) };
+            let word = |random: &mut fastrand::Rng| {
+                if random.u8(..8) == 0 {
+                    random.u64(..)
+                } else {
+                    random.u64(..3)
+                }
+            };
+            let body = bytes(
+                &(0..random.usize(..40))
+                    .map(|_| word(&mut random))
+                    .collect::<Vec<_>>(),
+            );
+            let kind = if random.bool() {
+                abi::PERF_RECORD_SAMPLE
+            } else {
+                random.u32(..70)
+            };
             let id = layout.event_id(kind, &body);
             if let Ok(record) = layout.parse(kind, random.u16(..), &body) {
                 parsed += 1;
-                assert!(record.origin.id == id || layout.fields.contains(Fields::ID | Fields::IDENTIFIER));
+                assert!(
+                    record.origin.id == id
+                        || layout.fields.contains(Fields::ID | Fields::IDENTIFIER)
+                );
             }
         }
         assert!(parsed > 5000, "{parsed}");
@@ -304,7 +437,10 @@ mod tests {
 
     #[test]
     fn fields_from_a_later_kernel_are_refused() {
-        assert_eq!(Layout::from_attr(&bytes(&[0, 0, 0, 1 << 40, 0, 0, 0, 0])), Err(Malformed::UnknownFields(1 << 40)));
+        assert_eq!(
+            Layout::from_attr(&bytes(&[0, 0, 0, 1 << 40, 0, 0, 0, 0])),
+            Err(Malformed::UnknownFields(1 << 40))
+        );
         assert_eq!(Layout::from_attr(&[0; 63]), Err(Malformed::Attribute));
     }
 }

@@ -37,7 +37,10 @@ pub struct Origin {
 
 /// What a record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "boxing would allocate for every sample")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "boxing would allocate for every sample"
+)]
 pub enum Body<'a> {
     /// A trigger fired.
     Sample(Sample<'a>),
@@ -123,7 +126,10 @@ pub struct Sample<'a> {
 impl<'a> Sample<'a> {
     /// The call chain's addresses, innermost first.
     pub fn callers(&self) -> impl Iterator<Item = u64> + use<'a> {
-        self.call_chain.into_iter().flat_map(Words::iter).filter(|&address| address < abi::PERF_CONTEXT_MAX)
+        self.call_chain
+            .into_iter()
+            .flat_map(Words::iter)
+            .filter(|&address| address < abi::PERF_CONTEXT_MAX)
     }
 }
 
@@ -142,7 +148,10 @@ impl DataSource {
         if flags & MISS != 0 {
             Some(false)
         } else if number != 0 && number != abi::PERF_MEM_LVLNUM_NA {
-            Some(matches!(number, abi::PERF_MEM_LVLNUM_L0 | abi::PERF_MEM_LVLNUM_L1))
+            Some(matches!(
+                number,
+                abi::PERF_MEM_LVLNUM_L0 | abi::PERF_MEM_LVLNUM_L1
+            ))
         } else {
             (flags & HIT != 0).then_some(flags & u64::from(abi::PERF_MEM_LVL_L1) != 0)
         }
@@ -177,8 +186,11 @@ pub struct Registers<'a> {
 impl Registers<'_> {
     /// A register by the kernel's `PERF_REG_*` number, if it was asked for.
     pub fn get(&self, number: u32) -> Option<u64> {
-        let bit = 1_u64.checked_shl(number).filter(|bit| self.mask & bit != 0)?;
-        self.values.get((self.mask & (bit - 1)).count_ones() as usize)
+        let bit = 1_u64
+            .checked_shl(number)
+            .filter(|bit| self.mask & bit != 0)?;
+        self.values
+            .get((self.mask & (bit - 1)).count_ones() as usize)
     }
 }
 
@@ -191,7 +203,12 @@ impl<'a> Branches<'a> {
     pub fn iter(self) -> impl ExactSizeIterator<Item = Branch> + 'a {
         self.0.0.as_chunks::<3>().0.iter().map(|entry| {
             let [from, to, flags] = entry.map(u64::from_ne_bytes);
-            Branch { from, to, mispredicted: flags & 1 != 0, cycles: (flags >> 4) as u16 }
+            Branch {
+                from,
+                to,
+                mispredicted: flags & 1 != 0,
+                cycles: (flags >> 4) as u16,
+            }
         })
     }
 }
@@ -278,10 +295,18 @@ mod tests {
     #[test]
     fn a_first_level_hit_is_known_from_either_level_field() {
         assert_eq!(DataSource(0x6810_0142).hit_l1(), Some(true));
-        assert_eq!(DataSource(0x6810_0242).hit_l1(), Some(false), "the line fill buffer");
+        assert_eq!(
+            DataSource(0x6810_0242).hit_l1(),
+            Some(false),
+            "the line fill buffer"
+        );
         assert_eq!(DataSource(1 << 33 | 2).hit_l1(), Some(true));
         assert_eq!(DataSource(13 << 33 | 2).hit_l1(), Some(false));
-        assert_eq!(DataSource(1 << 33 | 0x184).hit_l1(), Some(false), "a store that missed");
+        assert_eq!(
+            DataSource(1 << 33 | 0x184).hit_l1(),
+            Some(false),
+            "a store that missed"
+        );
         assert_eq!(DataSource(0x0508_0021).hit_l1(), None);
         assert_eq!(DataSource(0x1e_0508_0021).hit_l1(), None);
     }

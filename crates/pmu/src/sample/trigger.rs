@@ -27,11 +27,20 @@ impl Code {
     pub(super) const DUMMY: Self = Self::software(abi::PERF_COUNT_SW_DUMMY);
 
     const fn software(config: u32) -> Self {
-        Self { pmu_type: abi::PERF_TYPE_SOFTWARE, config: config as u64, config1: 0, config2: 0 }
+        Self {
+            pmu_type: abi::PERF_TYPE_SOFTWARE,
+            config: config as u64,
+            config1: 0,
+            config2: 0,
+        }
     }
 
     fn attr(self, include_kernel: bool) -> Attr {
-        let mut attr = Attr { type_: self.pmu_type, config: self.config, ..Attr::default() };
+        let mut attr = Attr {
+            type_: self.pmu_type,
+            config: self.config,
+            ..Attr::default()
+        };
         attr.config1 = self.config1;
         attr.config2 = self.config2;
         attr.set_exclude_kernel((!include_kernel).into());
@@ -41,8 +50,21 @@ impl Code {
 }
 
 impl From<Encoding> for Code {
-    fn from(Encoding { kind, config, config1, config2, .. }: Encoding) -> Self {
-        Self { pmu_type: kind, config, config1, config2 }
+    fn from(
+        Encoding {
+            kind,
+            config,
+            config1,
+            config2,
+            ..
+        }: Encoding,
+    ) -> Self {
+        Self {
+            pmu_type: kind,
+            config,
+            config1,
+            config2,
+        }
     }
 }
 
@@ -111,11 +133,16 @@ impl Trigger {
     pub fn named(name: &str, rate: Rate) -> Result<Vec<Self>, Error> {
         let machine = Machine::detect();
         let found = event::resolve(&machine, name, false).map_err(plan::Error::from)?;
-        let event = found.map_err(|why| Error::Invalid(format!("cannot sample `{name}`\n  {}", why.advice)))?;
+        let event = found
+            .map_err(|why| Error::Invalid(format!("cannot sample `{name}`\n  {}", why.advice)))?;
         if event.encodings[0].1.exclude_user {
-            return Err(Error::Invalid(format!("cannot sample `{name}`: a trigger always fires in user space too")));
+            return Err(Error::Invalid(format!(
+                "cannot sample `{name}`: a trigger always fires in user space too"
+            )));
         }
-        let follows_the_name = event.class() == Class::Kernel || event.class() == Class::Hardware || name.contains(':');
+        let follows_the_name = event.class() == Class::Kernel
+            || event.class() == Class::Hardware
+            || name.contains(':');
         let trigger = |&(pmu, encoding): &(Option<usize>, Encoding)| Self {
             name: name.to_owned(),
             include_kernel: follows_the_name && !encoding.exclude_kernel,
@@ -128,8 +155,17 @@ impl Trigger {
     /// A hardware breakpoint that fires at every access to the 1, 2, 4 or 8 aligned bytes at `address`. A CPU has about
     /// four, and they work without a PMU.
     pub fn breakpoint(address: u64, length: u64, access: Access) -> Self {
-        let code = Code { pmu_type: abi::PERF_TYPE_BREAKPOINT, config: 0, config1: address, config2: length };
-        Self { name: format!("breakpoint at {address:#x}"), access: Some(access), ..Self::new(code, Rate::Period(1)) }
+        let code = Code {
+            pmu_type: abi::PERF_TYPE_BREAKPOINT,
+            config: 0,
+            config1: address,
+            config2: length,
+        };
+        Self {
+            name: format!("breakpoint at {address:#x}"),
+            access: Some(access),
+            ..Self::new(code, Rate::Period(1))
+        }
     }
 
     pub(super) fn exists_on(&self, cpu: Option<u32>) -> bool {
@@ -166,10 +202,20 @@ mod tests {
 
     #[test]
     fn only_a_leader_is_pinned_and_only_what_samples_is_precise() {
-        let alone = Trigger { precise_ip: 2, pinned: true, ..Trigger::new(Code::default(), Rate::Period(100)) };
-        let led = Trigger { leader: Some(Code::default()), ..alone.clone() };
+        let alone = Trigger {
+            precise_ip: 2,
+            pinned: true,
+            ..Trigger::new(Code::default(), Rate::Period(100))
+        };
+        let led = Trigger {
+            leader: Some(Code::default()),
+            ..alone.clone()
+        };
         let summary = |attr: Attr| (attr.pinned(), attr.precise_ip(), attr.sample_period);
         assert_eq!(summary(alone.attr()), (1, 2, 100));
-        assert_eq!([led.leader_attr().unwrap(), led.attr()].map(summary), [(1, 0, 0), (0, 2, 100)]);
+        assert_eq!(
+            [led.leader_attr().unwrap(), led.attr()].map(summary),
+            [(1, 0, 0), (0, 2, 100)]
+        );
     }
 }

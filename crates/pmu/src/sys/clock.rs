@@ -22,8 +22,11 @@ pub struct Clock {
 impl Clock {
     /// The time at which the tick counter showed `ticks`.
     pub fn to_time(&self, ticks: u64) -> u64 {
-        let ticks = self.short.map_or(ticks, |(base, mask)| base.wrapping_add(ticks.wrapping_sub(base) & mask));
-        let scaled = (u128::from(ticks) * u128::from(self.multiplier)).unbounded_shr(self.shift.into());
+        let ticks = self.short.map_or(ticks, |(base, mask)| {
+            base.wrapping_add(ticks.wrapping_sub(base) & mask)
+        });
+        let scaled =
+            (u128::from(ticks) * u128::from(self.multiplier)).unbounded_shr(self.shift.into());
         self.zero.wrapping_add(scaled as u64)
     }
 
@@ -43,8 +46,12 @@ impl Clock {
             multiplier: control_field!(page, time_mult),
             shift: control_field!(page, time_shift),
             zero,
-            short: (capabilities & IS_SHORT != 0)
-                .then(|| (control_field!(page, time_cycles), control_field!(page, time_mask))),
+            short: (capabilities & IS_SHORT != 0).then(|| {
+                (
+                    control_field!(page, time_cycles),
+                    control_field!(page, time_mask),
+                )
+            }),
         })
     }
 }
@@ -55,7 +62,12 @@ mod tests {
 
     #[test]
     fn a_short_counter_keeps_rising_when_it_wraps() {
-        let clock = Clock { multiplier: 5, shift: 1, zero: 100, short: Some((0x1f0, 0xff)) };
+        let clock = Clock {
+            multiplier: 5,
+            shift: 1,
+            zero: 100,
+            short: Some((0x1f0, 0xff)),
+        };
         assert_eq!(clock.to_time(0xf0), 100 + 0x1f0 * 5 / 2);
         assert_eq!(clock.to_time(0x02), 100 + 0x202 * 5 / 2);
     }

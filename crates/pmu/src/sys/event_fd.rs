@@ -80,7 +80,8 @@ pub struct EventFd(OwnedFd);
 
 impl EventFd {
     /// The `read_format` that [`EventFd::read`] expects.
-    pub const FORMAT: u64 = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING) as u64;
+    pub const FORMAT: u64 =
+        (abi::PERF_FORMAT_TOTAL_TIME_ENABLED | abi::PERF_FORMAT_TOTAL_TIME_RUNNING) as u64;
     /// The leader's `read_format` that [`EventFd::read_group`] expects.
     pub const GROUP_FORMAT: u64 = Self::FORMAT | abi::PERF_FORMAT_GROUP as u64;
     /// The most members that [`EventFd::read_group`] can read.
@@ -91,16 +92,21 @@ impl EventFd {
         let mut attr = *attr;
         attr.size = size_of::<Attr>() as u32;
         // An id past i32::MAX would turn negative, and -1 means "all".
-        let id = |id: u32| i32::try_from(id).map_err(|_| io::Error::from_raw_os_error(libc::EINVAL));
+        let id =
+            |id: u32| i32::try_from(id).map_err(|_| io::Error::from_raw_os_error(libc::EINVAL));
         let (pid, cpu, flags) = match subject {
             Subject::Thread { tid, cpu } => (id(tid)?, cpu.map_or(Ok(-1), id)?, 0),
             Subject::Cpu(cpu) => (-1, id(cpu)?, 0),
-            Subject::Cgroup { directory, cpu } => (directory.as_raw_fd(), id(cpu)?, abi::PERF_FLAG_PID_CGROUP),
+            Subject::Cgroup { directory, cpu } => {
+                (directory.as_raw_fd(), id(cpu)?, abi::PERF_FLAG_PID_CGROUP)
+            }
         };
         let leader = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let flags = (flags | abi::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: `attr` is valid for reads and writes of the size that it states.
-        let fd = check(unsafe { perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags) })?;
+        let fd = check(unsafe {
+            perf_event_open_sys::perf_event_open(&mut attr, pid, cpu, leader, flags)
+        })?;
         // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
     }
@@ -127,7 +133,13 @@ impl EventFd {
 
     /// Reads an event opened with [`EventFd::FORMAT`]. `None` is a pinned event that found no room.
     pub fn read(&self) -> io::Result<Option<RawCount>> {
-        Ok(self.read_words()?.map(|[count, enabled, running]| RawCount { count, enabled, running }))
+        Ok(self
+            .read_words()?
+            .map(|[count, enabled, running]| RawCount {
+                count,
+                enabled,
+                running,
+            }))
     }
 
     /// Reads the words of any `read_format`. Those that the kernel leaves out are zero.
@@ -147,7 +159,14 @@ impl EventFd {
         };
         let (enabled, running) = (u64::from_ne_bytes(*enabled), u64::from_ne_bytes(*running));
         for (place, count) in counts.iter().enumerate() {
-            each(place, RawCount { count: u64::from_ne_bytes(*count), enabled, running });
+            each(
+                place,
+                RawCount {
+                    count: u64::from_ne_bytes(*count),
+                    enabled,
+                    running,
+                },
+            );
         }
         Ok(true)
     }
@@ -161,5 +180,9 @@ impl AsFd for EventFd {
 
 #[inline]
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }

@@ -44,7 +44,11 @@ impl Held {
         // SAFETY: the closure makes only async-signal-safe calls, and allocates nothing.
         unsafe { command.pre_exec(wait_at_gate) };
         let spawner = thread::Builder::new().spawn(move || command.spawn())?;
-        let mut held = Self { pid: 0, gate, spawner: Some(spawner) };
+        let mut held = Self {
+            pid: 0,
+            gate,
+            spawner: Some(spawner),
+        };
         let mut pid = [0; 4];
         if let Err(silence) = held.gate.read_exact(&mut pid) {
             return Err(held.join().err().unwrap_or(silence));
@@ -67,7 +71,11 @@ impl Held {
 
     fn join(&mut self) -> io::Result<Child> {
         let _ = self.gate.shutdown(Shutdown::Write);
-        self.spawner.take().expect("joined once").join().unwrap_or_else(|panic| resume_unwind(panic))
+        self.spawner
+            .take()
+            .expect("joined once")
+            .join()
+            .unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

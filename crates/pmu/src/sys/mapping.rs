@@ -36,9 +36,20 @@ impl Mapping {
     pub fn new(event: &EventFd, offset: usize, length: usize) -> io::Result<Self> {
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let start =
-            unsafe { mmap(ptr::null_mut(), length, protection, MapFlags::SHARED, event.as_fd(), offset as u64) }?;
-        Ok(Self { start: start.cast(), length })
+        let start = unsafe {
+            mmap(
+                ptr::null_mut(),
+                length,
+                protection,
+                MapFlags::SHARED,
+                event.as_fd(),
+                offset as u64,
+            )
+        }?;
+        Ok(Self {
+            start: start.cast(),
+            length,
+        })
     }
 
     pub fn start(&self) -> *mut u8 {

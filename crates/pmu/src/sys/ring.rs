@@ -32,7 +32,11 @@ impl Ring {
             }
             aux = Some(Mapping::new(event, main.length(), aux_bytes)?);
         }
-        Ok(Self { aux, main, joined: Vec::new() })
+        Ok(Self {
+            aux,
+            main,
+            joined: Vec::new(),
+        })
     }
 
     /// How the CPU's ticks relate to the times in records, if the kernel says.
@@ -54,8 +58,14 @@ impl Ring {
             ]
             .map(|word| AtomicU64::from_ptr(word))
         };
-        let data = Area { start: self.main.start().wrapping_add(page_size()), size: self.main.length() - page_size() };
-        let aux_area = self.aux.as_ref().map(|aux| Area { start: aux.start(), size: aux.length() });
+        let data = Area {
+            start: self.main.start().wrapping_add(page_size()),
+            size: self.main.length() - page_size(),
+        };
+        let aux_area = self.aux.as_ref().map(|aux| Area {
+            start: aux.start(),
+            size: aux.length(),
+        });
         let mut unread = tail.load(Ordering::Relaxed)..head.load(Ordering::Acquire);
         while !unread.is_empty() {
             // SAFETY: the kernel leaves the bytes from the tail to the head alone. Records are aligned to 8 bytes, so
@@ -64,7 +74,10 @@ impl Ring {
             let kind = u32::from_ne_bytes([header[0], header[1], header[2], header[3]]);
             let misc = u16::from_ne_bytes([header[4], header[5]]);
             let end = unread.start + u64::from(u16::from_ne_bytes([header[6], header[7]]));
-            assert!(end >= unread.start + 8 && end <= unread.end, "the kernel wrote a record of an impossible size");
+            assert!(
+                end >= unread.start + 8 && end <= unread.end,
+                "the kernel wrote a record of an impossible size"
+            );
             // SAFETY: as above.
             let record = match unsafe { data.pieces(unread.start..end) } {
                 [whole, []] => whole,
@@ -76,7 +89,11 @@ impl Ring {
                 }
             };
             let aux_unread = aux_tail.load(Ordering::Relaxed)..aux_head.load(Ordering::Acquire);
-            let mut aux = AuxReader { area: aux_area.as_ref(), unread: aux_unread, read_to: None };
+            let mut aux = AuxReader {
+                area: aux_area.as_ref(),
+                unread: aux_unread,
+                read_to: None,
+            };
             each(kind, misc, &record[8..], &mut aux);
             if let Some(position) = aux.read_to {
                 aux_tail.store(position, Ordering::Release);
@@ -97,7 +114,9 @@ pub struct AuxReader<'a> {
 impl AuxReader<'_> {
     /// The bytes before and after the ring's end. Both are empty if the range is not waiting in the ring.
     pub fn take(&mut self, range: Range<u64>) -> [&[u8]; 2] {
-        let waiting = self.unread.start <= range.start && range.start <= range.end && range.end <= self.unread.end;
+        let waiting = self.unread.start <= range.start
+            && range.start <= range.end
+            && range.end <= self.unread.end;
         let Some(area) = self.area.filter(|_| waiting) else {
             return [&[], &[]];
         };
@@ -121,7 +140,10 @@ impl Area {
         let first = length.min(self.size - offset);
         // SAFETY: both pieces lie inside the area, and the caller vouches that they stand still.
         unsafe {
-            [slice::from_raw_parts(self.start.add(offset), first), slice::from_raw_parts(self.start, length - first)]
+            [
+                slice::from_raw_parts(self.start.add(offset), first),
+                slice::from_raw_parts(self.start, length - first),
+            ]
         }
     }
 }

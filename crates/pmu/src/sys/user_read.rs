@@ -19,7 +19,10 @@ pub struct UserPage {
 impl UserPage {
     /// Maps the page of an event that counts the calling thread alone.
     pub fn map(event: &EventFd) -> io::Result<Self> {
-        Ok(Self { page: Mapping::new(event, 0, page_size())?, owner: this_thread() })
+        Ok(Self {
+            page: Mapping::new(event, 0, page_size())?,
+            owner: this_thread(),
+        })
     }
 
     /// The count now. `None` if only the kernel can tell: it forbids the read, the counter is off the PMU, or the
@@ -32,9 +35,13 @@ impl UserPage {
         let page = &self.page;
         page.consistently(|| {
             let capabilities = control_field!(page, __bindgen_anon_1.capabilities);
-            let register =
-                control_field!(page, index).checked_sub(1).filter(|_| capabilities & CAN_READ_COUNTER != 0)?;
-            let (enabled, running) = (control_field!(page, time_enabled), control_field!(page, time_running));
+            let register = control_field!(page, index)
+                .checked_sub(1)
+                .filter(|_| capabilities & CAN_READ_COUNTER != 0)?;
+            let (enabled, running) = (
+                control_field!(page, time_enabled),
+                control_field!(page, time_running),
+            );
             let since_update = match Clock::since_update(page) {
                 Some(clock) => clock.to_time(arch::ticks()),
                 None if enabled == running => 0,
@@ -42,9 +49,16 @@ impl UserPage {
                 None => return None,
             };
             // SAFETY: the kernel has granted access and named the register.
-            let value = sign_extend(unsafe { arch::counter(register) }?, control_field!(page, pmc_width));
+            let value = sign_extend(
+                unsafe { arch::counter(register) }?,
+                control_field!(page, pmc_width),
+            );
             let [enabled, running] = [enabled, running].map(|time| time.wrapping_add(since_update));
-            Some(RawCount { count: control_field!(page, offset).wrapping_add(value) as u64, enabled, running })
+            Some(RawCount {
+                count: control_field!(page, offset).wrapping_add(value) as u64,
+                enabled,
+                running,
+            })
         })
     }
 }
@@ -71,7 +85,9 @@ mod arch {
     pub unsafe fn counter(register: u32) -> Option<u64> {
         let (low, high): (u32, u32);
         // SAFETY: the caller has the kernel's leave. The fence keeps earlier loads inside the measured region.
-        unsafe { asm!("lfence", "rdpmc", in("ecx") register, out("eax") low, out("edx") high, options(nostack)) };
+        unsafe {
+            asm!("lfence", "rdpmc", in("ecx") register, out("eax") low, out("edx") high, options(nostack))
+        };
         Some(u64::from(high) << 32 | u64::from(low))
     }
 }

@@ -22,12 +22,17 @@ impl FreshPages {
     }
 
     pub fn touch(&mut self) {
-        self.0.chunks_mut(page_size()).for_each(|page| *std::hint::black_box(&mut page[0]) = 1);
+        self.0
+            .chunks_mut(page_size())
+            .for_each(|page| *std::hint::black_box(&mut page[0]) = 1);
     }
 
     #[allow(dead_code, reason = "not every test binary needs it")]
     pub fn addresses(&self) -> Vec<u64> {
-        self.0.chunks(page_size()).map(|page| page.as_ptr() as u64).collect()
+        self.0
+            .chunks(page_size())
+            .map(|page| page.as_ptr() as u64)
+            .collect()
     }
 }
 
@@ -46,7 +51,11 @@ impl Worker {
             wait.recv().unwrap();
             work();
         });
-        Self { tid: told.recv().unwrap(), go, thread }
+        Self {
+            tid: told.recv().unwrap(),
+            go,
+            thread,
+        }
     }
 
     pub fn run(self) {

@@ -8,13 +8,17 @@ use std::{env, thread};
 
 /// Announces a skip on the real standard error, which the harness does not capture.
 pub fn skip(reason: &str) {
-    let line = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap_or("a test"));
+    let line = format!(
+        "SKIPPED {}: {reason}\n",
+        thread::current().name().unwrap_or("a test")
+    );
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Whether a program is on the PATH. If not, it announces a skip.
 pub fn installed(program: &str) -> bool {
-    let found = env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file());
+    let found = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file());
     if !found {
         skip(&format!("needs `{program}`"));
     }

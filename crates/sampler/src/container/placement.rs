@@ -1,7 +1,14 @@
 //! Reads a pod's uid and a container's id out of a cgroup path.
 
 /// What the systemd driver, and CRI-O and Podman on cgroupfs, put before a container's id.
-const RUNTIME_PREFIXES: [&str; 6] = ["cri-containerd-", "crio-", "docker-", "libpod-payload-", "libpod-", "nerdctl-"];
+const RUNTIME_PREFIXES: [&str; 6] = [
+    "cri-containerd-",
+    "crio-",
+    "docker-",
+    "libpod-payload-",
+    "libpod-",
+    "nerdctl-",
+];
 
 /// The pod and container that a cgroup lies in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,8 +24,15 @@ impl Placement {
         let mut components = path.split(['/', ':']);
         let everything = components.clone();
         let pod_uid = components.find_map(pod_uid);
-        let mut candidates = if pod_uid.is_some() { components } else { everything };
-        Self { pod_uid, container_id: candidates.find_map(container_id).map(str::to_owned) }
+        let mut candidates = if pod_uid.is_some() {
+            components
+        } else {
+            everything
+        };
+        Self {
+            pod_uid,
+            container_id: candidates.find_map(container_id).map(str::to_owned),
+        }
     }
 
     /// Orders the placements that a process has in different hierarchies.
@@ -43,7 +57,10 @@ fn pod_uid(component: &str) -> Option<String> {
 
 fn container_id(component: &str) -> Option<&str> {
     let name = component.strip_suffix(".scope").unwrap_or(component);
-    let id = RUNTIME_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    let id = RUNTIME_PREFIXES
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name);
     (id.len() == 64 && is_hex(id)).then_some(id)
 }
 
@@ -59,8 +76,14 @@ mod tests {
     const UID: &str = "5e1b7c2a-90aa-4c1e-8a52-3f0d6b7e9c14";
 
     fn place(pattern: &str) -> (Option<String>, Option<String>) {
-        let path = pattern.replace("{id}", ID).replace("{uid}", UID).replace("{u_id}", &UID.replace('-', "_"));
-        let Placement { pod_uid, container_id } = Placement::of(&path.replace("{other}", &"f".repeat(64)));
+        let path = pattern
+            .replace("{id}", ID)
+            .replace("{uid}", UID)
+            .replace("{u_id}", &UID.replace('-', "_"));
+        let Placement {
+            pod_uid,
+            container_id,
+        } = Placement::of(&path.replace("{other}", &"f".repeat(64)));
         (pod_uid, container_id)
     }
 
@@ -95,19 +118,44 @@ mod tests {
 
     #[test]
     fn a_runtimes_monitor_is_not_the_container() {
-        assert_eq!(place("/machine.slice/libpod-conmon-{id}.scope"), (None, None));
-        assert_eq!(place("/kubepods/pod{uid}/crio-conmon-{id}"), (Some(UID.into()), None));
+        assert_eq!(
+            place("/machine.slice/libpod-conmon-{id}.scope"),
+            (None, None)
+        );
+        assert_eq!(
+            place("/kubepods/pod{uid}/crio-conmon-{id}"),
+            (Some(UID.into()), None)
+        );
         assert_eq!(place("/system.slice/podman.service"), (None, None));
     }
 
     #[test]
     fn any_path_gives_a_well_formed_id_or_none() {
         let mut random = fastrand::Rng::with_seed(2);
-        let pieces = ["/", ":", "pod", "-pod", ".slice", ".scope", "crio-", "é", &ID[..32], &ID[..31], UID];
+        let pieces = [
+            "/",
+            ":",
+            "pod",
+            "-pod",
+            ".slice",
+            ".scope",
+            "crio-",
+            "é",
+            &ID[..32],
+            &ID[..31],
+            UID,
+        ];
         for _ in 0..5000 {
-            let path: String = (0..random.usize(..9)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let path: String = (0..random.usize(..9))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let placement = Placement::of(&path);
-            assert!(placement.short_id().is_none_or(|id| is_hex(id) && path.contains(id)), "{path}");
+            assert!(
+                placement
+                    .short_id()
+                    .is_none_or(|id| is_hex(id) && path.contains(id)),
+                "{path}"
+            );
         }
     }
 }

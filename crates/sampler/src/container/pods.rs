@@ -49,15 +49,30 @@ impl PodDirectory {
     pub fn upsert(&self, mut pod: Pod) {
         let mut directory = self.lock();
         if let Some(old) = directory.pods.get(&pod.uid) {
-            let is_gone = |(id, _): &&(String, String)| pod.containers.iter().all(|(current, _)| current != id);
-            let earlier: Vec<_> = old.pod.containers.iter().filter(is_gone).take(MAX_IDS_PER_POD).cloned().collect();
+            let is_gone = |(id, _): &&(String, String)| {
+                pod.containers.iter().all(|(current, _)| current != id)
+            };
+            let earlier: Vec<_> = old
+                .pod
+                .containers
+                .iter()
+                .filter(is_gone)
+                .take(MAX_IDS_PER_POD)
+                .cloned()
+                .collect();
             pod.containers.extend(earlier);
             if old.removed.is_none() && *old.pod == pod {
                 return;
             }
         }
         directory.revision += 1;
-        directory.pods.insert(pod.uid.clone(), Listed { pod: pod.into(), removed: None });
+        directory.pods.insert(
+            pod.uid.clone(),
+            Listed {
+                pod: pod.into(),
+                removed: None,
+            },
+        );
     }
 
     /// Notes that a pod was deleted. Its names stay known for two minutes.
@@ -71,7 +86,9 @@ impl PodDirectory {
             if !keep(uid) {
                 listed.removed.get_or_insert_with(Instant::now);
             }
-            listed.removed.is_none_or(|removed| removed.elapsed() < KEEP_REMOVED)
+            listed
+                .removed
+                .is_none_or(|removed| removed.elapsed() < KEEP_REMOVED)
         });
     }
 
@@ -91,7 +108,9 @@ impl PodDirectory {
         if let Some(listed) = directory.pods.get_mut(uid)
             && listed.pod.container_name(id).is_none()
         {
-            Arc::make_mut(&mut listed.pod).containers.push((id.to_owned(), "POD".to_owned()));
+            Arc::make_mut(&mut listed.pod)
+                .containers
+                .push((id.to_owned(), "POD".to_owned()));
             directory.revision += 1;
         }
     }
@@ -104,6 +123,9 @@ impl PodDirectory {
 impl Pod {
     /// The name of the container with this id.
     pub fn container_name(&self, id: &str) -> Option<&str> {
-        self.containers.iter().find(|(known, _)| known == id).map(|(_, name)| name.as_str())
+        self.containers
+            .iter()
+            .find(|(known, _)| known == id)
+            .map(|(_, name)| name.as_str())
     }
 }

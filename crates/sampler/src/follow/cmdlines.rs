@@ -28,20 +28,34 @@ impl Cmdlines {
         self.read_with(cmdline, pids, visit);
     }
 
-    fn read_with(&mut self, read: fn(u32) -> Option<String>, mut pids: Vec<u32>, mut visit: impl FnMut(u32, &str)) {
+    fn read_with(
+        &mut self,
+        read: fn(u32) -> Option<String>,
+        mut pids: Vec<u32>,
+        mut visit: impl FnMut(u32, &str),
+    ) {
         self.stuck.retain(|(_, reader)| !reader.is_finished());
         pids.retain(|pid| self.stuck.iter().all(|(stuck, _)| stuck != pid));
         let mut pids = pids.into_iter();
         while pids.len() > 0 && self.stuck.len() < MAX_STUCK {
             let ((sender, receiver), mut rest) = (mpsc::sync_channel(READ_AHEAD), pids.clone());
-            let reader = thread::Builder::new().spawn(move || drop(rest.try_for_each(|pid| sender.send(read(pid)))));
-            let Ok(reader) = reader else { return tracing::error!("cannot start a thread to read command lines") };
+            let reader = thread::Builder::new()
+                .spawn(move || drop(rest.try_for_each(|pid| sender.send(read(pid)))));
+            let Ok(reader) = reader else {
+                return tracing::error!("cannot start a thread to read command lines");
+            };
             let stuck = pids.find(|&pid| {
-                let answer = receiver.recv_timeout(TIMEOUT).or_else(|_| receiver.recv_timeout(TIMEOUT));
-                answer.map(|cmdline| cmdline.map(|cmdline| visit(pid, &cmdline))).is_err()
+                let answer = receiver
+                    .recv_timeout(TIMEOUT)
+                    .or_else(|_| receiver.recv_timeout(TIMEOUT));
+                answer
+                    .map(|cmdline| cmdline.map(|cmdline| visit(pid, &cmdline)))
+                    .is_err()
             });
             if let Some(pid) = stuck {
-                tracing::warn!("process {pid} does not give up its command line, so `cmdline` cannot match it");
+                tracing::warn!(
+                    "process {pid} does not give up its command line, so `cmdline` cannot match it"
+                );
                 self.stuck.push((pid, reader));
             }
         }

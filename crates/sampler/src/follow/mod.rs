@@ -18,7 +18,7 @@ use cmdlines::Cmdlines;
 use placing::{Ancestry, Lineage, Placer, Verdict};
 use recheck::Rechecks;
 
-use crate::books::{self, Books, Moment, Place, StintId, Subject};
+use crate::counting::{self, Books, Moment, Place, StintId, Subject};
 use crate::select::{Cgroups, Selection};
 
 /// Past this many stints that wait for their pod's name, all count under what is known.
@@ -77,7 +77,11 @@ impl Follower {
     pub fn new() -> Self {
         Self {
             books: Books::default(),
-            placer: Placer { selection: Selection::default(), pods: None, impatient_before: None },
+            placer: Placer {
+                selection: Selection::default(),
+                pods: None,
+                impatient_before: None,
+            },
             processes: HashMap::default(),
             last_cgroups: Arc::default(),
             listed: HashMap::default(),
@@ -99,7 +103,11 @@ impl Follower {
 
     pub fn processes_awaiting_pod(&self) -> u64 {
         let stints = self.processes.values().filter_map(|process| process.stint);
-        if self.waiting.is_empty() { 0 } else { stints.filter(|it| self.waiting.contains_key(it)).count() as u64 }
+        if self.waiting.is_empty() {
+            0
+        } else {
+            stints.filter(|it| self.waiting.contains_key(it)).count() as u64
+        }
     }
 
     /// Acts on what the API server has said, and on what time has changed.
@@ -109,34 +117,58 @@ impl Follower {
         if self.waiting.len() > MAX_WAITING {
             self.placer.impatient_before = Some(now.instant);
         }
-        let is_due = now.instant - self.waiting_retried > RETRY_WAITING || self.waiting.len() > MAX_WAITING;
+        let is_due =
+            now.instant - self.waiting_retried > RETRY_WAITING || self.waiting.len() > MAX_WAITING;
         let has_released = (has_news || is_due) && self.release_waiting(now);
         if has_news || has_released {
-            let in_pods = self.processes.iter().filter(|it| it.1.lineage.identity.cgroups.placement.pod_uid.is_some());
+            let in_pods = self
+                .processes
+                .iter()
+                .filter(|it| it.1.lineage.identity.cgroups.placement.pod_uid.is_some());
             let pids: Vec<_> = in_pods.map(|(&pid, _)| pid).collect();
             pids.into_iter().for_each(|pid| self.assign(pid, now));
         }
-        let is_current = |pid, account| self.processes.get(&pid).is_some_and(|process| process.account == account);
+        let is_current = |pid, account| {
+            self.processes
+                .get(&pid)
+                .is_some_and(|process| process.account == account)
+        };
         let due = self.rechecks.take_due(now.instant, is_current);
         self.read_cmdlines(&due);
         due.into_iter().for_each(|pid| self.recheck(pid, now));
-        books::shrink(&mut self.processes);
+        counting::shrink(&mut self.processes);
     }
 
     /// What the kernel side must be told, so that it reads no counter between two processes of one owner.
     pub fn take_redirections(&mut self) -> Vec<Redirection> {
         let order = |pid| {
-            let process = self.processes.get_mut(&pid).filter(|process| process.charged != process.wanted)?;
+            let process = self
+                .processes
+                .get_mut(&pid)
+                .filter(|process| process.charged != process.wanted)?;
             process.charged = process.wanted;
-            Some(Redirection { key: process.key, account: process.account, owner: process.wanted })
+            Some(Redirection {
+                key: process.key,
+                account: process.account,
+                owner: process.wanted,
+            })
         };
-        std::mem::take(&mut self.misdirected).into_iter().filter_map(order).collect()
+        std::mem::take(&mut self.misdirected)
+            .into_iter()
+            .filter_map(order)
+            .collect()
     }
 
     /// Matches a process, and has its account's charges go where they belong.
     fn assign(&mut self, pid: u32, now: Moment) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        let subject = || Subject { pid, start: process.start, comm: process.lineage.identity.name().into() };
+        let Some(process) = self.processes.get_mut(&pid) else {
+            return;
+        };
+        let subject = || Subject {
+            pid,
+            start: process.start,
+            comm: process.lineage.identity.name().into(),
+        };
         process.wanted = process.account;
         if let Some(verdict) = self.placer.verdict(&process.lineage, now.instant) {
             let place = place(&verdict, &self.placer.selection, &mut self.books, now);
@@ -149,7 +181,10 @@ impl Follower {
             };
             match place {
                 None => process.wanted = Owner::NOBODY,
-                Some(Place { group, series: None }) => process.wanted = Owner(group.into()),
+                Some(Place {
+                    group,
+                    series: None,
+                }) => process.wanted = Owner(group.into()),
                 Some(_) => {}
             }
             process.bequest = Ancestry::Known(verdict.bequest);
@@ -178,14 +213,21 @@ impl Follower {
     /// Returns whether any stint's wait ended.
     fn release_waiting(&mut self, now: Moment) -> bool {
         self.waiting_retried = now.instant;
-        self.waiting.values().for_each(|lineage| self.placer.recognise_sandbox(lineage, now.instant));
+        self.waiting
+            .values()
+            .for_each(|lineage| self.placer.recognise_sandbox(lineage, now.instant));
         let mut places = HashMap::default();
         self.waiting.retain(|&stint, lineage| {
-            let Some(verdict) = self.placer.verdict(lineage, now.instant) else { return true };
-            places.insert(stint, place(&verdict, &self.placer.selection, &mut self.books, now));
+            let Some(verdict) = self.placer.verdict(lineage, now.instant) else {
+                return true;
+            };
+            places.insert(
+                stint,
+                place(&verdict, &self.placer.selection, &mut self.books, now),
+            );
             false
         });
-        books::shrink(&mut self.waiting);
+        counting::shrink(&mut self.waiting);
         if !places.is_empty() {
             self.books.release(&places, now);
         }
@@ -196,7 +238,11 @@ impl Follower {
         let selection = &self.placer.selection;
         if selection.needs_cmdline() {
             self.cmdlines.read(pids.to_vec(), |pid, cmdline| {
-                if let Some(identity) = self.processes.get_mut(&pid).map(|process| &mut process.lineage.identity) {
+                if let Some(identity) = self
+                    .processes
+                    .get_mut(&pid)
+                    .map(|process| &mut process.lineage.identity)
+                {
                     identity.program = Arc::new(selection.program(&identity.program.exe, cmdline));
                 }
             });
@@ -204,7 +250,13 @@ impl Follower {
     }
 
     fn recheck(&mut self, pid: u32, now: Moment) {
-        let Some(identity) = self.processes.get_mut(&pid).map(|process| &mut process.lineage.identity) else { return };
+        let Some(identity) = self
+            .processes
+            .get_mut(&pid)
+            .map(|process| &mut process.lineage.identity)
+        else {
+            return;
+        };
         if let Some(comm) = recheck::comm(pid) {
             identity.set_comm(&comm);
         }
@@ -215,8 +267,18 @@ impl Follower {
     }
 }
 
-fn place(verdict: &Verdict, selection: &Selection, books: &mut Books, now: Moment) -> Option<Place> {
+fn place(
+    verdict: &Verdict,
+    selection: &Selection,
+    books: &mut Books,
+    now: Moment,
+) -> Option<Place> {
     let found = verdict.found.as_ref()?;
-    let series = selection.rules()[found.rule].per_process.then_some(found.rule);
-    Some(Place { group: books.groups.place(found, verdict.container.clone(), now), series })
+    let series = selection.rules()[found.rule]
+        .per_process
+        .then_some(found.rule);
+    Some(Place {
+        group: books.groups.place(found, verdict.container.clone(), now),
+        series,
+    })
 }

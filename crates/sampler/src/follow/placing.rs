@@ -61,9 +61,14 @@ impl Placer {
         let placement = &lineage.identity.cgroups.placement;
         let directory = self.pods.as_ref().zip(placement.pod_uid.as_deref());
         let pod = directory.and_then(|(pods, uid)| pods.get(uid));
-        let name = pod.as_ref().zip(placement.container_id.as_deref()).and_then(|(pod, id)| pod.container_name(id));
-        let is_unnamed = directory.is_some() && (pod.is_none() || (name.is_none() && placement.container_id.is_some()));
-        let may_wait = now - lineage.arrived < PATIENCE && self.impatient_before.is_none_or(|it| lineage.arrived > it);
+        let name = pod
+            .as_ref()
+            .zip(placement.container_id.as_deref())
+            .and_then(|(pod, id)| pod.container_name(id));
+        let is_unnamed = directory.is_some()
+            && (pod.is_none() || (name.is_none() && placement.container_id.is_some()));
+        let may_wait = now - lineage.arrived < PATIENCE
+            && self.impatient_before.is_none_or(|it| lineage.arrived > it);
         if is_unnamed && may_wait {
             return None;
         }
@@ -71,9 +76,14 @@ impl Placer {
             Ancestry::Known(inherited) => inherited.clone(),
             Ancestry::Waiting(parent, _) => self.verdict(parent, now)?.bequest,
         };
-        let own = self.selection.first_match(&lineage.identity, pod.as_deref());
+        let own = self
+            .selection
+            .first_match(&lineage.identity, pod.as_deref());
         let container = name.or(placement.short_id()).map(|name| Container {
-            namespace: pod.as_ref().map(|pod| pod.namespace.clone()).unwrap_or_default(),
+            namespace: pod
+                .as_ref()
+                .map(|pod| pod.namespace.clone())
+                .unwrap_or_default(),
             pod: pod.as_ref().map(|pod| pod.name.clone()).unwrap_or_default(),
             name: name.to_owned(),
         });
@@ -84,9 +94,16 @@ impl Placer {
         })
     }
 
-    pub fn recognise_sandbox(&self, Lineage { identity, arrived, .. }: &Lineage, now: Instant) {
+    pub fn recognise_sandbox(
+        &self,
+        Lineage {
+            identity, arrived, ..
+        }: &Lineage,
+        now: Instant,
+    ) {
         let placement = &identity.cgroups.placement;
-        if let (Some(pods), Some(uid), Some(id)) = (&self.pods, &placement.pod_uid, &placement.container_id)
+        if let (Some(pods), Some(uid), Some(id)) =
+            (&self.pods, &placement.pod_uid, &placement.container_id)
             && identity.comm() == b"pause"
             && now - *arrived > SANDBOX_AFTER
         {

@@ -8,7 +8,11 @@ use std::time::{Duration, Instant};
 use cpucache_ebpf::Owner;
 
 /// How long after a fork or exec, and then after each look, a process is looked at again.
-const DELAYS: [Duration; 3] = [Duration::from_millis(40), Duration::from_secs(1), Duration::from_secs(4)];
+const DELAYS: [Duration; 3] = [
+    Duration::from_millis(40),
+    Duration::from_secs(1),
+    Duration::from_secs(4),
+];
 
 /// The processes to look at again, each with the account that it had, in one queue for each delay.
 #[derive(Default)]
@@ -23,10 +27,15 @@ impl Rechecks {
     pub fn take_due(&mut self, now: Instant, is_current: impl Fn(u32, Owner) -> bool) -> Vec<u32> {
         let mut due = Vec::new();
         for (stage, delay) in DELAYS.into_iter().enumerate() {
-            while let Some((_, pid, account)) = self.0[stage].pop_front_if(|(since, ..)| now - *since >= delay) {
+            while let Some((_, pid, account)) =
+                self.0[stage].pop_front_if(|(since, ..)| now - *since >= delay)
+            {
                 if is_current(pid, account) {
                     due.push(pid);
-                    self.0.get_mut(stage + 1).into_iter().for_each(|next| next.push_back((now, pid, account)));
+                    self.0
+                        .get_mut(stage + 1)
+                        .into_iter()
+                        .for_each(|next| next.push_back((now, pid, account)));
                 }
             }
         }

@@ -6,12 +6,16 @@ use bytemuck::Zeroable;
 use cpucache_ebpf::{Change, Charge, Count, Report};
 
 use super::*;
-use crate::books::{Columns, Limits, SlotState};
+use crate::counting::{Columns, Limits, SlotState};
 use crate::kernel::{Notice, Texts};
 use crate::{Pod, PodDirectory, PodSelector, Rule, Snapshot};
 
 const UID: &str = "5e1b7c2a-90aa-4c1e-8a52-3f0d6b7e9c14";
-const LIMITS: Limits = Limits { max_processes: 100, max_targets: 100, keep_exited: Duration::from_secs(120) };
+const LIMITS: Limits = Limits {
+    max_processes: 100,
+    max_targets: 100,
+    keep_exited: Duration::from_secs(120),
+};
 
 struct World {
     follower: Follower,
@@ -22,11 +26,18 @@ struct World {
 }
 
 fn rule(name: &str, comm: &[&str]) -> Rule {
-    Rule { comm: comm.iter().map(|&name| name.into()).collect(), ..Rule::named(name.parse().unwrap()) }
+    Rule {
+        comm: comm.iter().map(|&name| name.into()).collect(),
+        ..Rule::named(name.parse().unwrap())
+    }
 }
 
 fn columns() -> Columns {
-    Columns { slots: vec![SlotState::default()], sources: vec![Some(0)], shown: vec![true] }
+    Columns {
+        slots: vec![SlotState::default()],
+        sources: vec![Some(0)],
+        shown: vec![true],
+    }
 }
 
 fn id(digit: char) -> String {
@@ -37,27 +48,52 @@ impl World {
     /// Starts with `init` as process 1.
     fn new(rules: Vec<Rule>, limits: Limits) -> Self {
         let (pods, reports) = Default::default();
-        let mut world = Self { follower: Follower::new(), pods, now: Moment::now(), reports, serial: 0 };
+        let mut world = Self {
+            follower: Follower::new(),
+            pods,
+            now: Moment::now(),
+            reports,
+            serial: 0,
+        };
         world.send(Change::FOUND, 1, 0, "init", Texts::default());
         world.select(rules, limits);
         world
     }
 
     fn select(&mut self, rules: Vec<Rule>, limits: Limits) {
-        self.follower.select(Selection::new(rules).unwrap(), Some(self.pods.clone()), limits, self.now);
+        self.follower.select(
+            Selection::new(rules).unwrap(),
+            Some(self.pods.clone()),
+            limits,
+            self.now,
+        );
     }
 
     fn send(&mut self, change: Change, pid: u32, parent: u32, name: &str, texts: Texts) {
         self.serial += 1;
-        let report = self.reports.entry(pid).or_insert(Report { pid, parent, start: self.serial, ..Report::zeroed() });
+        let report = self.reports.entry(pid).or_insert(Report {
+            pid,
+            parent,
+            start: self.serial,
+            ..Report::zeroed()
+        });
         if change != Change::EXIT {
-            (report.account, report.owner) = (Owner::account(0, self.serial), Owner::account(0, self.serial));
+            (report.account, report.owner) = (
+                Owner::account(0, self.serial),
+                Owner::account(0, self.serial),
+            );
         }
         if !name.is_empty() {
             report.comm = [0; 2];
             bytemuck::bytes_of_mut(&mut report.comm)[..name.len()].copy_from_slice(name.as_bytes());
         }
-        self.follower.receive(Notice { report: Report { change, ..*report }, texts }, self.now);
+        self.follower.receive(
+            Notice {
+                report: Report { change, ..*report },
+                texts,
+            },
+            self.now,
+        );
     }
 
     /// Forks, runs `name` and takes `events`.
@@ -70,7 +106,16 @@ impl World {
 
     fn contain(&mut self, pid: u32, container: char) {
         let cgroups = vec![(0, Some(format!("/kubepods/pod{UID}/{}", id(container))))];
-        self.send(Change::MOVE, pid, 0, "", Texts { cgroups, ..Texts::default() });
+        self.send(
+            Change::MOVE,
+            pid,
+            0,
+            "",
+            Texts {
+                cgroups,
+                ..Texts::default()
+            },
+        );
     }
 
     fn exit(&mut self, pid: u32) {
@@ -78,15 +123,34 @@ impl World {
     }
 
     fn charge(&mut self, pid: u32, events: u64) {
-        let mut charge = Charge { cpu_ns: 1000, ..Charge::zeroed() };
-        charge.counts[0] = Count { events, counted_ns: 1000 };
-        self.follower.books.post(self.reports[&pid].account, 1, &charge, &columns(), self.now);
+        let mut charge = Charge {
+            cpu_ns: 1000,
+            ..Charge::zeroed()
+        };
+        charge.counts[0] = Count {
+            events,
+            counted_ns: 1000,
+        };
+        self.follower
+            .books
+            .post(self.reports[&pid].account, 1, &charge, &columns(), self.now);
     }
 
     fn list_pod(&self, containers: &[(char, &str)]) {
-        let containers = containers.iter().map(|&(digit, name)| (id(digit), name.into())).collect();
-        let (uid, namespace, name, workload) = (UID.into(), "shop".into(), "cart-1".into(), "cart".into());
-        self.pods.upsert(Pod { uid, namespace, name, workload, containers, ..Pod::default() });
+        let containers = containers
+            .iter()
+            .map(|&(digit, name)| (id(digit), name.into()))
+            .collect();
+        let (uid, namespace, name, workload) =
+            (UID.into(), "shop".into(), "cart-1".into(), "cart".into());
+        self.pods.upsert(Pod {
+            uid,
+            namespace,
+            name,
+            workload,
+            containers,
+            ..Pod::default()
+        });
     }
 
     fn after(&mut self, seconds: u64) -> Snapshot {
@@ -94,35 +158,65 @@ impl World {
         self.follower.catch_up(self.now);
         self.follower.books.settle(&columns(), self.now);
         let mut snapshot = Snapshot::empty(self.now.wall);
-        self.follower.books.publish(&mut snapshot, &columns(), self.now);
+        self.follower
+            .books
+            .publish(&mut snapshot, &columns(), self.now);
         snapshot
     }
 }
 
 fn targets(snapshot: &Snapshot) -> String {
-    let rows = snapshot.targets.iter().map(|it| format!("{}={}", it.name, it.totals.counts[0].unwrap()));
+    let rows = snapshot
+        .targets
+        .iter()
+        .map(|it| format!("{}={}", it.name, it.totals.counts[0].unwrap()));
     rows.collect::<Vec<_>>().join(" ")
 }
 
 fn processes(snapshot: &Snapshot) -> String {
-    let rows = snapshot.processes.iter().map(|it| format!("{}:{}={}", it.pid, it.comm, it.totals.counts[0].unwrap()));
+    let rows = snapshot
+        .processes
+        .iter()
+        .map(|it| format!("{}:{}={}", it.pid, it.comm, it.totals.counts[0].unwrap()));
     rows.collect::<Vec<_>>().join(" ")
 }
 
 fn containers(snapshot: &Snapshot) -> String {
     let row = |it: &crate::ContainerRow| {
-        format!("{}/{}={}", it.container.pod, it.container.name, it.totals.counts[0].unwrap())
+        format!(
+            "{}/{}={}",
+            it.container.pod,
+            it.container.name,
+            it.totals.counts[0].unwrap()
+        )
     };
-    snapshot.containers.iter().map(row).collect::<Vec<_>>().join(" ")
+    snapshot
+        .containers
+        .iter()
+        .map(row)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn pod_rule(comm: &[&str]) -> Rule {
-    Rule { kubernetes: Some(PodSelector::default()), ..rule("{{namespace}}/{{workload}}", comm) }
+    Rule {
+        kubernetes: Some(PodSelector::default()),
+        ..rule("{{namespace}}/{{workload}}", comm)
+    }
 }
 
 #[test]
 fn descendants_count_toward_the_nearest_ancestor_that_takes_children() {
-    let mut world = World::new(vec![rule("a", &["a"]), Rule { children: false, ..rule("b", &["b"]) }], LIMITS);
+    let mut world = World::new(
+        vec![
+            rule("a", &["a"]),
+            Rule {
+                children: false,
+                ..rule("b", &["b"])
+            },
+        ],
+        LIMITS,
+    );
     world.spawn(2, 1, "a", 1);
     world.spawn(3, 2, "b", 10);
     world.spawn(4, 3, "stranger", 100);
@@ -134,7 +228,15 @@ fn descendants_count_toward_the_nearest_ancestor_that_takes_children() {
 fn a_reused_pid_replaces_the_series_and_is_not_the_listed_process() {
     let mut world = World::new(vec![], LIMITS);
     world.spawn(2, 1, "job", 0);
-    let rules = || vec![Rule { pids: vec![2], ..rule("listed", &[]) }, rule("jobs", &["job"])];
+    let rules = || {
+        vec![
+            Rule {
+                pids: vec![2],
+                ..rule("listed", &[])
+            },
+            rule("jobs", &["job"]),
+        ]
+    };
     world.select(rules(), LIMITS);
     for events in [5, 70, 300] {
         world.charge(2, events);
@@ -144,7 +246,10 @@ fn a_reused_pid_replaces_the_series_and_is_not_the_listed_process() {
         world.select(rules(), LIMITS);
     }
     let snapshot = world.after(1);
-    assert_eq!((targets(&snapshot), processes(&snapshot)), ("jobs=370 listed=5".into(), "2:job=5 2:job=0".into()));
+    assert_eq!(
+        (targets(&snapshot), processes(&snapshot)),
+        ("jobs=370 listed=5".into(), "2:job=5 2:job=0".into())
+    );
 }
 
 #[test]
@@ -168,7 +273,10 @@ fn what_a_process_is_charged_after_its_exit_still_counts() {
     world.after(1);
     world.charge(2, 10);
     let snapshot = world.after(1);
-    assert_eq!((targets(&snapshot), processes(&snapshot)), ("t=11".into(), String::new()));
+    assert_eq!(
+        (targets(&snapshot), processes(&snapshot)),
+        ("t=11".into(), String::new())
+    );
 }
 
 #[test]
@@ -179,8 +287,17 @@ fn an_account_that_a_stale_report_closed_and_a_scan_reopened_is_kept() {
     world.send(Change::EXEC, 10, 1, "a", Texts::default());
     for report in [stale, world.reports[&10]] {
         world.follower.begin_scan();
-        let report = Report { change: Change::FOUND, ..report };
-        world.follower.receive(Notice { report, texts: Texts::default() }, world.now);
+        let report = Report {
+            change: Change::FOUND,
+            ..report
+        };
+        world.follower.receive(
+            Notice {
+                report,
+                texts: Texts::default(),
+            },
+            world.now,
+        );
         world.follower.end_scan(false, world.now);
     }
     world.after(0);
@@ -204,20 +321,39 @@ fn a_process_that_exits_while_another_kernel_side_takes_over_keeps_its_last_coun
 
 #[test]
 fn made_up_names_fill_only_their_own_rules_share_of_the_limits() {
-    let limits = Limits { max_processes: 4, max_targets: 4, ..LIMITS };
+    let limits = Limits {
+        max_processes: 4,
+        max_targets: 4,
+        ..LIMITS
+    };
     let mut world = World::new(vec![rule("db/{{comm}}", &["db"]), Rule::by_comm()], limits);
     (10..20).for_each(|pid| world.spawn(pid, 1, &format!("n{pid}"), 1));
     world.after(1);
     world.spawn(2, 1, "db", 100);
     let snapshot = world.after(1);
-    assert_eq!(targets(&snapshot), "db/db=100 forked=0 init=0 n10=1 other=9");
+    assert_eq!(
+        targets(&snapshot),
+        "db/db=100 forked=0 init=0 n10=1 other=9"
+    );
     assert!(processes(&snapshot).contains("2:db=100") && snapshot.processes.len() == 4);
-    assert_eq!((snapshot.health.processes_over_limit, snapshot.health.processes_in_other), (8, 9));
+    assert_eq!(
+        (
+            snapshot.health.processes_over_limit,
+            snapshot.health.processes_in_other
+        ),
+        (8, 9)
+    );
 }
 
 #[test]
 fn an_empty_templated_target_makes_room_or_lasts_a_day() {
-    let mut world = World::new(vec![rule("{{comm}}", &["a", "b", "c"])], Limits { max_targets: 2, ..LIMITS });
+    let mut world = World::new(
+        vec![rule("{{comm}}", &["a", "b", "c"])],
+        Limits {
+            max_targets: 2,
+            ..LIMITS
+        },
+    );
     for name in ["a", "b", "c"] {
         world.spawn(2, 1, name, 1);
         world.exit(2);
@@ -240,7 +376,10 @@ fn a_job_that_ends_before_its_pod_is_known_appears_under_its_name() {
     assert_eq!(targets(&world.after(30)), "");
     world.list_pod(&[('a', "main")]);
     let snapshot = world.after(1);
-    assert_eq!((targets(&snapshot), containers(&snapshot)), ("shop/cart=11".into(), "cart-1/main=11".into()));
+    assert_eq!(
+        (targets(&snapshot), containers(&snapshot)),
+        ("shop/cart=11".into(), "cart-1/main=11".into())
+    );
     assert_eq!(containers(&world.after(120)), "");
 }
 
@@ -272,10 +411,29 @@ fn a_pod_that_stays_unknown_counts_under_its_short_id_until_it_is_known() {
 
 #[test]
 fn the_kernel_side_is_told_of_processes_that_need_no_account() {
-    let mut world = World::new(vec![Rule { per_process: false, ..rule("t", &["a"]) }, rule("u", &["b"])], LIMITS);
-    [(2, "a"), (3, "a"), (4, "b")].into_iter().for_each(|(pid, name)| world.spawn(pid, 1, name, 0));
-    let owners: Vec<_> = world.follower.take_redirections().iter().map(|order| order.owner).collect();
-    assert!(matches!(owners[..], [Owner::NOBODY, a, b] if a == b && a.is_charged()), "{owners:?}");
+    let mut world = World::new(
+        vec![
+            Rule {
+                per_process: false,
+                ..rule("t", &["a"])
+            },
+            rule("u", &["b"]),
+        ],
+        LIMITS,
+    );
+    [(2, "a"), (3, "a"), (4, "b")]
+        .into_iter()
+        .for_each(|(pid, name)| world.spawn(pid, 1, name, 0));
+    let owners: Vec<_> = world
+        .follower
+        .take_redirections()
+        .iter()
+        .map(|order| order.owner)
+        .collect();
+    assert!(
+        matches!(owners[..], [Owner::NOBODY, a, b] if a == b && a.is_charged()),
+        "{owners:?}"
+    );
 }
 
 /// Whatever happens, no series falls, and every event is in exactly one target.
@@ -284,12 +442,28 @@ fn totals_survive_any_history() {
     let names = ["a", "b", "c", "d", "e", "pause"];
     for seed in 0..40 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let all = || vec![rule("a", &["a"]), Rule { name: "p".parse().unwrap(), ..pod_rule(&[]) }, Rule::by_comm()];
-        let limits = Limits { max_processes: 5, max_targets: 3, keep_exited: Duration::from_secs(1 << 20) };
+        let all = || {
+            vec![
+                rule("a", &["a"]),
+                Rule {
+                    name: "p".parse().unwrap(),
+                    ..pod_rule(&[])
+                },
+                Rule::by_comm(),
+            ]
+        };
+        let limits = Limits {
+            max_processes: 5,
+            max_targets: 3,
+            keep_exited: Duration::from_secs(1 << 20),
+        };
         let mut world = World::new(all(), limits);
         let (mut alive, mut events, mut last) = (vec![1], 0, HashMap::<_, u64>::default());
         for _ in 0..300 {
-            let (pid, name) = (alive[random.usize(..alive.len())], names[random.usize(..names.len())]);
+            let (pid, name) = (
+                alive[random.usize(..alive.len())],
+                names[random.usize(..names.len())],
+            );
             match random.u8(..9) {
                 0 | 1 => {
                     let child = (2..).find(|pid| !alive.contains(pid)).unwrap();
@@ -313,15 +487,31 @@ fn totals_survive_any_history() {
             assert!(snapshot.processes.len() <= 5 && snapshot.targets.len() <= 6);
             for row in &snapshot.targets {
                 let count = row.totals.counts[0].unwrap();
-                assert!(last.insert(row.name.clone(), count).is_none_or(|earlier| earlier <= count), "seed {seed}");
+                assert!(
+                    last.insert(row.name.clone(), count)
+                        .is_none_or(|earlier| earlier <= count),
+                    "seed {seed}"
+                );
             }
         }
         let snapshot = world.after(601);
         assert_eq!(
-            snapshot.targets.iter().map(|row| row.totals.counts[0].unwrap()).sum::<u64>(),
+            snapshot
+                .targets
+                .iter()
+                .map(|row| row.totals.counts[0].unwrap())
+                .sum::<u64>(),
             events,
             "seed {seed}"
         );
-        assert_eq!(snapshot.targets.iter().map(|row| row.processes).sum::<u64>(), alive.len() as u64, "seed {seed}");
+        assert_eq!(
+            snapshot
+                .targets
+                .iter()
+                .map(|row| row.processes)
+                .sum::<u64>(),
+            alive.len() as u64,
+            "seed {seed}"
+        );
     }
 }

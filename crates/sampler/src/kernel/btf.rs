@@ -26,10 +26,19 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
 
 impl<'a> Types<'a> {
     pub fn parse(data: &'a [u8]) -> Option<Self> {
-        let body = data.get(word(data, 4)? as usize..).filter(|_| data.starts_with(&MAGIC.to_ne_bytes()))?;
-        let section = |at| body.get(word(data, at)? as usize..)?.get(..word(data, at + 4)? as usize);
-        let mut types =
-            Self { records: section(8)?, strings: section(16)?, starts: vec![usize::MAX], structs: HashMap::default() };
+        let body = data
+            .get(word(data, 4)? as usize..)
+            .filter(|_| data.starts_with(&MAGIC.to_ne_bytes()))?;
+        let section = |at| {
+            body.get(word(data, at)? as usize..)?
+                .get(..word(data, at + 4)? as usize)
+        };
+        let mut types = Self {
+            records: section(8)?,
+            strings: section(16)?,
+            starts: vec![usize::MAX],
+            structs: HashMap::default(),
+        };
         let mut start = 0;
         while start < types.records.len() {
             let id = types.starts.len() as u32;
@@ -56,7 +65,9 @@ impl<'a> Types<'a> {
         let (name, fields) = path.split_once('.')?;
         self.structs.get(name.as_bytes())?.iter().find_map(|&id| {
             let found = fields.split('.').try_fold((id, 0), |(id, offset), field| {
-                let (id, within) = field.split('|').find_map(|name| self.member(id, name, MAX_NESTING))?;
+                let (id, within) = field
+                    .split('|')
+                    .find_map(|name| self.member(id, name, MAX_NESTING))?;
                 Some((id, u32::checked_add(offset, within)?))
             });
             Some(found?.1)
@@ -65,7 +76,8 @@ impl<'a> Types<'a> {
 
     pub fn function_id(&self, name: &str) -> Option<u32> {
         (1..self.starts.len() as u32).find(|&id| {
-            self.kind_and_items(id).is_some_and(|(kind, _)| kind == FUNCTION)
+            self.kind_and_items(id)
+                .is_some_and(|(kind, _)| kind == FUNCTION)
                 && self.name_at(self.starts[id as usize]) == Some(name.as_bytes())
         })
     }
@@ -78,15 +90,23 @@ impl<'a> Types<'a> {
             return self.member(word(self.records, start + 8)?, name, nesting);
         }
         let has_bitfields = word(self.records, start + 4)? >> 31 != 0;
-        (0..items).filter(|_| matches!(kind, STRUCT | UNION)).find_map(|index| {
-            let at = start + 12 + 12 * index;
-            let (id, offset) = (word(self.records, at + 4)?, word(self.records, at + 8)?);
-            let offset = if has_bitfields { offset & 0xff_ffff } else { offset };
-            match self.name_at(at)? {
-                b"" => self.member(id, name, nesting).and_then(|(id, within)| Some((id, offset.checked_add(within)?))),
-                found => (found == name.as_bytes()).then_some((id, offset)),
-            }
-        })
+        (0..items)
+            .filter(|_| matches!(kind, STRUCT | UNION))
+            .find_map(|index| {
+                let at = start + 12 + 12 * index;
+                let (id, offset) = (word(self.records, at + 4)?, word(self.records, at + 8)?);
+                let offset = if has_bitfields {
+                    offset & 0xff_ffff
+                } else {
+                    offset
+                };
+                match self.name_at(at)? {
+                    b"" => self
+                        .member(id, name, nesting)
+                        .and_then(|(id, within)| Some((id, offset.checked_add(within)?))),
+                    found => (found == name.as_bytes()).then_some((id, offset)),
+                }
+            })
     }
 
     fn kind_and_items(&self, id: u32) -> Option<(u32, usize)> {
@@ -95,7 +115,10 @@ impl<'a> Types<'a> {
     }
 
     fn name_at(&self, at: usize) -> Option<&'a [u8]> {
-        self.strings.get(word(self.records, at)? as usize..)?.split(|&byte| byte == 0).next()
+        self.strings
+            .get(word(self.records, at)? as usize..)?
+            .split(|&byte| byte == 0)
+            .next()
     }
 }
 
@@ -108,24 +131,56 @@ mod tests {
         let strings = b"\0s\0t\0a\0b\0c\0f\0";
         let records: &[&[u32]] = &[
             &[0, 1 << 24, 4, 32],
-            &[1, 1 << 31 | STRUCT << 24 | 3, 24, 5, 1, 0, 0, 3, 64, 9, 1, 1 << 24 | 131],
+            &[
+                1,
+                1 << 31 | STRUCT << 24 | 3,
+                24,
+                5,
+                1,
+                0,
+                0,
+                3,
+                64,
+                9,
+                1,
+                1 << 24 | 131,
+            ],
             &[0, UNION << 24 | 1, 8, 7, 4, 0],
             &[0, 10 << 24, 5],
             &[3, STRUCT << 24 | 2, 8, 5, 1, 0, 9, 1, 32],
             &[11, FUNCTION << 24, 0],
         ];
         let length = records.concat().len() as u32 * 4;
-        let header = [u32::from(MAGIC), 24, 0, length, length, strings.len() as u32];
-        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&records.concat()), &strings[..]].concat()
+        let header = [
+            u32::from(MAGIC),
+            24,
+            0,
+            length,
+            length,
+            strings.len() as u32,
+        ];
+        [
+            bytemuck::cast_slice(&header),
+            bytemuck::cast_slice(&records.concat()),
+            &strings[..],
+        ]
+        .concat()
     }
 
     #[test]
     fn finds_nested_renamed_and_bit_fields() {
         let data = sample();
         let types = Types::parse(&data).unwrap();
-        let offsets = ["s.a", "s.b", "s.b.c", "s.x|c", "s.x", "x.a"].map(|path| types.bit_offset(path));
-        assert_eq!(offsets, [Some(0), Some(64), Some(96), Some(131), None, None]);
-        assert_eq!((types.function_id("f"), types.function_id("s")), (Some(6), None));
+        let offsets =
+            ["s.a", "s.b", "s.b.c", "s.x|c", "s.x", "x.a"].map(|path| types.bit_offset(path));
+        assert_eq!(
+            offsets,
+            [Some(0), Some(64), Some(96), Some(131), None, None]
+        );
+        assert_eq!(
+            (types.function_id("f"), types.function_id("s")),
+            (Some(6), None)
+        );
     }
 
     #[test]
@@ -135,7 +190,9 @@ mod tests {
             let mut data = sample();
             let at = random.usize(..data.len());
             data[at] = random.u8(..);
-            Types::parse(&data).and_then(|types| types.bit_offset("s.b.c")).is_some()
+            Types::parse(&data)
+                .and_then(|types| types.bit_offset("s.b.c"))
+                .is_some()
         });
         assert!((1..5000).contains(&survivors.count()));
     }

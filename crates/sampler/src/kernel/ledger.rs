@@ -11,7 +11,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub(super) fn new(counters: usize) -> Self {
-        Self { entries: Vec::new(), charge_bytes: Charge::size(counters) }
+        Self {
+            entries: Vec::new(),
+            charge_bytes: Charge::size(counters),
+        }
     }
 
     pub(super) fn push(&mut self, key: &[u8], charge: &[u8]) {

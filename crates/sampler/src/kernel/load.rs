@@ -49,7 +49,9 @@ impl Sizes {
             cpus,
             processes: (32_768 + 128 * cpus.saturating_sub(16)).min(131_072),
             ledger: 16_384 + LINES_PER_CPU * cpus.saturating_sub(16),
-            ring_bytes: (cpus * 32 * 1024).next_power_of_two().clamp(1 << 20, 8 << 20),
+            ring_bytes: (cpus * 32 * 1024)
+                .next_power_of_two()
+                .clamp(1 << 20, 8 << 20),
         }
     }
 
@@ -59,10 +61,13 @@ impl Sizes {
         const BUCKET: usize = 16;
         const DRAFTS: usize = 2 * 4400;
         let hash = |entries: u32, value| {
-            (entries + self.cpus) as usize * (ENTRY_AND_KEY + value) + entries.next_power_of_two() as usize * BUCKET
+            (entries + self.cpus) as usize * (ENTRY_AND_KEY + value)
+                + entries.next_power_of_two() as usize * BUCKET
         };
-        let per_cpu = size_of::<Cpu>() + DRAFTS + LINES_PER_CPU as usize * object::line_bytes(counters);
-        let shared = hash(self.processes, size_of::<Process>()) + 2 * hash(self.ledger, Charge::size(counters));
+        let per_cpu =
+            size_of::<Cpu>() + DRAFTS + LINES_PER_CPU as usize * object::line_bytes(counters);
+        let shared = hash(self.processes, size_of::<Process>())
+            + 2 * hash(self.ledger, Charge::size(counters));
         (shared + self.ring_bytes as usize + self.cpus as usize * per_cpu) as u64
     }
 }
@@ -72,7 +77,13 @@ pub fn raise_limits() {
     cpucache_pmu::raise_descriptor_limit();
     for maximum in [getrlimit(Resource::Memlock).maximum, None] {
         // What is refused here shows in the error of whatever needed it.
-        let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
+        let _ = setrlimit(
+            Resource::Memlock,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
     }
 }
 
@@ -82,13 +93,22 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
     let types = Types::parse(&data).ok_or(Error::KernelLacks("well-formed BTF"))?;
     let layout = Layout {
         counters: shape.clocks.len() as u32,
-        clocks: shape.clocks.iter().rev().fold(0, |bits, &is_clock| bits << 1 | u32::from(is_clock)),
+        clocks: shape
+            .clocks
+            .iter()
+            .rev()
+            .fold(0, |bits, &is_clock| bits << 1 | u32::from(is_clock)),
         still_in_idle: shape.still_in_idle.into(),
         // Half of what is left after a flush of every line, so that there is time to answer the doorbell.
-        ledger_quota: (sizes.ledger / sizes.cpus).saturating_sub(LINES_PER_CPU).max(2) / 2,
+        ledger_quota: (sizes.ledger / sizes.cpus)
+            .saturating_sub(LINES_PER_CPU)
+            .max(2)
+            / 2,
         user_quota: sizes.processes / 4 * 3,
         ring_bytes: sizes.ring_bytes,
-        cgroup_ancestors: types.bit_offset("cgroup.ancestors").map_or(0, |bits| bits / 8),
+        cgroup_ancestors: types
+            .bit_offset("cgroup.ancestors")
+            .map_or(0, |bits| bits / 8),
         offsets: Offsets::resolve(|path| types.bit_offset(path).ok_or(Error::KernelLacks(path)))?,
     };
     let fitted = object::fitted(&types, shape.clocks.len());
@@ -109,9 +129,15 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
         .load(bytemuck::cast_slice(&fitted))
         .map_err(Error::kernel("create the eBPF maps"))?;
 
-    let mut hooks: Vec<_> = HOOKS.map(|(name, tracepoint)| (name.to_owned(), tracepoint)).into();
+    let mut hooks: Vec<_> = HOOKS
+        .map(|(name, tracepoint)| (name.to_owned(), tracepoint))
+        .into();
     let seconds = HOOKS.map(|(name, tracepoint)| (format!("{name}_2"), tracepoint));
-    hooks.extend(seconds.into_iter().filter(|(name, _)| is_preemptible && ebpf.program(name).is_some()));
+    hooks.extend(
+        seconds
+            .into_iter()
+            .filter(|(name, _)| is_preemptible && ebpf.program(name).is_some()),
+    );
 
     let btf = Btf::from_sys_fs().map_err(Error::kernel("read the kernel's BTF"))?;
     let mut load_programs = || {
@@ -128,19 +154,25 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
 }
 
 pub fn attach(ebpf: &mut Ebpf, hooks: &[String]) -> Result<(), ProgramError> {
-    hooks.iter().try_for_each(|name| program::<BtfTracePoint>(ebpf, name).attach().map(drop))
+    hooks
+        .iter()
+        .try_for_each(|name| program::<BtfTracePoint>(ebpf, name).attach().map(drop))
 }
 
 pub fn program<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> &'a mut P
 where
     &'a mut P: TryFrom<&'a mut Program>,
 {
-    ebpf.program_mut(name).and_then(|program| program.try_into().ok()).expect("the object has this program")
+    ebpf.program_mut(name)
+        .and_then(|program| program.try_into().ok())
+        .expect("the object has this program")
 }
 
 pub fn take_map(ebpf: &mut Ebpf, name: &str) -> MapData {
     match ebpf.take_map(name) {
-        Some(Map::Array(data) | Map::HashMap(data) | Map::PerfEventArray(data) | Map::RingBuf(data)) => data,
+        Some(
+            Map::Array(data) | Map::HashMap(data) | Map::PerfEventArray(data) | Map::RingBuf(data),
+        ) => data,
         _ => unreachable!("the object has the map {name}"),
     }
 }

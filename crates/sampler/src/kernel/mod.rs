@@ -64,52 +64,80 @@ pub struct Kernel {
 
 impl Kernel {
     /// Loads and attaches the programs. No process is known to them before the first [`Kernel::scan`].
-    pub fn load(shape: &CounterShape, excluded_cpus: &[u32], wishes: Wishes) -> Result<Self, Error> {
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| Error::kernel("count the CPUs")(error))?;
+    pub fn load(
+        shape: &CounterShape,
+        excluded_cpus: &[u32],
+        wishes: Wishes,
+    ) -> Result<Self, Error> {
+        let cpus =
+            aya::util::nr_cpus().map_err(|(_, error)| Error::kernel("count the CPUs")(error))?;
         let sizes = Sizes::for_cpus(cpus as u32);
         let (mut ebpf, hooks) = load::load(shape, sizes)?;
         let ring = RingBuf::try_from(Map::RingBuf(take_map(&mut ebpf, "REPORTS")));
-        let mut map = |name: &str| RawMap::new(take_map(&mut ebpf, name)).map_err(Error::kernel("open an eBPF map"));
+        let mut map = |name: &str| {
+            RawMap::new(take_map(&mut ebpf, name)).map_err(Error::kernel("open an eBPF map"))
+        };
         let mut kernel = Self {
             sizes,
             shared: map("SHARED")?,
             cpu_states: map("CPUS")?,
             ledgers: [map("LEDGER_0")?, map("LEDGER_1")?],
             overflow: map("OVERFLOW")?,
-            counters: (0..shape.clocks.len()).map(|slot| map(&format!("COUNTER_{slot}"))).collect::<Result<_, _>>()?,
+            counters: (0..shape.clocks.len())
+                .map(|slot| map(&format!("COUNTER_{slot}")))
+                .collect::<Result<_, _>>()?,
             ring: ring.map_err(Error::kernel("map the ring of reports"))?,
             assembler: Assembler::default(),
-            cpus: (0..sizes.cpus).filter(|cpu| !excluded_cpus.contains(cpu)).collect(),
+            cpus: (0..sizes.cpus)
+                .filter(|cpu| !excluded_cpus.contains(cpu))
+                .collect(),
             wirings: vec![Wiring::default(); sizes.cpus as usize],
             side: 0,
             ebpf,
         };
         for number in 0..sizes.cpus {
-            let state = Cpu { number, excluded: excluded_cpus.contains(&number).into(), ..Cpu::zeroed() };
+            let state = Cpu {
+                number,
+                excluded: excluded_cpus.contains(&number).into(),
+                ..Cpu::zeroed()
+            };
             kernel
                 .cpu_states
                 .set(number, bytemuck::bytes_of(&state))
                 .map_err(Error::kernel("prepare a CPU's state"))?;
         }
-        kernel.run("introduce", None, &[]).map_err(Error::kernel("run an eBPF program"))?;
+        kernel
+            .run("introduce", None, &[])
+            .map_err(Error::kernel("run an eBPF program"))?;
         kernel.configure(wishes)?;
-        load::attach(&mut kernel.ebpf, &hooks).map_err(Error::kernel("attach the eBPF programs"))?;
+        load::attach(&mut kernel.ebpf, &hooks)
+            .map_err(Error::kernel("attach the eBPF programs"))?;
         Ok(kernel)
     }
 
     pub fn configure(&self, wishes: Wishes) -> Result<(), Error> {
         let mut shared = Shared::default();
-        let units = |share: f64| ((share * f64::from(1u32 << SHARE_BITS)) as u32).clamp(1, 1 << SHARE_BITS);
-        let outcome = self.shared.for_each(|_, value| shared = bytemuck::pod_read_unaligned(value)).and_then(|()| {
-            shared.budget = wishes.overhead_budget.map_or(0, units);
-            (shared.wants_exe, shared.wants_cmdline) = (wishes.exe.into(), wishes.cmdline.into());
-            self.shared.set(0, bytemuck::bytes_of(&shared))
-        });
+        let units =
+            |share: f64| ((share * f64::from(1u32 << SHARE_BITS)) as u32).clamp(1, 1 << SHARE_BITS);
+        let outcome = self
+            .shared
+            .for_each(|_, value| shared = bytemuck::pod_read_unaligned(value))
+            .and_then(|()| {
+                shared.budget = wishes.overhead_budget.map_or(0, units);
+                (shared.wants_exe, shared.wants_cmdline) =
+                    (wishes.exe.into(), wishes.cmdline.into());
+                self.shared.set(0, bytemuck::bytes_of(&shared))
+            });
         outcome.map_err(Error::kernel("configure the eBPF programs"))
     }
 
     /// Has a CPU read these counters, by slot, from now on.
-    pub fn set_counters(&mut self, cpu: u32, descriptors: &[(usize, BorrowedFd)], wiring: Wiring) -> Result<(), Error> {
+    pub fn set_counters(
+        &mut self,
+        cpu: u32,
+        descriptors: &[(usize, BorrowedFd)],
+        wiring: Wiring,
+    ) -> Result<(), Error> {
         // In the dark meanwhile, so that no difference is taken between two counters.
         self.flush(cpu, self.side, false)?;
         self.wirings[cpu as usize] = wiring;
@@ -155,14 +183,24 @@ impl Kernel {
         self.drain(receive);
         self.assembler.forget_texts();
         let scan = program::<Iter>(&mut self.ebpf, "scan");
-        let link = scan.attach().and_then(|link| scan.take_link(link)).map_err(Error::kernel("list the processes"))?;
-        let mut progress = link.into_file().map_err(Error::kernel("list the processes"))?;
+        let link = scan
+            .attach()
+            .and_then(|link| scan.take_link(link))
+            .map_err(Error::kernel("list the processes"))?;
+        let mut progress = link
+            .into_file()
+            .map_err(Error::kernel("list the processes"))?;
         loop {
             let outcome = progress.read(&mut [0; SCAN_STRIDE]);
             self.drain(receive);
             match outcome {
                 Ok(0) => return Ok(()),
-                Err(error) if !matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                Err(error)
+                    if !matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) =>
+                {
                     return Err(Error::kernel("list the processes")(error));
                 }
                 _ => {}
@@ -172,7 +210,9 @@ impl Kernel {
 
     /// Has the process under `key` charged to `owner` for as long as `account` is its account.
     pub fn redirect(&mut self, key: u64, account: Owner, owner: Owner) -> Result<(), Error> {
-        self.run("redirect", None, &[key, account.0, owner.0]).map(drop).map_err(Error::kernel("run an eBPF program"))
+        self.run("redirect", None, &[key, account.0, owner.0])
+            .map(drop)
+            .map_err(Error::kernel("run an eBPF program"))
     }
 
     /// Settles every CPU, and turns it to the other ledger.
@@ -197,7 +237,9 @@ impl Kernel {
                     zeros = Some(vec![0; value.len()]);
                 }
             })?;
-            zeros.take().map_or(Ok(()), |zeros| self.overflow.set(full as u32, &zeros))
+            zeros
+                .take()
+                .map_or(Ok(()), |zeros| self.overflow.set(full as u32, &zeros))
         };
         take().map_err(Error::kernel("read the ledger"))?;
         Ok(ledger)
@@ -208,9 +250,14 @@ impl Kernel {
         let mut all = Vec::new();
         let outcome = self.cpu_states.for_each(|_, value| {
             let cpu: Cpu = bytemuck::pod_read_unaligned(value);
-            all.push(CpuStatus { statistics: cpu.statistics, is_skipping: cpu.budget.is_skipping() });
+            all.push(CpuStatus {
+                statistics: cpu.statistics,
+                is_skipping: cpu.budget.is_skipping(),
+            });
         });
-        outcome.map(|()| all).map_err(Error::kernel("read the CPUs' state"))
+        outcome
+            .map(|()| all)
+            .map_err(Error::kernel("read the CPUs' state"))
     }
 
     pub fn map_bytes(&self) -> u64 {
@@ -218,7 +265,12 @@ impl Kernel {
     }
 
     fn flush(&mut self, cpu: u32, side: usize, lit: bool) -> Result<(), Error> {
-        let order = Flush { cpu: cpu.into(), side: side as u64, lit: lit.into(), wiring: self.wirings[cpu as usize] };
+        let order = Flush {
+            cpu: cpu.into(),
+            side: side as u64,
+            lit: lit.into(),
+            wiring: self.wirings[cpu as usize],
+        };
         let arguments = bytemuck::cast_slice(bytemuck::bytes_of(&order));
         let mut place = Some(cpu);
         loop {
@@ -227,16 +279,27 @@ impl Kernel {
                 Ok(_) => return Ok(()),
                 // It is offline, so its lines are written back from here.
                 Err(ProgramError::SyscallError(error))
-                    if error.io_error.raw_os_error() == Some(libc::ENXIO) && place.take().is_some() => {}
+                    if error.io_error.raw_os_error() == Some(libc::ENXIO)
+                        && place.take().is_some() => {}
                 Err(error) => return Err(Error::kernel("flush a CPU")(error)),
             }
         }
     }
 
-    fn run(&mut self, name: &str, cpu: Option<u32>, arguments: &[u64]) -> Result<u32, ProgramError> {
-        let mut options = RawTracePointRunOptions { cpu, ..RawTracePointRunOptions::new() };
+    fn run(
+        &mut self,
+        name: &str,
+        cpu: Option<u32>,
+        arguments: &[u64],
+    ) -> Result<u32, ProgramError> {
+        let mut options = RawTracePointRunOptions {
+            cpu,
+            ..RawTracePointRunOptions::new()
+        };
         options.args[..arguments.len()].copy_from_slice(arguments);
-        Ok(program::<RawTracePoint>(&mut self.ebpf, name).test_run(options)?.return_value)
+        Ok(program::<RawTracePoint>(&mut self.ebpf, name)
+            .test_run(options)?
+            .return_value)
     }
 }
 
@@ -250,12 +313,33 @@ mod tests {
             return crate::skip::skip(&error.to_string());
         }
         raise_limits();
-        let shape = CounterShape { clocks: vec![false], still_in_idle: true };
+        let shape = CounterShape {
+            clocks: vec![false],
+            still_in_idle: true,
+        };
         // No hook touches an excluded CPU's state.
-        let mut kernel =
-            Kernel::load(&shape, &[0], Wishes { exe: false, cmdline: false, overhead_budget: None }).unwrap();
+        let mut kernel = Kernel::load(
+            &shape,
+            &[0],
+            Wishes {
+                exe: false,
+                cmdline: false,
+                overhead_budget: None,
+            },
+        )
+        .unwrap();
         let answers = [1, 0].map(|busy| {
-            kernel.cpu_states.set(0, bytemuck::bytes_of(&Cpu { excluded: 1, busy, ..Cpu::zeroed() })).unwrap();
+            kernel
+                .cpu_states
+                .set(
+                    0,
+                    bytemuck::bytes_of(&Cpu {
+                        excluded: 1,
+                        busy,
+                        ..Cpu::zeroed()
+                    }),
+                )
+                .unwrap();
             kernel.run("flush", None, &[]).unwrap()
         });
         assert_eq!(answers, [Flush::BUSY, 0]);

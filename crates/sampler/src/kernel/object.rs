@@ -27,14 +27,21 @@ pub fn fitted(types: &Types, counters: usize) -> Vec<u64> {
     let mut words = vec![0u64; OBJECT.len().div_ceil(8)];
     bytemuck::cast_slice_mut(&mut words)[..OBJECT.len()].copy_from_slice(OBJECT);
     let charge = Charge::size(counters);
-    for (map, size) in
-        [("LINES", line_bytes(counters)), ("LEDGER_0", charge), ("LEDGER_1", charge), ("OVERFLOW", charge)]
-    {
-        let at = file_offset(bytemuck::cast_slice(&words), map).expect("the object defines this map");
+    for (map, size) in [
+        ("LINES", line_bytes(counters)),
+        ("LEDGER_0", charge),
+        ("LEDGER_1", charge),
+        ("OVERFLOW", charge),
+    ] {
+        let at =
+            file_offset(bytemuck::cast_slice(&words), map).expect("the object defines this map");
         let definition = &mut bytemuck::cast_slice_mut(&mut words)[at + VALUE_SIZE_OFFSET..];
         definition[..4].copy_from_slice(&(size as u32).to_le_bytes());
     }
-    for (placeholder, function) in [(PREEMPT_DISABLE, "bpf_preempt_disable"), (PREEMPT_ENABLE, "bpf_preempt_enable")] {
+    for (placeholder, function) in [
+        (PREEMPT_DISABLE, "bpf_preempt_disable"),
+        (PREEMPT_ENABLE, "bpf_preempt_enable"),
+    ] {
         let replacement = match types.function_id(function) {
             Some(id) => instruction(CALL, KERNEL_FUNCTION, id),
             None => instruction(MOVE_IMMEDIATE, 0, 0),
@@ -54,6 +61,9 @@ fn instruction(opcode: u8, registers: u8, immediate: u32) -> u64 {
 fn file_offset(elf: &[u8], name: &str) -> Option<usize> {
     let file = object::File::parse(elf).ok()?;
     let symbol = file.symbol_by_name(name)?;
-    let (section_start, _) = file.section_by_index(symbol.section_index()?).ok()?.file_range()?;
+    let (section_start, _) = file
+        .section_by_index(symbol.section_index()?)
+        .ok()?
+        .file_range()?;
     Some((section_start + symbol.address()) as usize)
 }

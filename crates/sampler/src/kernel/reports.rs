@@ -31,14 +31,20 @@ impl Assembler {
     pub fn push(&mut self, record: &[u8]) -> Option<Notice> {
         let (head, bytes) = record.split_at_checked(size_of::<Text>())?;
         let text: Text = bytemuck::pod_read_unaligned(head);
-        let cgroup_path = || (text.whole != 0).then(|| String::from_utf8_lossy(&path(bytes)).into_owned());
+        let cgroup_path =
+            || (text.whole != 0).then(|| String::from_utf8_lossy(&path(bytes)).into_owned());
         match text.kind {
             TextKind::DOORBELL => self.is_urgent = true,
             TextKind::EXE => self.texts(text).exe = path(bytes),
             TextKind::CMDLINE => self.texts(text).cmdline.extend(bytes),
-            TextKind::CGROUP_ROOT => self.cgroup_roots.extend(cgroup_path().map(|root| (text.hierarchy, root))),
+            TextKind::CGROUP_ROOT => self
+                .cgroup_roots
+                .extend(cgroup_path().map(|root| (text.hierarchy, root))),
             TextKind::CGROUP => {
-                let root = self.cgroup_roots.get(&text.hierarchy).map_or("", String::as_str);
+                let root = self
+                    .cgroup_roots
+                    .get(&text.hierarchy)
+                    .map_or("", String::as_str);
                 let path = cgroup_path().map(|path| match path.strip_prefix(root) {
                     Some(below) if below.is_empty() || below.starts_with('/') => below.to_owned(),
                     _ => path,
@@ -48,7 +54,10 @@ impl Assembler {
             _ => {
                 let report: Report = bytemuck::try_pod_read_unaligned(record).ok()?;
                 self.is_urgent |= report.running_elsewhere != 0;
-                return Some(Notice { report, texts: self.waiting.remove(&report.account).unwrap_or_default() });
+                return Some(Notice {
+                    report,
+                    texts: self.waiting.remove(&report.account).unwrap_or_default(),
+                });
             }
         }
         None
@@ -66,8 +75,13 @@ impl Assembler {
 
 /// The root is the empty path.
 fn path(components: &[u8]) -> Vec<u8> {
-    let names = components.rsplit(|&byte| byte == 0).filter(|name| !name.is_empty());
-    names.flat_map(|name| b"/".iter().chain(name)).copied().collect()
+    let names = components
+        .rsplit(|&byte| byte == 0)
+        .filter(|name| !name.is_empty());
+    names
+        .flat_map(|name| b"/".iter().chain(name))
+        .copied()
+        .collect()
 }
 
 #[cfg(test)]
@@ -78,7 +92,16 @@ mod tests {
     use super::*;
 
     fn text(kind: TextKind, account: u64, whole: u64, bytes: &[u8]) -> Vec<u8> {
-        [bytemuck::bytes_of(&Text { kind, hierarchy: 0, account: Owner(account), whole }), bytes].concat()
+        [
+            bytemuck::bytes_of(&Text {
+                kind,
+                hierarchy: 0,
+                account: Owner(account),
+                whole,
+            }),
+            bytes,
+        ]
+        .concat()
     }
 
     #[test]
@@ -96,9 +119,24 @@ mod tests {
         ] {
             assert!(assembler.push(&record).is_none());
         }
-        let report = Report { change: Change::EXEC, account: Owner(7), ..Report::zeroed() };
-        let cgroups = vec![(0, Some("/pod".into())), (0, Some("/docker/node2".into())), (0, None)];
-        let expected = Texts { exe: b"/bin/sh".into(), cmdline: b"sh\0-c\0".into(), cgroups };
-        assert_eq!(assembler.push(bytemuck::bytes_of(&report)).unwrap().texts, expected);
+        let report = Report {
+            change: Change::EXEC,
+            account: Owner(7),
+            ..Report::zeroed()
+        };
+        let cgroups = vec![
+            (0, Some("/pod".into())),
+            (0, Some("/docker/node2".into())),
+            (0, None),
+        ];
+        let expected = Texts {
+            exe: b"/bin/sh".into(),
+            cmdline: b"sh\0-c\0".into(),
+            cgroups,
+        };
+        assert_eq!(
+            assembler.push(bytemuck::bytes_of(&report)).unwrap().texts,
+            expected
+        );
     }
 }

@@ -49,7 +49,12 @@ impl RawMap {
         let [key_bytes, value_bytes, entries] =
             [info.key_size(), info.value_size(), info.max_entries()].map(|it| it as usize);
         // One to spare, so that the first call also finds the end.
-        Ok(Self { data, key_bytes, value_bytes, batch_entries: BATCH_ENTRIES.min(entries + 1) })
+        Ok(Self {
+            data,
+            key_bytes,
+            value_bytes,
+            batch_entries: BATCH_ENTRIES.min(entries + 1),
+        })
     }
 
     pub fn set(&self, index: u32, value: &[u8]) -> io::Result<()> {
@@ -59,7 +64,13 @@ impl RawMap {
 
     /// Empties a slot of a perf event array.
     pub fn clear(&self, index: u32) -> io::Result<()> {
-        self.element(DELETE, index, 0).or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) })
+        self.element(DELETE, index, 0).or_else(|error| {
+            if is_absent(&error) {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     }
 
     /// Visits each key and value.
@@ -74,7 +85,12 @@ impl RawMap {
 
     fn element(&self, command: libc::c_int, index: u32, value: u64) -> io::Result<()> {
         assert_eq!(size_of_val(&index), self.key_bytes);
-        let mut attributes = ElementAttributes { map: self.fd().into(), key: &raw const index as u64, value, flags: 0 };
+        let mut attributes = ElementAttributes {
+            map: self.fd().into(),
+            key: &raw const index as u64,
+            value,
+            flags: 0,
+        };
         // SAFETY: the key and value have the map's sizes, and outlive the call.
         unsafe { bpf(command, &mut attributes) }
     }
@@ -83,18 +99,26 @@ impl RawMap {
         let mut keys = vec![0u8; self.batch_entries * self.key_bytes];
         let mut values = vec![0u8; self.batch_entries * self.value_bytes];
         let mut position = 0u64;
-        let mut attributes = BatchAttributes { map: self.fd(), ..BatchAttributes::default() };
+        let mut attributes = BatchAttributes {
+            map: self.fd(),
+            ..BatchAttributes::default()
+        };
         loop {
             attributes.resume_at = &raw mut position as u64;
-            (attributes.keys, attributes.values) = (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
+            (attributes.keys, attributes.values) =
+                (keys.as_mut_ptr() as u64, values.as_mut_ptr() as u64);
             attributes.count = self.batch_entries as u32;
             // SAFETY: the buffers hold `count` entries, and a position is no longer than a key.
             let is_last = match unsafe { bpf(command, &mut attributes) } {
                 Err(error) if !is_absent(&error) => return Err(error),
                 outcome => outcome.is_err(),
             };
-            let entries = keys.chunks(self.key_bytes).zip(values.chunks(self.value_bytes));
-            entries.take(attributes.count as usize).for_each(|(key, value)| visit(key, value));
+            let entries = keys
+                .chunks(self.key_bytes)
+                .zip(values.chunks(self.value_bytes));
+            entries
+                .take(attributes.count as usize)
+                .for_each(|(key, value)| visit(key, value));
             if is_last {
                 return Ok(());
             }
@@ -115,8 +139,19 @@ fn is_absent(error: &io::Error) -> bool {
 /// `attributes` must be the command's part of `bpf_attr`, and its pointers valid for what the command does.
 unsafe fn bpf<T>(command: libc::c_int, attributes: &mut T) -> io::Result<()> {
     // SAFETY: by the caller.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_mut(attributes), size_of::<T>()) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            std::ptr::from_mut(attributes),
+            size_of::<T>(),
+        )
+    };
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
 }
 
 /// Hands freed memory back to the kernel. glibc keeps it otherwise, and parsing BTF takes more than a day's work does.

@@ -50,8 +50,17 @@ impl CsvSink {
     pub fn create(path: &Path, rows_per_write: NonZeroUsize) -> Result<Self, CsvError> {
         let path = path.to_owned();
         match File::options().append(true).create_new(true).open(&path) {
-            Ok(file) => Ok(Self { path, file, rows_per_write, rows: 0, buffer: Vec::new(), bytes_written: 0 }),
-            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Err(CsvError::Exists(path)),
+            Ok(file) => Ok(Self {
+                path,
+                file,
+                rows_per_write,
+                rows: 0,
+                buffer: Vec::new(),
+                bytes_written: 0,
+            }),
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                Err(CsvError::Exists(path))
+            }
             Err(cause) => Err(CsvError::Create(path, cause)),
         }
     }
@@ -62,7 +71,11 @@ impl CsvSink {
             // A row that is cut short would read as smaller counts. Shrinking a file needs no room.
             let _ = self.file.set_len(self.bytes_written);
             let unwritten = String::from_utf8_lossy(&lines).into_owned();
-            return Err(CsvError::Write { path: self.path.clone(), cause, unwritten });
+            return Err(CsvError::Write {
+                path: self.path.clone(),
+                cause,
+                unwritten,
+            });
         }
         self.bytes_written += lines.len() as u64;
         Ok(())
@@ -88,7 +101,10 @@ impl Sink for CsvSink {
     fn finish(&mut self) -> Result<(), Failure> {
         self.write_buffer()?;
         // A network file system may report a full disk only now.
-        Ok(self.file.sync_data().map_err(|cause| CsvError::Sync(self.path.clone(), cause))?)
+        Ok(self
+            .file
+            .sync_data()
+            .map_err(|cause| CsvError::Sync(self.path.clone(), cause))?)
     }
 }
 
@@ -132,6 +148,9 @@ page_faults,cycles,\"cpu/event=1,umask=2/\",context_switches,cpu_seconds,elapsed
         let directory = tempfile::tempdir().unwrap();
         let link = directory.path().join("rows.csv");
         std::os::unix::fs::symlink("elsewhere", &link).unwrap();
-        assert!(matches!(CsvSink::create(&link, NonZeroUsize::MIN), Err(CsvError::Exists(_))));
+        assert!(matches!(
+            CsvSink::create(&link, NonZeroUsize::MIN),
+            Err(CsvError::Exists(_))
+        ));
     }
 }

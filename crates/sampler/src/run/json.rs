@@ -17,7 +17,10 @@ pub struct JsonSink<W> {
 impl<W: Write> JsonSink<W> {
     /// Writes to `output`, and flushes it after each line.
     pub fn new(output: W) -> Self {
-        Self { output, line: Vec::new() }
+        Self {
+            output,
+            line: Vec::new(),
+        }
     }
 }
 
@@ -39,9 +42,14 @@ mod tests {
     #[test]
     fn an_unmeasured_count_is_null_and_a_measured_zero_is_zero() {
         let mut output = Vec::new();
-        JsonSink::new(&mut output).emit(&crate::run::example(1500)).unwrap();
+        JsonSink::new(&mut output)
+            .emit(&crate::run::example(1500))
+            .unwrap();
         let row: Value = serde_json::from_slice(&output).unwrap();
         assert_eq!(row.get("cycles"), Some(&Value::Null));
-        assert_eq!((&row["cpu/event=1,umask=2/"], &row["elapsed_seconds"]), (&0.into(), &1.5.into()));
+        assert_eq!(
+            (&row["cpu/event=1,umask=2/"], &row["elapsed_seconds"]),
+            (&0.into(), &1.5.into())
+        );
     }
 }

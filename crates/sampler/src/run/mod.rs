@@ -65,7 +65,11 @@ pub struct ProcessSnapshot {
 impl ProcessSnapshot {
     /// The count of a measure, if it was measured.
     pub fn count(&self, measure: &Measure) -> Option<u64> {
-        *self.totals.counts.get(self.columns.iter().position(|column| column.measure == *measure)?)?
+        *self.totals.counts.get(
+            self.columns
+                .iter()
+                .position(|column| column.measure == *measure)?,
+        )?
     }
 }
 
@@ -103,7 +107,10 @@ impl<F: FnMut(&ProcessSnapshot) -> Result<(), Failure>> Sink for F {
 struct OutputError(#[source] io::Error);
 
 fn write_out(output: &mut impl Write, bytes: &[u8]) -> Result<(), Failure> {
-    Ok(output.write_all(bytes).and_then(|()| output.flush()).map_err(OutputError)?)
+    Ok(output
+        .write_all(bytes)
+        .and_then(|()| output.flush())
+        .map_err(OutputError)?)
 }
 
 impl Totals {
@@ -115,11 +122,18 @@ impl Totals {
             later.map(|later| later.saturating_sub(count.replace(later).unwrap_or(0)))
         };
         Self {
-            cpu_time: later.cpu_time.saturating_sub(replace(&mut self.cpu_time, later.cpu_time)),
+            cpu_time: later
+                .cpu_time
+                .saturating_sub(replace(&mut self.cpu_time, later.cpu_time)),
             context_switches: later
                 .context_switches
                 .saturating_sub(replace(&mut self.context_switches, later.context_switches)),
-            counts: self.counts.iter_mut().zip(&later.counts).map(advance).collect(),
+            counts: self
+                .counts
+                .iter_mut()
+                .zip(&later.counts)
+                .map(advance)
+                .collect(),
         }
     }
 }
@@ -140,7 +154,17 @@ fn example(count: u64) -> ProcessSnapshot {
         elapsed: time,
         pid: 42,
         alive: true,
-        columns: measures.map(|measure| Column { measure, event: String::new(), unavailable: None }).into(),
-        totals: Totals { cpu_time: time / 2, context_switches: 3, counts: vec![Some(count), None, Some(0), Some(7)] },
+        columns: measures
+            .map(|measure| Column {
+                measure,
+                event: String::new(),
+                unavailable: None,
+            })
+            .into(),
+        totals: Totals {
+            cpu_time: time / 2,
+            context_switches: 3,
+            counts: vec![Some(count), None, Some(0), Some(7)],
+        },
     }
 }

@@ -15,7 +15,10 @@ static READS: [(&str, Measure); 6] = [
     ("l1_read_misses", Measure::Reads(Level::L1, Kind::Miss)),
     ("l2_read_accesses", Measure::Reads(Level::L2, Kind::Access)),
     ("l2_read_misses", Measure::Reads(Level::L2, Kind::Miss)),
-    ("llc_read_accesses", Measure::Reads(Level::Llc, Kind::Access)),
+    (
+        "llc_read_accesses",
+        Measure::Reads(Level::Llc, Kind::Access),
+    ),
     ("llc_read_misses", Measure::Reads(Level::Llc, Kind::Miss)),
 ];
 
@@ -30,7 +33,11 @@ pub enum Cell {
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Time(time) => write!(f, "{:.6}", jiff::Timestamp::try_from(time).unwrap_or_default()),
+            Self::Time(time) => write!(
+                f,
+                "{:.6}",
+                jiff::Timestamp::try_from(time).unwrap_or_default()
+            ),
             Self::Seconds(time) => write!(f, "{}.{:06}", time.as_secs(), time.subsec_micros()),
             Self::Count(count) => write!(f, "{count}"),
             Self::Unmeasured => Ok(()),
@@ -51,25 +58,48 @@ impl Serialize for Cell {
 
 /// The whole row.
 pub fn cells(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (Cow<'_, str>, Cell)> {
-    [("time".into(), Cell::Time(snapshot.taken)), ("pid".into(), Cell::Count(snapshot.pid.into()))]
-        .into_iter()
-        .chain(counters(snapshot).map(|(measure, cell)| (name(measure), cell)))
-        .chain([
-            ("context_switches".into(), Cell::Count(snapshot.totals.context_switches)),
-            ("cpu_seconds".into(), Cell::Seconds(snapshot.totals.cpu_time)),
-            ("elapsed_seconds".into(), Cell::Seconds(snapshot.elapsed)),
-        ])
+    [
+        ("time".into(), Cell::Time(snapshot.taken)),
+        ("pid".into(), Cell::Count(snapshot.pid.into())),
+    ]
+    .into_iter()
+    .chain(counters(snapshot).map(|(measure, cell)| (name(measure), cell)))
+    .chain([
+        (
+            "context_switches".into(),
+            Cell::Count(snapshot.totals.context_switches),
+        ),
+        (
+            "cpu_seconds".into(),
+            Cell::Seconds(snapshot.totals.cpu_time),
+        ),
+        ("elapsed_seconds".into(), Cell::Seconds(snapshot.elapsed)),
+    ])
 }
 
 pub fn counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&Measure, Cell)> {
-    let others = snapshot.columns.iter().map(|it| &it.measure).filter(|it| !matches!(it, Measure::Reads(..)));
+    let others = snapshot
+        .columns
+        .iter()
+        .map(|it| &it.measure)
+        .filter(|it| !matches!(it, Measure::Reads(..)));
     let all = READS.iter().map(|(_, measure)| measure).chain(others);
-    all.map(|measure| (measure, snapshot.count(measure).map_or(Cell::Unmeasured, Cell::Count)))
+    all.map(|measure| {
+        (
+            measure,
+            snapshot
+                .count(measure)
+                .map_or(Cell::Unmeasured, Cell::Count),
+        )
+    })
 }
 
 fn name(measure: &Measure) -> Cow<'_, str> {
     match measure {
         Measure::Event(name) => name.into(),
-        _ => READS.iter().find(|(_, it)| it == measure).map_or_else(|| measure.to_string().into(), |it| it.0.into()),
+        _ => READS
+            .iter()
+            .find(|(_, it)| it == measure)
+            .map_or_else(|| measure.to_string().into(), |it| it.0.into()),
     }
 }

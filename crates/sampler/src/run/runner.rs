@@ -48,7 +48,13 @@ impl<'a> Runner<'a> {
     /// busy is left out.
     pub fn every(interval: Duration) -> Self {
         let interval = interval.max(SHORTEST_INTERVAL);
-        Self { interval, duration: Duration::MAX, deltas: false, stop: None, sinks: Vec::new() }
+        Self {
+            interval,
+            duration: Duration::MAX,
+            deltas: false,
+            stop: None,
+            sinks: Vec::new(),
+        }
     }
 
     /// Ends after this long.
@@ -58,12 +64,18 @@ impl<'a> Runner<'a> {
 
     /// Emits what was gained since the snapshot before, in place of the totals.
     pub fn deltas(self) -> Self {
-        Self { deltas: true, ..self }
+        Self {
+            deltas: true,
+            ..self
+        }
     }
 
     /// Ends when this descriptor turns readable: a pipe that a signal handler or another thread writes to or closes.
     pub fn stop_on(self, stop: BorrowedFd<'a>) -> Self {
-        Self { stop: Some(stop), ..self }
+        Self {
+            stop: Some(stop),
+            ..self
+        }
     }
 
     /// Adds a sink.
@@ -102,7 +114,10 @@ impl<'a> Runner<'a> {
     }
 
     /// One sink's failure does not keep a snapshot from the others.
-    fn on_all_sinks(&mut self, mut action: impl FnMut(&mut dyn Sink) -> Result<(), Failure>) -> Result<(), Failure> {
+    fn on_all_sinks(
+        &mut self,
+        mut action: impl FnMut(&mut dyn Sink) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let mut outcome = Ok(());
         for sink in &mut self.sinks {
             outcome = outcome.and(action(sink.as_mut()));
@@ -112,15 +127,27 @@ impl<'a> Runner<'a> {
 }
 
 fn next_multiple(elapsed: Duration, interval: Duration) -> Duration {
-    (elapsed - Duration::from_nanos_u128(elapsed.as_nanos() % interval.as_nanos())).saturating_add(interval)
+    (elapsed - Duration::from_nanos_u128(elapsed.as_nanos() % interval.as_nanos()))
+        .saturating_add(interval)
 }
 
 /// Waits for the first of some descriptors to turn readable, and gives its index.
-pub(super) fn first_readable(descriptors: &[BorrowedFd<'_>], timeout: Duration) -> io::Result<Option<usize>> {
+pub(super) fn first_readable(
+    descriptors: &[BorrowedFd<'_>],
+    timeout: Duration,
+) -> io::Result<Option<usize>> {
     let start = Instant::now();
-    let mut polled: Vec<_> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let mut polled: Vec<_> = descriptors
+        .iter()
+        .map(|fd| PollFd::new(fd, PollFlags::IN))
+        .collect();
     loop {
-        match poll(&mut polled, Timespec::try_from(timeout.saturating_sub(start.elapsed())).ok().as_ref()) {
+        match poll(
+            &mut polled,
+            Timespec::try_from(timeout.saturating_sub(start.elapsed()))
+                .ok()
+                .as_ref(),
+        ) {
             Ok(_) => return Ok(polled.iter().position(|fd| !fd.revents().is_empty())),
             Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
@@ -143,7 +170,10 @@ mod tests {
         fn snapshot(&mut self) -> Result<ProcessSnapshot, Failure> {
             let mut snapshot = example(0);
             snapshot.totals.counts[0] = self.0.remove(0);
-            Ok(ProcessSnapshot { alive: !self.0.is_empty(), ..snapshot })
+            Ok(ProcessSnapshot {
+                alive: !self.0.is_empty(),
+                ..snapshot
+            })
         }
     }
 
@@ -153,7 +183,10 @@ mod tests {
             seen.push(snapshot.totals.counts[0]);
             Ok(())
         };
-        (runner.sink(keep).run(&mut Script(script.to_vec())).unwrap(), seen)
+        (
+            runner.sink(keep).run(&mut Script(script.to_vec())).unwrap(),
+            seen,
+        )
     }
 
     #[test]
@@ -166,22 +199,37 @@ mod tests {
             assert!(due > elapsed && due - elapsed <= interval);
             assert_eq!(due.as_nanos() % interval.as_nanos(), 0);
         }
-        assert_eq!(next_multiple(Duration::from_secs(1), Duration::MAX), Duration::MAX);
+        assert_eq!(
+            next_multiple(Duration::from_secs(1), Duration::MAX),
+            Duration::MAX
+        );
     }
 
     #[test]
     fn deltas_sum_to_the_total_across_a_gap() {
-        let seen = faults_seen(Runner::every(Duration::ZERO).deltas(), &[Some(5), Some(8), None, Some(10)]);
-        assert_eq!(seen, (Ending::Exited, vec![Some(5), Some(3), None, Some(2)]));
+        let seen = faults_seen(
+            Runner::every(Duration::ZERO).deltas(),
+            &[Some(5), Some(8), None, Some(10)],
+        );
+        assert_eq!(
+            seen,
+            (Ending::Exited, vec![Some(5), Some(3), None, Some(2)])
+        );
     }
 
     #[test]
     fn a_stop_or_the_durations_end_cuts_an_interval_short_with_a_last_snapshot() {
         let (closed, _) = io::pipe().unwrap();
         let stopped = Runner::every(Duration::MAX).stop_on(closed.as_fd());
-        assert_eq!(faults_seen(stopped, &[Some(1), Some(2)]), (Ending::Stopped, vec![Some(1)]));
+        assert_eq!(
+            faults_seen(stopped, &[Some(1), Some(2)]),
+            (Ending::Stopped, vec![Some(1)])
+        );
         let brief = Runner::every(Duration::MAX).during(Duration::from_millis(1));
-        assert_eq!(faults_seen(brief, &[Some(1), Some(2)]), (Ending::TimeUp, vec![Some(1)]));
+        assert_eq!(
+            faults_seen(brief, &[Some(1), Some(2)]),
+            (Ending::TimeUp, vec![Some(1)])
+        );
     }
 
     #[test]
@@ -191,7 +239,13 @@ mod tests {
         let runner = Runner::every(Duration::ZERO)
             .sink(|_: &ProcessSnapshot| Err("broken".into()))
             .sink(CsvSink::create(&path, NonZeroUsize::MAX).unwrap());
-        assert_eq!(runner.run(&mut Script(vec![Some(1), Some(2)])).unwrap_err().to_string(), "broken");
+        assert_eq!(
+            runner
+                .run(&mut Script(vec![Some(1), Some(2)]))
+                .unwrap_err()
+                .to_string(),
+            "broken"
+        );
         assert_eq!(std::fs::read_to_string(path).unwrap().lines().count(), 2);
     }
 }

@@ -21,20 +21,39 @@ pub struct TerminalSink<W> {
 impl<W: Write> TerminalSink<W> {
     /// Prints to `output`, and flushes it after each line.
     pub fn new(output: W) -> Self {
-        Self { output, header: Vec::new() }
+        Self {
+            output,
+            header: Vec::new(),
+        }
     }
 }
 
 impl<W: Write> Sink for TerminalSink<W> {
     fn emit(&mut self, snapshot: &ProcessSnapshot) -> Result<(), Failure> {
         let mut cells = vec![
-            ("seconds".to_owned(), decimal(snapshot.elapsed.as_secs_f64(), 3), 9),
-            ("cpu_seconds".to_owned(), decimal(snapshot.totals.cpu_time.as_secs_f64(), 3), 0),
-            ("switches".to_owned(), grouped(snapshot.totals.context_switches), 10),
+            (
+                "seconds".to_owned(),
+                decimal(snapshot.elapsed.as_secs_f64(), 3),
+                9,
+            ),
+            (
+                "cpu_seconds".to_owned(),
+                decimal(snapshot.totals.cpu_time.as_secs_f64(), 3),
+                0,
+            ),
+            (
+                "switches".to_owned(),
+                grouped(snapshot.totals.context_switches),
+                10,
+            ),
         ];
         for (measure, cell) in counters(snapshot) {
             if let Cell::Count(count) = cell {
-                cells.push((printable(&measure.to_string()).into_owned(), grouped(count), COUNT_WIDTH));
+                cells.push((
+                    printable(&measure.to_string()).into_owned(),
+                    grouped(count),
+                    COUNT_WIDTH,
+                ));
             }
         }
         let mut text = String::new();
@@ -58,7 +77,10 @@ impl<W: Write> Sink for TerminalSink<W> {
 
 impl<W> TerminalSink<W> {
     fn line<'a>(&self, cells: impl Iterator<Item = &'a String>) -> String {
-        let padded: Vec<_> = cells.zip(&self.header).map(|(cell, (_, width))| format!("{cell:>width$}")).collect();
+        let padded: Vec<_> = cells
+            .zip(&self.header)
+            .map(|(cell, (_, width))| format!("{cell:>width$}"))
+            .collect();
         padded.join("  ") + "\n"
     }
 }
@@ -74,7 +96,9 @@ mod tests {
         let mut sink = TerminalSink::new(&mut output);
         let mut fewer = example(3000);
         fewer.totals.counts[2..].fill(None);
-        [example(1000), example(2000), fewer].iter().for_each(|snapshot| sink.emit(snapshot).unwrap());
+        [example(1000), example(2000), fewer]
+            .iter()
+            .for_each(|snapshot| sink.emit(snapshot).unwrap());
         let expected = "  \
   seconds  cpu_seconds    switches         l1_miss     page_faults  cpu/event=1,umask=2/
     1.000        0.500           3               7           1,000                     0

@@ -19,7 +19,10 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub fn comm(&self) -> &[u8] {
-        self.raw_comm.split(|&byte| byte == 0).next().unwrap_or_default()
+        self.raw_comm
+            .split(|&byte| byte == 0)
+            .next()
+            .unwrap_or_default()
     }
 
     pub fn set_comm(&mut self, comm: &[u8]) {
@@ -47,14 +50,22 @@ pub(super) type Captures = Vec<(String, String)>;
 impl Program {
     /// `None` if it does not fit the rule.
     pub(super) fn captures(&self, rule: usize) -> Option<&[(String, String)]> {
-        Some(&self.fits[self.fits.binary_search_by_key(&rule, |(rule, _)| *rule).ok()?].1)
+        Some(
+            &self.fits[self
+                .fits
+                .binary_search_by_key(&rule, |(rule, _)| *rule)
+                .ok()?]
+            .1,
+        )
     }
 }
 
 /// Turns the kernel's zero-separated arguments into the text that patterns see.
 pub(crate) fn join_arguments(raw: &[u8]) -> String {
     let raw = &raw[..raw.len().min(cpucache_ebpf::MAX_CMDLINE_BYTES)];
-    String::from_utf8_lossy(raw).trim_end_matches('\0').replace('\0', " ")
+    String::from_utf8_lossy(raw)
+        .trim_end_matches('\0')
+        .replace('\0', " ")
 }
 
 /// A process's cgroup in each hierarchy where it is not at the root.
@@ -68,14 +79,23 @@ impl Cgroups {
     /// Takes hierarchy ids with their paths.
     pub fn new(mut paths: Vec<(u32, String)>) -> Self {
         paths.sort_unstable();
-        let placement = paths.iter().map(|(_, path)| Placement::of(path)).max_by_key(Placement::detail);
-        Self { paths, placement: placement.unwrap_or_default() }
+        let placement = paths
+            .iter()
+            .map(|(_, path)| Placement::of(path))
+            .max_by_key(Placement::detail);
+        Self {
+            paths,
+            placement: placement.unwrap_or_default(),
+        }
     }
 
     /// With these hierarchies changed. Where the new path is not known, the old one is the best guess.
     pub fn moved(&self, moves: Vec<(u32, Option<String>)>) -> Self {
         let mut paths = self.paths.clone();
-        for (hierarchy, path) in moves.into_iter().filter_map(|(hierarchy, path)| Some((hierarchy, path?))) {
+        for (hierarchy, path) in moves
+            .into_iter()
+            .filter_map(|(hierarchy, path)| Some((hierarchy, path?)))
+        {
             paths.retain(|(other, _)| *other != hierarchy);
             paths.extend((!path.is_empty()).then_some((hierarchy, path)));
         }

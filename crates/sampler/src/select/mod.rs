@@ -44,9 +44,20 @@ pub(crate) struct Selection {
 impl Selection {
     pub fn new(rules: Vec<Rule>) -> Result<Self, RuleError> {
         rules.iter().try_for_each(Rule::validate)?;
-        let executables = rules.iter().map(|rule| rule.exe.iter().flat_map(|exe| spellings(exe)).collect()).collect();
-        let users = if rules.iter().any(|rule| rule.names_by("user")) { local_users() } else { HashMap::default() };
-        Ok(Self { rules, executables, users })
+        let executables = rules
+            .iter()
+            .map(|rule| rule.exe.iter().flat_map(|exe| spellings(exe)).collect())
+            .collect();
+        let users = if rules.iter().any(|rule| rule.names_by("user")) {
+            local_users()
+        } else {
+            HashMap::default()
+        };
+        Ok(Self {
+            rules,
+            executables,
+            users,
+        })
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -56,11 +67,16 @@ impl Selection {
     /// For each rule, the index in `new` of the same rule, or else of one with the same name.
     pub fn renumbered_in(&self, new: &Self) -> Vec<Option<usize>> {
         let find = |is_it: &dyn Fn(&Rule) -> bool| new.rules.iter().position(is_it);
-        self.rules.iter().map(|old| find(&|new| new == old).or_else(|| find(&|new| new.name == old.name))).collect()
+        self.rules
+            .iter()
+            .map(|old| find(&|new| new == old).or_else(|| find(&|new| new.name == old.name)))
+            .collect()
     }
 
     pub fn needs_exe(&self) -> bool {
-        self.rules.iter().any(|rule| !rule.exe.is_empty() || rule.names_by("exe"))
+        self.rules
+            .iter()
+            .any(|rule| !rule.exe.is_empty() || rule.names_by("exe"))
     }
 
     pub fn needs_cmdline(&self) -> bool {
@@ -68,7 +84,10 @@ impl Selection {
     }
 
     pub fn needs_cgroups(&self) -> bool {
-        self.rules.iter().flat_map(|rule| &rule.cgroup).any(|path| path != "/")
+        self.rules
+            .iter()
+            .flat_map(|rule| &rule.cgroup)
+            .any(|path| path != "/")
     }
 
     pub fn needs_user(&self) -> bool {
@@ -78,29 +97,55 @@ impl Selection {
     /// Runs the patterns once, so that no command line has to be kept.
     pub fn program(&self, exe: &[u8], cmdline: &str) -> Program {
         let base_name = base_name(exe);
-        let fits = self.rules.iter().zip(&self.executables).enumerate().filter(|(_, (rule, executables))| {
-            rule.looks_at_program()
-                && (executables.is_empty() || executables.iter().any(|wanted| wanted == exe || wanted == base_name))
-                && rule.cmdline.iter().all(|pattern| pattern.is_match(cmdline))
-        });
-        Program { exe: exe.into(), fits: fits.map(|(index, (rule, _))| (index, captures(rule, cmdline))).collect() }
+        let fits = self.rules.iter().zip(&self.executables).enumerate().filter(
+            |(_, (rule, executables))| {
+                rule.looks_at_program()
+                    && (executables.is_empty()
+                        || executables
+                            .iter()
+                            .any(|wanted| wanted == exe || wanted == base_name))
+                    && rule.cmdline.iter().all(|pattern| pattern.is_match(cmdline))
+            },
+        );
+        Program {
+            exe: exe.into(),
+            fits: fits
+                .map(|(index, (rule, _))| (index, captures(rule, cmdline)))
+                .collect(),
+        }
     }
 
     /// The first rule that holds for a process.
     pub fn first_match(&self, process: &Identity, pod: Option<&Pod>) -> Option<Match> {
         let (index, rule) = self.rules.iter().enumerate().find(|(index, rule)| {
             (!rule.looks_at_program() || process.program.captures(*index).is_some())
-                && (rule.pids.is_empty() || process.listed_pid.is_some_and(|pid| rule.pids.contains(&pid)))
-                && (rule.comm.is_empty() || rule.comm.iter().any(|name| is_comm(name, process.comm())))
-                && (rule.cgroup.is_empty() || rule.cgroup.iter().any(|path| process.cgroups.is_under(path)))
-                && rule.kubernetes.as_ref().is_none_or(|selector| pod.is_some_and(|pod| selector.selects(pod)))
+                && (rule.pids.is_empty()
+                    || process
+                        .listed_pid
+                        .is_some_and(|pid| rule.pids.contains(&pid)))
+                && (rule.comm.is_empty()
+                    || rule.comm.iter().any(|name| is_comm(name, process.comm())))
+                && (rule.cgroup.is_empty()
+                    || rule
+                        .cgroup
+                        .iter()
+                        .any(|path| process.cgroups.is_under(path)))
+                && rule
+                    .kubernetes
+                    .as_ref()
+                    .is_none_or(|selector| pod.is_some_and(|pod| selector.selects(pod)))
         })?;
         let captures = process.program.captures(index).unwrap_or_default();
         let target = rule.name.expand(|variable, name| {
-            match (captures.iter().find(|(captured, _)| captured == variable), variable) {
+            match (
+                captures.iter().find(|(captured, _)| captured == variable),
+                variable,
+            ) {
                 (Some((_, value)), _) => name.push_str(value),
                 (None, "comm") => name.push_str(&process.name()),
-                (None, "exe") => name.push_str(&String::from_utf8_lossy(base_name(&process.program.exe))),
+                (None, "exe") => {
+                    name.push_str(&String::from_utf8_lossy(base_name(&process.program.exe)))
+                }
                 (None, "user") => match self.users.get(&process.uid) {
                     Some(user) => name.push_str(user),
                     None => name.push_str(&process.uid.to_string()),
@@ -111,12 +156,16 @@ impl Selection {
                 (None, _) => {}
             }
         });
-        Some(Match { rule: index, target: target.into() })
+        Some(Match {
+            rule: index,
+            target: target.into(),
+        })
     }
 
     /// What a process hands down to descendants that no rule matches.
     pub fn bequest(&self, own: Option<Match>, inherited: Option<Match>) -> Option<Match> {
-        own.filter(|own| self.rules[own.rule].children).or(inherited)
+        own.filter(|own| self.rules[own.rule].children)
+            .or(inherited)
     }
 }
 
@@ -137,15 +186,26 @@ fn spellings(exe: &str) -> impl Iterator<Item = Vec<u8>> {
         real.extend(path.strip_prefix(existing).ok()?);
         Some(real)
     };
-    let real = exe.contains('/').then(|| path.ancestors().find_map(resolve)).flatten();
-    real.map(|path| path.into_os_string().into_vec()).into_iter().chain([exe.as_bytes().to_vec()])
+    let real = exe
+        .contains('/')
+        .then(|| path.ancestors().find_map(resolve))
+        .flatten();
+    real.map(|path| path.into_os_string().into_vec())
+        .into_iter()
+        .chain([exe.as_bytes().to_vec()])
 }
 
 fn captures(rule: &Rule, cmdline: &str) -> Captures {
     let value = |variable: &str| {
-        let mut patterns = rule.cmdline.iter().filter(|pattern| pattern.capture_names().any(|n| n == Some(variable)));
+        let mut patterns = rule
+            .cmdline
+            .iter()
+            .filter(|pattern| pattern.capture_names().any(|n| n == Some(variable)));
         let found = patterns.find_map(|pattern| pattern.captures(cmdline)?.name(variable))?;
-        Some((variable.to_owned(), template::shorten(found.as_str()).to_owned()))
+        Some((
+            variable.to_owned(),
+            template::shorten(found.as_str()).to_owned(),
+        ))
     };
     rule.name.variables().filter_map(value).collect()
 }
@@ -159,5 +219,9 @@ fn local_users() -> HashMap<u32, String> {
         Some((fields.nth(1)?.parse().ok()?, name.to_owned()))
     };
     // Reversed, so that the first name for a uid wins.
-    String::from_utf8_lossy(&passwd).lines().rev().filter_map(user).collect()
+    String::from_utf8_lossy(&passwd)
+        .lines()
+        .rev()
+        .filter_map(user)
+        .collect()
 }

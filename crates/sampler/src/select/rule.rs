@@ -59,7 +59,9 @@ pub enum RuleError {
     #[error("the name `{0}` opens `{{{{` and never closes it")]
     Unclosed(String),
     /// Nothing selects a process.
-    #[error("the target `{0}` has no selector: give it `pids`, `comm`, `exe`, `cmdline`, `cgroup` or `kubernetes`")]
+    #[error(
+        "the target `{0}` has no selector: give it `pids`, `comm`, `exe`, `cmdline`, `cgroup` or `kubernetes`"
+    )]
     NoSelector(String),
     /// A variable is neither built in nor captured.
     #[error("`{{{{{variable}}}}}` is neither built in nor captured by `cmdline`; {}", hint(nearest.as_deref()))]
@@ -96,18 +98,33 @@ impl Rule {
 
     /// Every user-space process, in targets named `{{comm}}`.
     pub fn by_comm() -> Self {
-        Self { cgroup: vec!["/".to_owned()], ..Self::named(Template::variable("comm")) }
+        Self {
+            cgroup: vec!["/".to_owned()],
+            ..Self::named(Template::variable("comm"))
+        }
     }
 
     /// Checks that the rule has a selector, and a value for each variable in its name.
     pub fn validate(&self) -> Result<(), RuleError> {
-        let selectors = self.pids.len() + self.comm.len() + self.exe.len() + self.cmdline.len() + self.cgroup.len();
+        let selectors = self.pids.len()
+            + self.comm.len()
+            + self.exe.len()
+            + self.cmdline.len()
+            + self.cgroup.len();
         if selectors == 0 && self.kubernetes.is_none() {
             return Err(RuleError::NoSelector(self.name.to_string()));
         }
-        let captures = || self.cmdline.iter().flat_map(|pattern| pattern.capture_names().flatten());
+        let captures = || {
+            self.cmdline
+                .iter()
+                .flat_map(|pattern| pattern.capture_names().flatten())
+        };
         let valid = || captures().chain(BUILT_IN_VARIABLES);
-        match self.name.variables().find(|variable| valid().all(|name| name != *variable)) {
+        match self
+            .name
+            .variables()
+            .find(|variable| valid().all(|name| name != *variable))
+        {
             None => Ok(()),
             Some(variable) => Err(RuleError::UnknownVariable {
                 variable: variable.to_owned(),
@@ -127,16 +144,40 @@ impl Rule {
 
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
-        let Self { name, pids, comm, exe, cmdline, cgroup, kubernetes, children, per_process } = self;
-        (name, pids, comm, exe, cgroup) == (&other.name, &other.pids, &other.comm, &other.exe, &other.cgroup)
-            && (kubernetes, children, per_process) == (&other.kubernetes, &other.children, &other.per_process)
-            && cmdline.iter().map(Regex::as_str).eq(other.cmdline.iter().map(Regex::as_str))
+        let Self {
+            name,
+            pids,
+            comm,
+            exe,
+            cmdline,
+            cgroup,
+            kubernetes,
+            children,
+            per_process,
+        } = self;
+        (name, pids, comm, exe, cgroup)
+            == (
+                &other.name,
+                &other.pids,
+                &other.comm,
+                &other.exe,
+                &other.cgroup,
+            )
+            && (kubernetes, children, per_process)
+                == (&other.kubernetes, &other.children, &other.per_process)
+            && cmdline
+                .iter()
+                .map(Regex::as_str)
+                .eq(other.cmdline.iter().map(Regex::as_str))
     }
 }
 
 impl PodSelector {
     pub(super) fn selects(&self, pod: &Pod) -> bool {
         (self.namespaces.is_empty() || self.namespaces.contains(&pod.namespace))
-            && self.labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+            && self
+                .labels
+                .iter()
+                .all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 }

@@ -78,7 +78,9 @@ impl FromStr for Template {
         let mut parts = Vec::new();
         let mut rest = source;
         while let Some((text, opened)) = rest.split_once("{{") {
-            let (variable, after) = opened.split_once("}}").ok_or_else(|| RuleError::Unclosed(source.to_owned()))?;
+            let (variable, after) = opened
+                .split_once("}}")
+                .ok_or_else(|| RuleError::Unclosed(source.to_owned()))?;
             parts.extend((!text.is_empty()).then(|| Part::Text(text.to_owned())));
             parts.push(Part::Variable(variable.trim().to_owned()));
             rest = after;
@@ -102,7 +104,10 @@ mod tests {
     use super::*;
 
     fn expand(template: &str, value: &str) -> String {
-        template.parse::<Template>().unwrap().expand(|_, name| name.push_str(value))
+        template
+            .parse::<Template>()
+            .unwrap()
+            .expand(|_, name| name.push_str(value))
     }
 
     #[test]
@@ -113,7 +118,10 @@ mod tests {
     #[test]
     fn an_empty_or_huge_value_still_gives_a_usable_name() {
         assert_eq!(expand("{{x}}", ""), "unknown");
-        assert_eq!(expand("a{{x}}", &"é".repeat(5000)).len(), MAX_NAME_BYTES - 1);
+        assert_eq!(
+            expand("a{{x}}", &"é".repeat(5000)).len(),
+            MAX_NAME_BYTES - 1
+        );
     }
 
     #[test]
@@ -121,7 +129,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let pieces = ["{{", "}}", "a", "é", "/"];
-            let source: String = (0..random.usize(1..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let source: String = (0..random.usize(1..8))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             match source.parse::<Template>() {
                 Ok(template) => assert_eq!(template.to_string(), source),
                 Err(error) => assert_eq!(error, RuleError::Unclosed(source)),

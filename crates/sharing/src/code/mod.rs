@@ -59,11 +59,18 @@ pub(crate) struct Code {
 
 impl Code {
     pub fn new(modules: Modules) -> Self {
-        Self { modules, spots: Vec::new(), ids: HashMap::new() }
+        Self {
+            modules,
+            spots: Vec::new(),
+            ids: HashMap::new(),
+        }
     }
 
     pub fn spot(&mut self, process: &Process, pc: u64) -> SpotId {
-        let (module, offset) = match process.region(pc).and_then(|region| Some((region.module?, region))) {
+        let (module, offset) = match process
+            .region(pc)
+            .and_then(|region| Some((region.module?, region)))
+        {
             Some((module, region)) => {
                 self.modules.open(module, process.pid, region);
                 (Some(module), region.offset_of(pc))
@@ -72,7 +79,14 @@ impl Code {
         };
         *self.ids.entry((module, offset)).or_insert_with(|| {
             let (operand, recipe, step) = Default::default();
-            self.spots.push(Spot { module, offset, pc, operand, recipe, step });
+            self.spots.push(Spot {
+                module,
+                offset,
+                pc,
+                operand,
+                recipe,
+                step,
+            });
             SpotId(self.spots.len() as u32 - 1)
         })
     }
@@ -80,15 +94,23 @@ impl Code {
     /// Whether the instruction belongs to the kernel or a system library.
     pub fn is_system(&self, id: SpotId) -> bool {
         let spot = &self.spots[id.0 as usize];
-        spot.module.map_or(in_kernel(spot.pc), |module| self.modules[module].is_system)
+        spot.module
+            .map_or(in_kernel(spot.pc), |module| self.modules[module].is_system)
     }
 
     /// Adds what the hardware does not tell: the width, and that an atomic both loads and stores.
     pub fn complete(&self, id: SpotId, access: &mut Access) {
         let spot = &self.spots[id.0 as usize];
-        let Some((arch, elf)) = self.readable(spot) else { return };
-        let decode = || arch.decode(&elf.read(spot.offset, decode::MAX_INSTRUCTION), spot.offset)?.operand;
-        let Some(operand) = spot.operand.get_or_init(decode) else { return };
+        let Some((arch, elf)) = self.readable(spot) else {
+            return;
+        };
+        let decode = || {
+            arch.decode(&elf.read(spot.offset, decode::MAX_INSTRUCTION), spot.offset)?
+                .operand
+        };
+        let Some(operand) = spot.operand.get_or_init(decode) else {
+            return;
+        };
         // An instruction that does something else is not the one that was sampled.
         if operand.direction == access.direction || operand.direction == Direction::Update {
             (access.direction, access.width) = (operand.direction, Some(operand.width));
@@ -104,21 +126,35 @@ impl Code {
         if state.register(arch.registers().pc) != Some(state.pc) {
             return Err(Miss::NoAccess);
         }
-        let recipe = spot.recipe.get_or_init(|| Recipe::new(arch, |at, length| elf.read(at, length), spot.offset));
-        recipe.access(arch, state, state.pc.wrapping_sub(spot.offset)).ok_or(Miss::NoAccess)
+        let recipe = spot
+            .recipe
+            .get_or_init(|| Recipe::new(arch, |at, length| elf.read(at, length), spot.offset));
+        recipe
+            .access(arch, state, state.pc.wrapping_sub(spot.offset))
+            .ok_or(Miss::NoAccess)
     }
 
     /// Walks the copy of the stack, as far as it goes.
     pub fn callers(&mut self, process: &Process, state: &State) -> Callers {
         let mut callers = Callers::default();
         let mut id = self.spot(process, state.pc);
-        let first = self.readable(&self.spots[id.0 as usize]).and_then(|(arch, _)| Cursor::new(arch, state));
-        let Some(mut cursor) = first else { return callers };
+        let first = self
+            .readable(&self.spots[id.0 as usize])
+            .and_then(|(arch, _)| Cursor::new(arch, state));
+        let Some(mut cursor) = first else {
+            return callers;
+        };
         for caller in &mut callers {
             let spot = &self.spots[id.0 as usize];
-            let Some((arch, elf)) = self.readable(spot) else { break };
-            let step = spot.step.get_or_init(|| elf.frames()?.step(arch, elf.address_of(spot.offset)?));
-            let Some(outer) = step.as_ref().and_then(|step| cursor.outer(step, state)) else { break };
+            let Some((arch, elf)) = self.readable(spot) else {
+                break;
+            };
+            let step = spot
+                .step
+                .get_or_init(|| elf.frames()?.step(arch, elf.address_of(spot.offset)?));
+            let Some(outer) = step.as_ref().and_then(|step| cursor.outer(step, state)) else {
+                break;
+            };
             if process.region(outer.pc).is_none() {
                 break;
             }

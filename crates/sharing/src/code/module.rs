@@ -41,15 +41,24 @@ pub(crate) struct Modules {
 
 impl Modules {
     pub fn live() -> Self {
-        Self { modules: Vec::new(), ids: HashMap::new(), recorded_build_ids: None }
+        Self {
+            modules: Vec::new(),
+            ids: HashMap::new(),
+            recorded_build_ids: None,
+        }
     }
 
     pub fn recorded() -> Self {
-        Self { recorded_build_ids: Some(HashMap::new()), ..Self::live() }
+        Self {
+            recorded_build_ids: Some(HashMap::new()),
+            ..Self::live()
+        }
     }
 
     pub fn expect_build(&mut self, path: PathBuf, build_id: Vec<u8>) {
-        self.recorded_build_ids.get_or_insert_default().insert(path, build_id);
+        self.recorded_build_ids
+            .get_or_insert_default()
+            .insert(path, build_id);
     }
 
     pub fn are_live(&self) -> bool {
@@ -59,14 +68,21 @@ impl Modules {
     pub fn intern(&mut self, identity: &FileIdentity) -> ModuleId {
         *self.ids.entry(identity.clone()).or_insert_with(|| {
             let is_system = is_system(&identity.path);
-            self.modules.push(Module { identity: identity.clone(), is_system, elf: None, tried: None });
+            self.modules.push(Module {
+                identity: identity.clone(),
+                is_system,
+                elf: None,
+                tried: None,
+            });
             ModuleId(self.modules.len() as u32 - 1)
         })
     }
 
     pub(super) fn open(&mut self, id: ModuleId, pid: u32, region: &Region) {
         let module = &mut self.modules[id.0 as usize];
-        let may_be_found = module.tried.is_none_or(|tried| tried != pid && self.recorded_build_ids.is_none());
+        let may_be_found = module
+            .tried
+            .is_none_or(|tried| tried != pid && self.recorded_build_ids.is_none());
         if module.elf.is_some() || !may_be_found {
             return;
         }
@@ -74,14 +90,22 @@ impl Modules {
         let identity = &module.identity;
         module.elf = match &self.recorded_build_ids {
             None => open_live(identity, pid, region),
-            Some(listed) => open_recorded(&identity.path, identity.build_id.as_ref().or(listed.get(&identity.path))),
+            Some(listed) => open_recorded(
+                &identity.path,
+                identity.build_id.as_ref().or(listed.get(&identity.path)),
+            ),
         };
     }
 
     /// The paths of sampled files that could not be read.
     pub fn missing(&self) -> impl Iterator<Item = &Path> {
-        let missing = self.modules.iter().filter(|module| module.tried.is_some() && module.elf.is_none());
-        missing.map(|module| module.identity.path.as_path()).filter(|path| path.is_absolute() && *path != "//anon")
+        let missing = self
+            .modules
+            .iter()
+            .filter(|module| module.tried.is_some() && module.elf.is_none());
+        missing
+            .map(|module| module.identity.path.as_path())
+            .filter(|path| path.is_absolute() && *path != "//anon")
     }
 }
 
@@ -94,9 +118,14 @@ impl Index<ModuleId> for Modules {
 }
 
 fn is_system(path: &Path) -> bool {
-    let is_library = path.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+    let is_library = path
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().contains(".so"));
     path == "[vdso]"
-        || is_library && ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|dir| path.starts_with(dir))
+        || is_library
+            && ["/lib", "/lib64", "/usr/lib", "/usr/lib64"]
+                .iter()
+                .any(|dir| path.starts_with(dir))
 }
 
 fn open_live(identity: &FileIdentity, pid: u32, region: &Region) -> Option<Elf> {
@@ -104,14 +133,20 @@ fn open_live(identity: &FileIdentity, pid: u32, region: &Region) -> Option<Elf> 
     let places = [
         // The very file, even if deleted, but only for the privileged.
         process.join(format!("map_files/{:x}-{:x}", region.start, region.end)),
-        process.join("root").join(identity.path.strip_prefix("/").ok()?),
+        process
+            .join("root")
+            .join(identity.path.strip_prefix("/").ok()?),
         process.join("exe"),
         identity.path.clone(),
     ];
     // An overlay file system may put the number of a layer in the high bits.
     let inode = identity.inode? as u32;
-    let is_the_mapped_file = |path: &&PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() as u32 == inode);
-    places.iter().filter(is_the_mapped_file).find_map(|path| Elf::open(path))
+    let is_the_mapped_file =
+        |path: &&PathBuf| fs::metadata(path).is_ok_and(|file| file.ino() as u32 == inode);
+    places
+        .iter()
+        .filter(is_the_mapped_file)
+        .find_map(|path| Elf::open(path))
 }
 
 fn open_recorded(path: &Path, build_id: Option<&Vec<u8>>) -> Option<Elf> {
@@ -120,13 +155,22 @@ fn open_recorded(path: &Path, build_id: Option<&Vec<u8>>) -> Option<Elf> {
     };
     // `perf record` and `perf archive` keep a copy of each sampled file here.
     let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-    let copy = std::env::home_dir().map(|home| home.join(format!(".debug/.build-id/{first:02x}/{rest}/elf")));
+    let copy = std::env::home_dir()
+        .map(|home| home.join(format!(".debug/.build-id/{first:02x}/{rest}/elf")));
     let is_the_recorded_build = |elf: &Elf| {
         // Older versions of perf pad a short id with zeros.
-        let found = blazesym::helper::read_elf_build_id(&elf.path()).ok().flatten();
-        found.and_then(|found| build_id.strip_prefix(&*found)).is_some_and(|rest| rest.iter().all(|&byte| byte == 0))
+        let found = blazesym::helper::read_elf_build_id(&elf.path())
+            .ok()
+            .flatten();
+        found
+            .and_then(|found| build_id.strip_prefix(&*found))
+            .is_some_and(|rest| rest.iter().all(|&byte| byte == 0))
     };
-    [Some(path), copy.as_deref()].into_iter().flatten().filter_map(Elf::open).find(is_the_recorded_build)
+    [Some(path), copy.as_deref()]
+        .into_iter()
+        .flatten()
+        .filter_map(Elf::open)
+        .find(is_the_recorded_build)
 }
 
 struct Segment {
@@ -149,7 +193,12 @@ impl Elf {
         fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-        let mut elf = Self { file, arch: None, loaded: Vec::new(), frames: OnceCell::new() };
+        let mut elf = Self {
+            file,
+            arch: None,
+            loaded: Vec::new(),
+            frames: OnceCell::new(),
+        };
         (elf.read(0, 4) == elf::ELFMAG).then_some(())?;
         let data = ReadCache::new(&elf.file);
         if let Ok(header) = elf::FileHeader64::<LittleEndian>::parse(&data) {
@@ -159,13 +208,15 @@ impl Elf {
                 _ => None,
             };
             for entry in header.program_headers(LittleEndian, &data).ok()? {
-                let ((offset, size), address) = (entry.file_range(LittleEndian), entry.p_vaddr(LittleEndian));
+                let ((offset, size), address) =
+                    (entry.file_range(LittleEndian), entry.p_vaddr(LittleEndian));
                 let segment = Segment {
                     offsets: offset..offset.checked_add(size)?,
                     addresses: address..address.checked_add(entry.p_memsz(LittleEndian))?,
                     executable: entry.p_flags(LittleEndian) & elf::PF_X != 0,
                 };
-                elf.loaded.extend((entry.p_type(LittleEndian) == elf::PT_LOAD).then_some(segment));
+                elf.loaded
+                    .extend((entry.p_type(LittleEndian) == elf::PT_LOAD).then_some(segment));
             }
         }
         Some(elf)
@@ -186,28 +237,51 @@ impl Elf {
 
     /// The address that the linker gave to a byte of the file.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        let segment = self.loaded.iter().find(|segment| segment.offsets.contains(&offset))?;
-        Some(segment.addresses.start.wrapping_add(offset - segment.offsets.start))
+        let segment = self
+            .loaded
+            .iter()
+            .find(|segment| segment.offsets.contains(&offset))?;
+        Some(
+            segment
+                .addresses
+                .start
+                .wrapping_add(offset - segment.offsets.start),
+        )
     }
 
     /// What to add to an offset in the file's code to get the linker's address for it.
     pub fn code_shift(&self, offsets: Range<u64>) -> Option<u64> {
-        let overlaps = |segment: &&Segment| segment.offsets.start < offsets.end && offsets.start < segment.offsets.end;
-        let segment = self.loaded.iter().filter(|segment| segment.executable).find(overlaps)?;
+        let overlaps = |segment: &&Segment| {
+            segment.offsets.start < offsets.end && offsets.start < segment.offsets.end
+        };
+        let segment = self
+            .loaded
+            .iter()
+            .filter(|segment| segment.executable)
+            .find(overlaps)?;
         Some(segment.addresses.start.wrapping_sub(segment.offsets.start))
     }
 
     pub fn contains(&self, address: u64) -> bool {
-        self.loaded.iter().any(|segment| segment.addresses.contains(&address))
+        self.loaded
+            .iter()
+            .any(|segment| segment.addresses.contains(&address))
     }
 
     pub fn frames(&self) -> Option<&Frames> {
         let read = || {
             let data = ReadCache::new(&self.file);
-            let sections = elf::FileHeader64::<LittleEndian>::parse(&data).ok()?.sections(LittleEndian, &data).ok()?;
+            let sections = elf::FileHeader64::<LittleEndian>::parse(&data)
+                .ok()?
+                .sections(LittleEndian, &data)
+                .ok()?;
             let (_, section) = sections.section_by_name(LittleEndian, b".eh_frame")?;
             let (offset, size) = section.file_range(LittleEndian)?;
-            Some(Frames::new(self.arch?, self.read(offset, size.min(MAX_FRAME_BYTES)), section.sh_addr(LittleEndian)))
+            Some(Frames::new(
+                self.arch?,
+                self.read(offset, size.min(MAX_FRAME_BYTES)),
+                section.sh_addr(LittleEndian),
+            ))
         };
         self.frames.get_or_init(read).as_ref()
     }

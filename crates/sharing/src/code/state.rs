@@ -18,9 +18,17 @@ impl State {
     /// `register` takes the kernel's number for one; `stack` starts at the stack pointer.
     pub fn new(pc: u64, register: impl Fn(u8) -> Option<u64>, stack: &[u8]) -> Self {
         let mut known = 0;
-        let registers =
-            std::array::from_fn(|number| register(number as u8).inspect(|_| known |= 1 << number).unwrap_or_default());
-        Self { pc, registers, known, stack: stack[..stack.len().min(STACK_BYTES)].into() }
+        let registers = std::array::from_fn(|number| {
+            register(number as u8)
+                .inspect(|_| known |= 1 << number)
+                .unwrap_or_default()
+        });
+        Self {
+            pc,
+            registers,
+            known,
+            stack: stack[..stack.len().min(STACK_BYTES)].into(),
+        }
     }
 
     pub(super) fn register(&self, number: u8) -> Option<u64> {
@@ -29,6 +37,10 @@ impl State {
 
     /// The word at `offset` above the stack pointer.
     pub(super) fn stack_word(&self, offset: u64) -> Option<u64> {
-        self.stack.get(usize::try_from(offset).ok()?..)?.first_chunk().copied().map(u64::from_le_bytes)
+        self.stack
+            .get(usize::try_from(offset).ok()?..)?
+            .first_chunk()
+            .copied()
+            .map(u64::from_le_bytes)
     }
 }

@@ -25,7 +25,10 @@ pub(super) struct Window<'a> {
 impl<'a> Window<'a> {
     pub fn judge(sites: &'a [Site]) -> Option<Self> {
         let strongest = Verdict::BOTH.map(|verdict| pair::strongest(sites.iter(), verdict));
-        strongest.iter().any(Option::is_some).then_some(Self { sites, strongest })
+        strongest
+            .iter()
+            .any(Option::is_some)
+            .then_some(Self { sites, strongest })
     }
 }
 
@@ -39,7 +42,10 @@ pub(crate) struct Tally {
 
 impl Tally {
     fn credit(&mut self, [stronger, weaker]: [&Site; 2]) {
-        let sides = [stronger.side.min(weaker.side), stronger.side.max(weaker.side)];
+        let sides = [
+            stronger.side.min(weaker.side),
+            stronger.side.max(weaker.side),
+        ];
         if self.pairs.len() < MAX_PAIRS || self.pairs.contains_key(&sides) {
             *self.pairs.entry(sides).or_default() += u64::from(weaker.samples);
         }
@@ -110,7 +116,13 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub(super) fn add(&mut self, index: u64, window: &Window, processes: &Processes, code: &mut Code) {
+    pub(super) fn add(
+        &mut self,
+        index: u64,
+        window: &Window,
+        processes: &Processes,
+        code: &mut Code,
+    ) {
         match self.last_window {
             // Samples that came too late must not make one window count twice.
             Some(last) if index <= last => return,
@@ -118,24 +130,36 @@ impl Line {
             None => self.locate(&window.sites[0], processes, code),
         }
         self.last_window = Some(index);
-        for ((verdict, tally), pair) in Verdict::BOTH.into_iter().zip(&mut self.tallies).zip(window.strongest) {
-            let Some(pair @ [_, weaker]) = pair else { continue };
+        for ((verdict, tally), pair) in Verdict::BOTH
+            .into_iter()
+            .zip(&mut self.tallies)
+            .zip(window.strongest)
+        {
+            let Some(pair @ [_, weaker]) = pair else {
+                continue;
+            };
             tally.score += u64::from(weaker.samples);
             tally.windows += 1;
             tally.credit(pair);
             if pair.iter().any(|site| site.is_system)
-                && let Some(own) = pair::strongest(window.sites.iter().filter(|site| !site.is_system), verdict)
+                && let Some(own) =
+                    pair::strongest(window.sites.iter().filter(|site| !site.is_system), verdict)
             {
                 tally.credit(own);
             }
         }
-        window.sites.iter().for_each(|site| self.add_site(site, processes));
+        window
+            .sites
+            .iter()
+            .for_each(|site| self.add_site(site, processes));
     }
 
     fn locate(&mut self, site: &Site, processes: &Processes, code: &mut Code) {
         self.address = site.line_address;
         let start = site.side.start;
-        let global = processes.known(site.thread.pid).and_then(|it| code.global(it, self.address + u64::from(start)));
+        let global = processes
+            .known(site.thread.pid)
+            .and_then(|it| code.global(it, self.address + u64::from(start)));
         self.global = global.map(|global| global.plus(-i64::from(start)));
     }
 
@@ -145,22 +169,36 @@ impl Line {
         self.sides.entry(site.side).or_default().add(site);
         if self.threads.len() < MAX_THREADS || self.threads.contains_key(&site.thread) {
             let thread = self.threads.entry(site.thread).or_default();
-            let name = processes.known(site.thread.pid).and_then(|process| process.thread_name(site.thread.tid));
+            let name = processes
+                .known(site.thread.pid)
+                .and_then(|process| process.thread_name(site.thread.tid));
             thread.name = name.or(thread.name.take());
             thread.samples += u64::from(site.samples);
-            if site.side.direction.stores() { &mut thread.written } else { &mut thread.read }.insert(&site.side);
+            if site.side.direction.stores() {
+                &mut thread.written
+            } else {
+                &mut thread.read
+            }
+            .insert(&site.side);
         }
     }
 
     /// Orders lines for keeping: by score, and then the most recent.
     pub(super) fn worth(&self) -> (u64, Option<u64>) {
-        (self.tallies[0].score.max(self.tallies[1].score), self.last_window)
+        (
+            self.tallies[0].score.max(self.tallies[1].score),
+            self.last_window,
+        )
     }
 
     pub fn verdicts(&self) -> impl Iterator<Item = (Verdict, &Tally)> {
-        Verdict::BOTH.into_iter().zip(&self.tallies).filter(|(verdict, tally)| {
-            tally.windows >= MIN_WINDOWS && (*verdict == Verdict::TrueSharing || !self.false_sharing_is_an_echo())
-        })
+        Verdict::BOTH
+            .into_iter()
+            .zip(&self.tallies)
+            .filter(|(verdict, tally)| {
+                tally.windows >= MIN_WINDOWS
+                    && (*verdict == Verdict::TrueSharing || !self.false_sharing_is_an_echo())
+            })
     }
 
     /// When all threads use a lock and the fields beside it, one's access to this field and another's to that are
@@ -168,10 +206,15 @@ impl Line {
     fn false_sharing_is_an_echo(&self) -> bool {
         let [falsely, truly] = &self.tallies;
         let all_use = |side: &Side| {
-            let uses = |thread: &&ThreadTally| thread.read.contains(side.start) || thread.written.contains(side.start);
+            let uses = |thread: &&ThreadTally| {
+                thread.read.contains(side.start) || thread.written.contains(side.start)
+            };
             self.threads.values().filter(uses).count() > 1
         };
-        let strongest = falsely.pairs.iter().max_by_key(|(sides, score)| (**score, **sides));
+        let strongest = falsely
+            .pairs
+            .iter()
+            .max_by_key(|(sides, score)| (**score, **sides));
         let needed = if strongest.is_some_and(|(sides, _)| sides.iter().all(all_use)) {
             2 * truly.score
         } else {

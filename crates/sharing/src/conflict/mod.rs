@@ -27,7 +27,12 @@ pub(crate) struct Conflicts {
 
 impl Conflicts {
     pub fn new() -> Self {
-        Self { window: 0, pending: Vec::new(), lines: HashMap::new(), forgotten_lines: 0 }
+        Self {
+            window: 0,
+            pending: Vec::new(),
+            lines: HashMap::new(),
+            forgotten_lines: 0,
+        }
     }
 
     /// Retires the current window if `time` is not in it.
@@ -45,16 +50,25 @@ impl Conflicts {
     pub fn retire(&mut self, processes: &Processes, code: &mut Code) {
         let mut pending = std::mem::take(&mut self.pending);
         // Sorting small keys, and not the samples, moves a quarter of the bytes.
-        let mut order: Vec<(Memory, usize)> = pending.iter().map(|(line, _)| *line).zip(0..).collect();
+        let mut order: Vec<(Memory, usize)> =
+            pending.iter().map(|(line, _)| *line).zip(0..).collect();
         order.sort_unstable();
         let mut sites = Vec::new();
-        for samples in order.chunk_by(|a, b| a.0 == b.0).filter(|samples| samples.len() > 1) {
+        for samples in order
+            .chunk_by(|a, b| a.0 == b.0)
+            .filter(|samples| samples.len() > 1)
+        {
             sites.clear();
             sites.extend(samples.iter().map(|&(_, nth)| pending[nth].1));
             merge(&mut sites);
             if let Some(window) = line::Window::judge(&sites) {
                 self.make_room();
-                self.lines.entry(samples[0].0).or_default().add(self.window, &window, processes, code);
+                self.lines.entry(samples[0].0).or_default().add(
+                    self.window,
+                    &window,
+                    processes,
+                    code,
+                );
             }
         }
         pending.clear();
@@ -63,7 +77,11 @@ impl Conflicts {
 
     fn make_room(&mut self) {
         if self.lines.len() >= MAX_LINES {
-            let mut ranked: Vec<_> = self.lines.iter().map(|(memory, line)| (line.worth(), *memory)).collect();
+            let mut ranked: Vec<_> = self
+                .lines
+                .iter()
+                .map(|(memory, line)| (line.worth(), *memory))
+                .collect();
             for (_, memory) in ranked.select_nth_unstable(MAX_LINES / 2).0 {
                 self.lines.remove(memory);
                 self.forgotten_lines += 1;

@@ -37,7 +37,9 @@ pub(crate) struct Site {
 
 impl Site {
     fn same_cpu(&self, other: &Self) -> bool {
-        self.cpu.zip(other.cpu).map_or(self.thread == other.thread, |(one, other)| one == other)
+        self.cpu
+            .zip(other.cpu)
+            .map_or(self.thread == other.thread, |(one, other)| one == other)
     }
 
     fn conflicts(&self, other: &Self, verdict: Verdict) -> bool {
@@ -45,7 +47,9 @@ impl Site {
             Verdict::TrueSharing => self.side.overlaps(&other.side),
             Verdict::FalseSharing => !self.side.overlaps(&other.side) && !self.same_cpu(other),
         };
-        contends && self.thread != other.thread && (self.side.direction.stores() || other.side.direction.stores())
+        contends
+            && self.thread != other.thread
+            && (self.side.direction.stores() || other.side.direction.stores())
     }
 }
 
@@ -55,7 +59,10 @@ const WITNESSES: usize = 5;
 
 /// The conflicting pair whose smaller count is largest, that site last. `sites` are in falling order of count, so it is
 /// the first site that conflicts with an earlier one.
-pub(super) fn strongest<'a>(sites: impl Iterator<Item = &'a Site>, verdict: Verdict) -> Option<[&'a Site; 2]> {
+pub(super) fn strongest<'a>(
+    sites: impl Iterator<Item = &'a Site>,
+    verdict: Verdict,
+) -> Option<[&'a Site; 2]> {
     let shape = |site: &Site| (site.side.start, site.side.end, site.side.direction.stores());
     let mut witnesses: Vec<&Site> = Vec::new();
     for site in sites {
@@ -86,10 +93,23 @@ mod tests {
 
     fn random_site(random: &mut fastrand::Rng, threads: u32, cpus: u32) -> Site {
         let (start, width) = (random.u16(..3) * 4, random.choice([4, 8]).unwrap());
-        let direction = if random.u8(..8) == 0 { Direction::Store } else { Direction::Load };
+        let direction = if random.u8(..8) == 0 {
+            Direction::Store
+        } else {
+            Direction::Load
+        };
         Site {
-            side: Side { start, end: start + width, width_is_known: true, direction, spot: SpotId(0) },
-            thread: Thread { pid: 1, tid: random.u32(..threads) },
+            side: Side {
+                start,
+                end: start + width,
+                width_is_known: true,
+                direction,
+                spot: SpotId(0),
+            },
+            thread: Thread {
+                pid: 1,
+                tid: random.u32(..threads),
+            },
             cpu: (cpus > 0).then(|| random.u32(..cpus)),
             line_address: 0,
             callers: Callers::default(),
@@ -104,13 +124,20 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..3000 {
             let (count, threads, cpus) = (random.usize(..30), random.u32(1..7), random.u32(0..7));
-            let mut sites: Vec<_> = (0..count).map(|_| random_site(&mut random, threads, cpus)).collect();
+            let mut sites: Vec<_> = (0..count)
+                .map(|_| random_site(&mut random, threads, cpus))
+                .collect();
             sites.sort_by_key(|site| Reverse(site.samples));
             for verdict in Verdict::BOTH {
                 let pairs = sites.iter().flat_map(|a| sites.iter().map(move |b| (a, b)));
-                let expected =
-                    pairs.filter(|(a, b)| a.conflicts(b, verdict)).map(|(a, b)| a.samples.min(b.samples)).max();
-                assert_eq!(strongest(sites.iter(), verdict).map(|[_, weaker]| weaker.samples), expected);
+                let expected = pairs
+                    .filter(|(a, b)| a.conflicts(b, verdict))
+                    .map(|(a, b)| a.samples.min(b.samples))
+                    .max();
+                assert_eq!(
+                    strongest(sites.iter(), verdict).map(|[_, weaker]| weaker.samples),
+                    expected
+                );
             }
         }
     }

@@ -6,7 +6,10 @@ use std::ops::Range;
 
 use foldhash::{HashMap, HashMapExt};
 
-use super::{Address, Finding, LoadLocation, Loads, Location, Report, Samples, Side, ThreadUse, Verdict, plain};
+use super::{
+    Address, Finding, LoadLocation, Loads, Location, Report, Samples, Side, ThreadUse, Verdict,
+    plain,
+};
 use crate::analysis::Analysis;
 use crate::code::{Callers, SpotId, Symbols};
 use crate::conflict::{self, Line, Tally};
@@ -19,13 +22,20 @@ const MISSING_FILES_NAMED: usize = 3;
 
 impl Report {
     pub(crate) fn new(mut analysis: Analysis, source: Source) -> Self {
-        analysis.conflicts.retire(&analysis.processes, &mut analysis.code);
-        let mut builder =
-            Builder { symbols: Symbols::new(&analysis.code), located: HashMap::new(), analysis: &analysis };
+        analysis
+            .conflicts
+            .retire(&analysis.processes, &mut analysis.code);
+        let mut builder = Builder {
+            symbols: Symbols::new(&analysis.code),
+            located: HashMap::new(),
+            analysis: &analysis,
+        };
         Self {
             source,
             line_size: analysis.line_size,
-            seconds: analysis.span.map_or(0.0, |(first, last)| (last - first) as f64 / 1e9),
+            seconds: analysis
+                .span
+                .map_or(0.0, |(first, last)| (last - first) as f64 / 1e9),
             samples: analysis.samples,
             loads: builder.loads(),
             findings: builder.findings(source),
@@ -42,37 +52,55 @@ struct Builder<'a> {
 
 impl Builder<'_> {
     fn locate(&mut self, spot: SpotId, callers: Callers) -> &Location {
-        self.located.entry((spot, callers)).or_insert_with(|| self.symbols.locate(spot, &callers))
+        self.located
+            .entry((spot, callers))
+            .or_insert_with(|| self.symbols.locate(spot, &callers))
     }
 
     fn loads(&mut self) -> Vec<Loads> {
         let mut by_place = BTreeMap::<_, Vec<_>>::new();
         for (&(served, spot), &samples) in &self.analysis.loads {
-            by_place.entry(served).or_default().push((Reverse(samples), spot));
+            by_place
+                .entry(served)
+                .or_default()
+                .push((Reverse(samples), spot));
         }
         let summarise = |(served, mut spots): (_, Vec<(Reverse<u64>, SpotId)>)| {
             spots.sort_unstable();
-            let top = spots.iter().take(TOP_LOAD_LOCATIONS).map(|&(Reverse(samples), spot)| LoadLocation {
-                samples,
-                location: self.locate(spot, Callers::default()).clone(),
-            });
-            Loads { served, top: top.collect(), samples: spots.iter().map(|(samples, _)| samples.0).sum() }
+            let top = spots
+                .iter()
+                .take(TOP_LOAD_LOCATIONS)
+                .map(|&(Reverse(samples), spot)| LoadLocation {
+                    samples,
+                    location: self.locate(spot, Callers::default()).clone(),
+                });
+            Loads {
+                served,
+                top: top.collect(),
+                samples: spots.iter().map(|(samples, _)| samples.0).sum(),
+            }
         };
         by_place.into_iter().map(summarise).collect()
     }
 
     fn findings(&mut self, source: Source) -> Vec<Finding> {
         let lines = self.analysis.conflicts.lines.iter();
-        let mut ranked: Vec<_> =
-            lines.flat_map(|(memory, line)| line.verdicts().map(move |it| (memory, line, it))).collect();
-        ranked.sort_by_key(|&(memory, line, (verdict, tally))| (Reverse((tally.score, line.snoops)), verdict, memory));
+        let mut ranked: Vec<_> = lines
+            .flat_map(|(memory, line)| line.verdicts().map(move |it| (memory, line, it)))
+            .collect();
+        ranked.sort_by_key(|&(memory, line, (verdict, tally))| {
+            (Reverse((tally.score, line.snoops)), verdict, memory)
+        });
         let mut ranks = BTreeMap::new();
         let describe = |(_, line, (verdict, tally)): (_, &Line, (Verdict, &Tally))| {
             let sides = self.strongest_pair(line, tally)?;
             let threads = threads(line, self.analysis.line_size);
             Some(Finding {
                 verdict,
-                rank: *ranks.entry(verdict).and_modify(|rank| *rank += 1).or_insert(1),
+                rank: *ranks
+                    .entry(verdict)
+                    .and_modify(|rank| *rank += 1)
+                    .or_insert(1),
                 cache_line: Address(line.address),
                 score: tally.score,
                 windows: tally.windows,
@@ -88,19 +116,31 @@ impl Builder<'_> {
     }
 
     fn strongest_pair(&mut self, line: &Line, tally: &Tally) -> Option<[Side; 2]> {
-        let mut pairs: Vec<_> = tally.pairs.iter().map(|(sides, score)| (Reverse(*score), *sides)).collect();
+        let mut pairs: Vec<_> = tally
+            .pairs
+            .iter()
+            .map(|(sides, score)| (Reverse(*score), *sides))
+            .collect();
         pairs.sort_unstable();
-        let mut is_system = |side: &&conflict::Side| self.locate(side.spot, line.sides[*side].callers).is_system;
-        let pairs = pairs.into_iter().take(PAIRS_CONSIDERED).map(|(_, sides)| sides);
+        let mut is_system =
+            |side: &&conflict::Side| self.locate(side.spot, line.sides[*side].callers).is_system;
+        let pairs = pairs
+            .into_iter()
+            .take(PAIRS_CONSIDERED)
+            .map(|(_, sides)| sides);
         let mut sides = pairs.min_by_key(|sides| sides.iter().filter(&mut is_system).count())?;
         sides.sort_by_key(|side| !side.direction.stores());
-        Some(sides.map(|side| Side {
-            direction: side.direction,
-            offset: side.start,
-            width: side.width_is_known.then_some(side.end - side.start),
-            samples: line.sides[&side].samples,
-            variable: line.global.and_then(|global| self.symbols.variable(global.plus(side.start.into()))),
-            location: self.locate(side.spot, line.sides[&side].callers).clone(),
+        Some(sides.map(|side| {
+            Side {
+                direction: side.direction,
+                offset: side.start,
+                width: side.width_is_known.then_some(side.end - side.start),
+                samples: line.sides[&side].samples,
+                variable: line
+                    .global
+                    .and_then(|global| self.symbols.variable(global.plus(side.start.into()))),
+                location: self.locate(side.spot, line.sides[&side].callers).clone(),
+            }
         }))
     }
 }
@@ -132,15 +172,25 @@ fn ranges(bytes: impl Iterator<Item = u16>) -> Vec<Range<u16>> {
 
 fn fix(verdict: Verdict, [a, b]: &[Side; 2], threads: &[ThreadUse], line_size: u16) -> String {
     let (a_frame, b_frame) = (&a.location.frame, &b.location.frame);
-    let align = match a_frame.file.as_deref().and_then(|file| file.rsplit_once('.')) {
+    let align = match a_frame
+        .file
+        .as_deref()
+        .and_then(|file| file.rsplit_once('.'))
+    {
         Some((_, "rs")) => format!("#[repr(align({line_size}))]"),
         Some((_, "go")) => "a cpu.CacheLinePad field".to_owned(),
         _ => format!("alignas({line_size})"),
     };
     let same_code = a_frame.address == b_frame.address
         || a_frame.line.is_some() && (&a_frame.file, a_frame.line) == (&b_frame.file, b_frame.line);
-    let is_written = |offset| threads.iter().flat_map(|thread| &thread.written).any(|bytes| bytes.contains(offset));
-    let both_written = b.direction.stores() || verdict == Verdict::FalseSharing && is_written(&b.offset);
+    let is_written = |offset| {
+        threads
+            .iter()
+            .flat_map(|thread| &thread.written)
+            .any(|bytes| bytes.contains(offset))
+    };
+    let both_written =
+        b.direction.stores() || verdict == Verdict::FalseSharing && is_written(&b.offset);
     match (verdict, both_written) {
         (Verdict::FalseSharing, false) => {
             format!("Move what is only read away from what is written, with {align} on each.")
@@ -159,7 +209,12 @@ fn fix(verdict: Verdict, [a, b]: &[Side; 2], threads: &[ThreadUse], line_size: u
 }
 
 fn warnings(analysis: &Analysis) -> Vec<String> {
-    let Samples { taken, with_address, unreadable, lost } = analysis.samples;
+    let Samples {
+        taken,
+        with_address,
+        unreadable,
+        lost,
+    } = analysis.samples;
     let mut warnings = Vec::new();
     if taken == 0 {
         warnings.push("There were no samples: the program hardly ran in user space.".to_owned());
@@ -168,7 +223,10 @@ fn warnings(analysis: &Analysis) -> Vec<String> {
         warnings.push("No store was sampled, and every finding needs one.".to_owned());
     }
     if analysis.saw_two_threads && !analysis.saw_two_cpus {
-        warnings.push("All the threads ran on one CPU, and false sharing shows only on two or more.".to_owned());
+        warnings.push(
+            "All the threads ran on one CPU, and false sharing shows only on two or more."
+                .to_owned(),
+        );
     }
     if lost > 0 {
         warnings.push(format!("The kernel dropped {lost} samples."));
@@ -178,15 +236,29 @@ fn warnings(analysis: &Analysis) -> Vec<String> {
             "{unreadable} of {taken} samples were left out: their code is a JIT compiler's, 32-bit, or in no readable file."
         ));
     }
-    let missing: BTreeSet<_> = analysis.code.modules.missing().map(|path| plain(&path.to_string_lossy())).collect();
+    let missing: BTreeSet<_> = analysis
+        .code
+        .modules
+        .missing()
+        .map(|path| plain(&path.to_string_lossy()))
+        .collect();
     if !missing.is_empty() {
-        let others = if missing.len() > MISSING_FILES_NAMED { " and others" } else { "" };
+        let others = if missing.len() > MISSING_FILES_NAMED {
+            " and others"
+        } else {
+            ""
+        };
         let named: Vec<_> = missing.into_iter().take(MISSING_FILES_NAMED).collect();
-        warnings.push(format!("Missing, unreadable or changed since it ran: {}{others}.", named.join(", ")));
+        warnings.push(format!(
+            "Missing, unreadable or changed since it ran: {}{others}.",
+            named.join(", ")
+        ));
     }
     if analysis.conflicts.forgotten_lines > 0 {
         let count = analysis.conflicts.forgotten_lines;
-        warnings.push(format!("So many lines had conflicts that the weakest {count} were forgotten."));
+        warnings.push(format!(
+            "So many lines had conflicts that the weakest {count} were forgotten."
+        ));
     }
     warnings
 }

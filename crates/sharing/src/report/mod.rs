@@ -194,7 +194,9 @@ impl Serialize for Address {
 
 impl Frame {
     fn module_name(&self) -> Option<&str> {
-        self.module.as_deref().and_then(|path| path.rsplit('/').next())
+        self.module
+            .as_deref()
+            .and_then(|path| path.rsplit('/').next())
     }
 }
 

@@ -18,7 +18,10 @@ fn counted(count: u64, noun: &str) -> String {
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         writeln!(out, "Source: {}. {}", self.source, self.source.evidence())?;
-        let (taken, usable) = (counted(self.samples.taken, "sample"), self.samples.with_address);
+        let (taken, usable) = (
+            counted(self.samples.taken, "sample"),
+            self.samples.with_address,
+        );
         writeln!(
             out,
             "{taken} in {:.1} s, {usable} with an address. Lines are {} bytes.",
@@ -31,7 +34,11 @@ impl Display for Report {
         match self.findings.len() {
             0 => writeln!(out, "\nNo findings."),
             1..=FINDINGS_SHOWN => Ok(()),
-            all => writeln!(out, "\nAnd {} more, which --format and --json list.", all - FINDINGS_SHOWN),
+            all => writeln!(
+                out,
+                "\nAnd {} more, which --format and --json list.",
+                all - FINDINGS_SHOWN
+            ),
         }
     }
 }
@@ -41,7 +48,12 @@ fn write_loads(out: &mut Formatter, loads: &[Loads]) -> fmt::Result {
     if total > 0 {
         writeln!(out, "\nLoads were served by:")?;
     }
-    for Loads { served, samples, top } in loads {
+    for Loads {
+        served,
+        samples,
+        top,
+    } in loads
+    {
         let place = match served.place {
             Place::L1 => "L1",
             Place::FillBuffer => "a miss in progress",
@@ -54,7 +66,11 @@ fn write_loads(out: &mut Formatter, loads: &[Loads]) -> fmt::Result {
             Place::Uncached => "uncached memory",
         };
         let place = format!("{place}{}", if served.modified { ", modified" } else { "" });
-        writeln!(out, "  {place:<26}{samples:>9} {:5.1}%", 100.0 * *samples as f64 / total as f64)?;
+        writeln!(
+            out,
+            "  {place:<26}{samples:>9} {:5.1}%",
+            100.0 * *samples as f64 / total as f64
+        )?;
         for load in top {
             writeln!(out, "{:>37}        {}", load.samples, load.location.frame)?;
         }
@@ -63,8 +79,16 @@ fn write_loads(out: &mut Formatter, loads: &[Loads]) -> fmt::Result {
 }
 
 fn write_finding(out: &mut Formatter, finding: &Finding, line_size: u16) -> fmt::Result {
-    let verdict = if finding.verdict == Verdict::FalseSharing { "False" } else { "True" };
-    writeln!(out, "\n{verdict} sharing #{}: cache line {}", finding.rank, finding.cache_line)?;
+    let verdict = if finding.verdict == Verdict::FalseSharing {
+        "False"
+    } else {
+        "True"
+    };
+    writeln!(
+        out,
+        "\n{verdict} sharing #{}: cache line {}",
+        finding.rank, finding.cache_line
+    )?;
     let (percent, milliseconds) = (100.0 * finding.share, WINDOW_NANOSECONDS / 1_000_000);
     write!(
         out,
@@ -75,7 +99,10 @@ fn write_finding(out: &mut Formatter, finding: &Finding, line_size: u16) -> fmt:
         write!(out, "; {} served by another core", counted(snoops, "load"))?;
     }
     writeln!(out, "\n")?;
-    finding.sides.iter().try_for_each(|side| write_side(out, side))?;
+    finding
+        .sides
+        .iter()
+        .try_for_each(|side| write_side(out, side))?;
     write_picture(out, &finding.threads, line_size)?;
     writeln!(out, "\n  Try: {}", finding.fix)
 }
@@ -87,12 +114,21 @@ fn write_side(out: &mut Formatter, side: &Side) -> fmt::Result {
         Direction::Store => "writes",
         Direction::Update => "updates",
     };
-    let bytes = side.width.map(|width| format!(" {}", counted(width.into(), "byte"))).unwrap_or_default();
+    let bytes = side
+        .width
+        .map(|width| format!(" {}", counted(width.into(), "byte")))
+        .unwrap_or_default();
     write!(out, "    {verb}{bytes} at +{:#x}", side.offset)?;
     if let Some(variable) = &side.variable {
         write!(out, " ({}+{:#x})", plain(&variable.name), variable.offset)?;
     }
-    if let Some(library) = side.location.through.iter().rev().find_map(|frame| frame.function.as_ref()) {
+    if let Some(library) = side
+        .location
+        .through
+        .iter()
+        .rev()
+        .find_map(|frame| frame.function.as_ref())
+    {
         write!(out, " in {}", plain(library))?;
     }
     writeln!(out, ", {}", counted(side.samples, "sample"))
@@ -101,14 +137,31 @@ fn write_side(out: &mut Formatter, side: &Side) -> fmt::Result {
 fn write_picture(out: &mut Formatter, threads: &[ThreadUse], line_size: u16) -> fmt::Result {
     let cell = line_size.div_ceil(PICTURE_CELLS);
     let groups = (0..line_size).step_by(usize::from(8 * cell));
-    let ruler: String = groups.clone().map(|start| format!("{:<9}", format!("+{start:#x}"))).collect();
+    let ruler: String = groups
+        .clone()
+        .map(|start| format!("{:<9}", format!("+{start:#x}")))
+        .collect();
     writeln!(out, "\n  {ruler} W written, r read")?;
     let mut shown: Vec<_> = threads.iter().take(THREADS_SHOWN).collect();
-    shown.sort_by_key(|thread| (thread.written.iter().chain(&thread.read).map(|bytes| bytes.start).min(), thread.tid));
+    shown.sort_by_key(|thread| {
+        (
+            thread
+                .written
+                .iter()
+                .chain(&thread.read)
+                .map(|bytes| bytes.start)
+                .min(),
+            thread.tid,
+        )
+    });
     for thread in shown {
         let mark = |start: u16| {
-            let touches = |bytes: &std::ops::Range<u16>| bytes.start < start + cell && start < bytes.end;
-            match (thread.written.iter().any(touches), thread.read.iter().any(touches)) {
+            let touches =
+                |bytes: &std::ops::Range<u16>| bytes.start < start + cell && start < bytes.end;
+            match (
+                thread.written.iter().any(touches),
+                thread.read.iter().any(touches),
+            ) {
                 (true, _) => 'W',
                 (_, true) => 'r',
                 _ => '.',
@@ -127,7 +180,13 @@ fn write_picture(out: &mut Formatter, threads: &[ThreadUse], line_size: u16) -> 
 
 impl Display for Frame {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        write!(out, "{}", self.function.as_deref().map_or(self.address.to_string(), plain))?;
+        write!(
+            out,
+            "{}",
+            self.function
+                .as_deref()
+                .map_or(self.address.to_string(), plain)
+        )?;
         match (&self.file, self.line, self.module_name()) {
             (Some(file), Some(line), _) => write!(out, " at {}:{line}", plain(file)),
             (_, _, Some(module)) => write!(out, " in {}", plain(module)),

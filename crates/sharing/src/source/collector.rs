@@ -32,34 +32,71 @@ pub(super) struct Collector {
 impl Collector {
     pub fn new(modules: Modules) -> Self {
         let (spe, queue) = Default::default();
-        Self { analysis: Analysis::new(modules), spe, saw_hardware_samples: false, queue }
+        Self {
+            analysis: Analysis::new(modules),
+            spe,
+            saw_hardware_samples: false,
+            queue,
+        }
     }
 
     pub fn add(&mut self, record: &Record) {
         let cpu = record.origin.cpu;
-        let thread = record.origin.pid.zip(record.origin.tid).map(|(pid, tid)| Thread { pid, tid });
+        let thread = record
+            .origin
+            .pid
+            .zip(record.origin.tid)
+            .map(|(pid, tid)| Thread { pid, tid });
         let event = match record.body {
             Body::Sample(ref sample) => {
                 let timed = thread.filter(|_| record.origin.time.is_some());
-                timed.and_then(|thread| sampled(sample, thread, cpu, record.misc & MISC_MODE)).unwrap_or(Event::Blank)
+                timed
+                    .and_then(|thread| sampled(sample, thread, cpu, record.misc & MISC_MODE))
+                    .unwrap_or(Event::Blank)
             }
-            Body::Mmap(mmap) if !record.in_kernel() => Event::Map { pid: mmap.pid, mapping: Box::new(mapping(&mmap)) },
-            Body::Comm { pid, tid, name, exec } => {
-                Event::Name { thread: Thread { pid, tid }, name: String::from_utf8_lossy(name).into(), exec }
-            }
-            Body::Fork(task) if record.misc & MISC_FORK_EXEC == 0 => Event::Fork {
-                parent: Thread { pid: task.parent_pid, tid: task.parent_tid },
-                child: Thread { pid: task.pid, tid: task.tid },
+            Body::Mmap(mmap) if !record.in_kernel() => Event::Map {
+                pid: mmap.pid,
+                mapping: Box::new(mapping(&mmap)),
             },
-            Body::Exit(task) => Event::Exit(Thread { pid: task.pid, tid: task.tid }),
+            Body::Comm {
+                pid,
+                tid,
+                name,
+                exec,
+            } => Event::Name {
+                thread: Thread { pid, tid },
+                name: String::from_utf8_lossy(name).into(),
+                exec,
+            },
+            Body::Fork(task) if record.misc & MISC_FORK_EXEC == 0 => Event::Fork {
+                parent: Thread {
+                    pid: task.parent_pid,
+                    tid: task.parent_tid,
+                },
+                child: Thread {
+                    pid: task.pid,
+                    tid: task.tid,
+                },
+            },
+            Body::Exit(task) => Event::Exit(Thread {
+                pid: task.pid,
+                tid: task.tid,
+            }),
             Body::Switch { out: false, .. } | Body::Other(RECORD_ITRACE_START) => {
-                let Some((thread, cpu)) = thread.zip(cpu) else { return };
+                let Some((thread, cpu)) = thread.zip(cpu) else {
+                    return;
+                };
                 Event::SwitchIn { thread, cpu }
             }
             _ => return,
         };
         self.saw_hardware_samples |= matches!(event, Event::Sample(_));
-        push(&mut self.queue, &mut self.analysis, record.origin.time.unwrap_or(0), event);
+        push(
+            &mut self.queue,
+            &mut self.analysis,
+            record.origin.time.unwrap_or(0),
+            event,
+        );
     }
 
     /// A piece of SPE's stream, from a CPU's buffer or a thread's.
@@ -90,17 +127,37 @@ fn push(queue: &mut Queue, analysis: &mut Analysis, time: u64, event: Event) {
 
 fn sampled(sample: &sample::Sample, thread: Thread, cpu: Option<u32>, mode: u16) -> Option<Event> {
     // A guest's addresses mean nothing in the thread that runs it.
-    let pc = sample.ip.filter(|_| matches!(mode, MODE_KERNEL | MODE_USER))?;
+    let pc = sample
+        .ip
+        .filter(|_| matches!(mode, MODE_KERNEL | MODE_USER))?;
     if let Some(source) = sample.data_source.map(|source| DataSource(source.0))
         && let Some(direction) = source.direction()
     {
         let address = sample.address.filter(|&address| address != 0)?;
-        let access = Access { pc, address, direction, width: None, served: source.served() };
-        return Some(Event::Sample(Sample { thread, cpu, access }));
+        let access = Access {
+            pc,
+            address,
+            direction,
+            width: None,
+            served: source.served(),
+        };
+        return Some(Event::Sample(Sample {
+            thread,
+            cpu,
+            access,
+        }));
     }
     let registers = sample.user_registers.filter(|_| mode == MODE_USER)?;
-    let state = State::new(pc, |number| registers.get(number.into()), sample.user_stack.unwrap_or_default());
-    Some(Event::Interrupt { thread, cpu, state: Box::new(state) })
+    let state = State::new(
+        pc,
+        |number| registers.get(number.into()),
+        sample.user_stack.unwrap_or_default(),
+    );
+    Some(Event::Interrupt {
+        thread,
+        cpu,
+        state: Box::new(state),
+    })
 }
 
 fn mapping(mmap: &Mmap) -> Mapping {

@@ -12,7 +12,11 @@ impl DataSource {
 
     /// Absent if the sample is not of a load or a store.
     pub fn direction(self) -> Option<Direction> {
-        let (load, store, locked) = (self.field(1, 1) == 1, self.field(2, 1) == 1, self.field(25, 1) == 1);
+        let (load, store, locked) = (
+            self.field(1, 1) == 1,
+            self.field(2, 1) == 1,
+            self.field(25, 1) == 1,
+        );
         match (load, store) {
             (false, false) => None,
             (true, false) if !locked => Some(Direction::Load),
@@ -57,7 +61,10 @@ fn flagged_place(flags: u64) -> Option<Place> {
         (0xc00, Place::RemoteCache),
         (0x3000, Place::Uncached),
     ];
-    PLACES.into_iter().find(|(bits, _)| flags & bits != 0).map(|(_, place)| place)
+    PLACES
+        .into_iter()
+        .find(|(bits, _)| flags & bits != 0)
+        .map(|(_, place)| place)
 }
 
 fn numbered_place(number: u64) -> Option<Place> {
@@ -85,32 +92,100 @@ mod tests {
 
     #[test]
     fn each_vendors_encoding_gives_its_place() {
-        let (flag, number, hops) = (|bits: u64| bits << 5, |level: u64| level << 33, |hops: u64| hops << 43);
+        let (flag, number, hops) = (
+            |bits: u64| bits << 5,
+            |level: u64| level << 33,
+            |hops: u64| hops << 43,
+        );
         let cases = [
             ("Linux 4.4", 0x6810_0142, Place::L1, false),
-            ("Skylake fill buffer", 0x118_6810_0242, Place::FillBuffer, false),
+            (
+                "Skylake fill buffer",
+                0x118_6810_0242,
+                Place::FillBuffer,
+                false,
+            ),
             ("Skylake L3", 0x106_6810_0842, Place::Llc, false),
-            ("Skylake local HITM", LOAD | HIT | flag(0x40) | number(3) | HITM, Place::PeerCache, true),
-            ("Skylake remote HITM", LOAD | HIT | number(11) | REMOTE | HITM, Place::RemoteCache, true),
-            ("Skylake remote memory", LOAD | HIT | number(13) | REMOTE, Place::RemoteMemory, false),
-            ("Haswell remote HITM", LOAD | HIT | flag(0x400) | HITM, Place::RemoteCache, true),
-            ("Zen 2 local HITM", LOAD | HIT | flag(0x440) | HITM, Place::PeerCache, true),
-            ("Zen 4 near CCX", LOAD | HIT | flag(0x400) | number(11) | REMOTE | hops(1), Place::PeerCache, false),
-            ("Zen 4 far CCX", LOAD | HIT | flag(0x800) | number(11) | REMOTE | hops(2), Place::RemoteCache, false),
-            ("Neoverse peer core", LOAD | HIT | flag(0x20) | number(2) | PEER, Place::PeerCache, false),
-            ("level number alone", LOAD | flag(1) | number(13), Place::LocalMemory, false),
+            (
+                "Skylake local HITM",
+                LOAD | HIT | flag(0x40) | number(3) | HITM,
+                Place::PeerCache,
+                true,
+            ),
+            (
+                "Skylake remote HITM",
+                LOAD | HIT | number(11) | REMOTE | HITM,
+                Place::RemoteCache,
+                true,
+            ),
+            (
+                "Skylake remote memory",
+                LOAD | HIT | number(13) | REMOTE,
+                Place::RemoteMemory,
+                false,
+            ),
+            (
+                "Haswell remote HITM",
+                LOAD | HIT | flag(0x400) | HITM,
+                Place::RemoteCache,
+                true,
+            ),
+            (
+                "Zen 2 local HITM",
+                LOAD | HIT | flag(0x440) | HITM,
+                Place::PeerCache,
+                true,
+            ),
+            (
+                "Zen 4 near CCX",
+                LOAD | HIT | flag(0x400) | number(11) | REMOTE | hops(1),
+                Place::PeerCache,
+                false,
+            ),
+            (
+                "Zen 4 far CCX",
+                LOAD | HIT | flag(0x800) | number(11) | REMOTE | hops(2),
+                Place::RemoteCache,
+                false,
+            ),
+            (
+                "Neoverse peer core",
+                LOAD | HIT | flag(0x20) | number(2) | PEER,
+                Place::PeerCache,
+                false,
+            ),
+            (
+                "level number alone",
+                LOAD | flag(1) | number(13),
+                Place::LocalMemory,
+                false,
+            ),
         ];
         for (name, bits, place, modified) in cases {
-            assert_eq!(DataSource(bits).served(), Some(Served { place, modified }), "{name}");
+            assert_eq!(
+                DataSource(bits).served(),
+                Some(Served { place, modified }),
+                "{name}"
+            );
         }
-        assert_eq!(DataSource(LOAD | flag(0x44) | number(3)).served(), None, "an L3 miss");
+        assert_eq!(
+            DataSource(LOAD | flag(0x44) | number(3)).served(),
+            None,
+            "an L3 miss"
+        );
         assert_eq!(DataSource(4 | HIT | flag(8)).served(), None, "a store");
     }
 
     #[test]
     fn a_locked_load_also_stores_and_not_available_is_no_access() {
-        assert_eq!(DataSource(0x102_6a10_0142).direction(), Some(Direction::Update));
-        assert_eq!(DataSource(0x102_6810_0142).direction(), Some(Direction::Load));
+        assert_eq!(
+            DataSource(0x102_6a10_0142).direction(),
+            Some(Direction::Update)
+        );
+        assert_eq!(
+            DataSource(0x102_6810_0142).direction(),
+            Some(Direction::Load)
+        );
         assert_eq!(DataSource(0x508_0144).direction(), Some(Direction::Store));
         assert_eq!(DataSource(0x508_0021).direction(), None);
         assert_eq!(DataSource(0x1e_0508_0021).direction(), None);

@@ -31,7 +31,9 @@ pub enum Source {
 impl Source {
     pub(crate) fn evidence(self) -> &'static str {
         match self {
-            Self::Timer => "It has no snoop evidence: it shows who touches a line, not where loads were served.",
+            Self::Timer => {
+                "It has no snoop evidence: it shows who touches a line, not where loads were served."
+            }
             _ => "The hardware tells where each load was served.",
         }
     }

@@ -4,8 +4,16 @@ use cpucache_sharing::{Place, Report, Verdict};
 
 use crate::writer::*;
 
-pub const A: Actor = Actor { pid: 10, tid: 10, cpu: 0 };
-pub const B: Actor = Actor { pid: 10, tid: 11, cpu: 1 };
+pub const A: Actor = Actor {
+    pid: 10,
+    tid: 10,
+    cpu: 0,
+};
+pub const B: Actor = Actor {
+    pid: 10,
+    tid: 11,
+    cpu: 1,
+};
 const LINE: u64 = 0x7000_0000;
 
 /// Who, from which instruction, at which offset from `LINE`, doing what, and how often in each window.
@@ -27,26 +35,55 @@ fn report(windows: u32, uses: &[Use]) -> Report {
 }
 
 fn scores(report: &Report) -> Vec<(Verdict, u64, u64)> {
-    report.findings.iter().map(|finding| (finding.verdict, finding.cache_line.0 - LINE, finding.score)).collect()
+    report
+        .findings
+        .iter()
+        .map(|finding| (finding.verdict, finding.cache_line.0 - LINE, finding.score))
+        .collect()
 }
 
 #[test]
 fn a_window_adds_the_smaller_count_of_its_best_pair() {
-    let report = report(3, &[(A, 1, 0, STORE, 9), (B, 2, 8, HITM, 4), (B, 3, 16, STORE, 2), (B, 4, 64, LOAD, 15)]);
+    let report = report(
+        3,
+        &[
+            (A, 1, 0, STORE, 9),
+            (B, 2, 8, HITM, 4),
+            (B, 3, 16, STORE, 2),
+            (B, 4, 64, LOAD, 15),
+        ],
+    );
     assert_eq!(scores(&report), [(Verdict::FalseSharing, 0, 12)]);
     let finding = &report.findings[0];
-    assert_eq!((finding.windows, finding.samples, finding.share, finding.snoops), (3, 45, 0.5, Some(12)));
+    assert_eq!(
+        (
+            finding.windows,
+            finding.samples,
+            finding.share,
+            finding.snoops
+        ),
+        (3, 45, 0.5, Some(12))
+    );
     assert_eq!(finding.sides.each_ref().map(|side| side.samples), [27, 12]);
     let line = "FS|1|0x1|UNKNOWN@UNKNOWN|UNKNOWN|0x2|UNKNOWN@UNKNOWN|UNKNOWN|SL|0x70000000|same-line;+0x0/+0x8;UNKNOWN/UNKNOWN";
     assert_eq!(finding.to_line(), line);
-    let loads: Vec<_> = report.loads.iter().map(|it| (it.served.place, it.served.modified, it.samples)).collect();
-    assert_eq!(loads, [(Place::L1, false, 45), (Place::PeerCache, true, 12)]);
+    let loads: Vec<_> = report
+        .loads
+        .iter()
+        .map(|it| (it.served.place, it.served.modified, it.samples))
+        .collect();
+    assert_eq!(
+        loads,
+        [(Place::L1, false, 45), (Place::PeerCache, true, 12)]
+    );
 }
 
 #[test]
 fn a_finding_needs_two_windows_two_threads_two_cpus_and_a_store() {
     let count = |windows, other: Actor, source| {
-        report(windows, &[(A, 1, 0, source, 5), (other, 2, 8, source, 5)]).findings.len()
+        report(windows, &[(A, 1, 0, source, 5), (other, 2, 8, source, 5)])
+            .findings
+            .len()
     };
     assert_eq!(count(2, B, STORE), 1);
     assert_eq!(count(2, B, LOCKED_LOAD), 1);
@@ -69,43 +106,110 @@ fn threads_in_different_windows_do_not_conflict() {
 
 #[test]
 fn lines_rank_by_score_and_then_by_snoops_within_each_verdict() {
-    let line = |at: u64, other: u64, source, count| [(A, 1, at, STORE, count), (B, 2, at + other, source, count)];
-    let report =
-        report(2, &[line(0, 8, LOAD, 3), line(64, 8, HITM, 3), line(128, 0, LOAD, 4), line(192, 8, LOAD, 5)].concat());
+    let line = |at: u64, other: u64, source, count| {
+        [(A, 1, at, STORE, count), (B, 2, at + other, source, count)]
+    };
+    let report = report(
+        2,
+        &[
+            line(0, 8, LOAD, 3),
+            line(64, 8, HITM, 3),
+            line(128, 0, LOAD, 4),
+            line(192, 8, LOAD, 5),
+        ]
+        .concat(),
+    );
     let (fs, ts) = (Verdict::FalseSharing, Verdict::TrueSharing);
-    assert_eq!(scores(&report), [(fs, 192, 10), (ts, 128, 8), (fs, 64, 6), (fs, 0, 6)]);
-    assert_eq!(report.findings.iter().map(|finding| finding.rank).collect::<Vec<_>>(), [1, 1, 2, 3]);
+    assert_eq!(
+        scores(&report),
+        [(fs, 192, 10), (ts, 128, 8), (fs, 64, 6), (fs, 0, 6)]
+    );
+    assert_eq!(
+        report
+            .findings
+            .iter()
+            .map(|finding| finding.rank)
+            .collect::<Vec<_>>(),
+        [1, 1, 2, 3]
+    );
 }
 
 #[test]
 fn a_lock_and_its_data_are_true_sharing_alone_but_a_bystander_is_false_sharing_too() {
-    let locking = [(A, 1, 0, LOCKED_LOAD, 6), (B, 1, 0, LOCKED_LOAD, 6), (A, 2, 8, STORE, 4), (B, 2, 8, STORE, 4)];
-    assert_eq!(scores(&report(2, &locking)), [(Verdict::TrueSharing, 0, 12)]);
-    let bystander = (Actor { tid: 12, cpu: 2, ..A }, 3, 32, LOAD, 5);
-    let both = [(Verdict::TrueSharing, 0, 12), (Verdict::FalseSharing, 0, 10)];
-    assert_eq!(scores(&report(2, &[&locking[..], &[bystander]].concat())), both);
+    let locking = [
+        (A, 1, 0, LOCKED_LOAD, 6),
+        (B, 1, 0, LOCKED_LOAD, 6),
+        (A, 2, 8, STORE, 4),
+        (B, 2, 8, STORE, 4),
+    ];
+    assert_eq!(
+        scores(&report(2, &locking)),
+        [(Verdict::TrueSharing, 0, 12)]
+    );
+    let bystander = (
+        Actor {
+            tid: 12,
+            cpu: 2,
+            ..A
+        },
+        3,
+        32,
+        LOAD,
+        5,
+    );
+    let both = [
+        (Verdict::TrueSharing, 0, 12),
+        (Verdict::FalseSharing, 0, 10),
+    ];
+    assert_eq!(
+        scores(&report(2, &[&locking[..], &[bystander]].concat())),
+        both
+    );
 }
 
 #[test]
 fn the_line_size_is_the_recordings() {
     for (line_size, findings) in [(64, 0), (128, 1), (256, 1), (0, 0), (4096, 0)] {
-        let mut recording = Recording { line_size, ..Recording::new() };
-        repeat(&mut recording, 2, &[(A, 1, 0, STORE, 1), (B, 2, 120, STORE, 1)]);
+        let mut recording = Recording {
+            line_size,
+            ..Recording::new()
+        };
+        repeat(
+            &mut recording,
+            2,
+            &[(A, 1, 0, STORE, 1), (B, 2, 120, STORE, 1)],
+        );
         let report = recording.report();
         assert_eq!(report.findings.len(), findings, "{line_size}");
-        assert_eq!(report.to_string().matches(". ").count() > 10, findings > 0, "the picture");
+        assert_eq!(
+            report.to_string().matches(". ").count() > 10,
+            findings > 0,
+            "the picture"
+        );
     }
 }
 
 #[test]
 fn processes_conflict_through_a_shared_mapping_at_any_address() {
-    let other = Actor { pid: 20, tid: 20, cpu: 1 };
+    let other = Actor {
+        pid: 20,
+        tid: 20,
+        cpu: 1,
+    };
     for (mode, inode, findings) in [("rw-s", 7, 1), ("rw-s", 8, 0), ("rw-p", 7, 0)] {
         let mut recording = Recording::new();
         recording.map(A, LINE, mode, 7, "/dev/shm/queue");
         recording.map(other, LINE + 4096, mode, inode, "/dev/shm/queue");
-        repeat(&mut recording, 2, &[(A, 1, 0, STORE, 1), (other, 2, 4096 + 8, STORE, 1)]);
-        assert_eq!(recording.report().findings.len(), findings, "{mode} {inode}");
+        repeat(
+            &mut recording,
+            2,
+            &[(A, 1, 0, STORE, 1), (other, 2, 4096 + 8, STORE, 1)],
+        );
+        assert_eq!(
+            recording.report().findings.len(),
+            findings,
+            "{mode} {inode}"
+        );
     }
 }
 
@@ -117,43 +221,81 @@ fn the_pair_shown_is_in_the_users_code_though_a_librarys_is_stronger() {
     recording.map(A, program, "r-xp", 2, "/nonexistent/a|b\nc\x1b[2J");
     recording.name(B, "\x1b[31m\n");
     let in_library = [(A, library, 0, STORE, 9), (B, library, 8, STORE, 9)];
-    repeat(&mut recording, 2, &[in_library, [(A, program, 16, STORE, 2), (B, program, 24, STORE, 2)]].concat());
+    repeat(
+        &mut recording,
+        2,
+        &[
+            in_library,
+            [(A, program, 16, STORE, 2), (B, program, 24, STORE, 2)],
+        ]
+        .concat(),
+    );
     let report = recording.report();
     assert_eq!(report.findings[0].score, 18);
     let line = report.findings[0].to_line();
-    assert_eq!((line.split('|').count(), line.split('|').nth(3)), (11, Some("UNKNOWN@a b c [2J")));
+    assert_eq!(
+        (line.split('|').count(), line.split('|').nth(3)),
+        (11, Some("UNKNOWN@a b c [2J"))
+    );
     assert!(!report.to_string().contains('\x1b') && !report.warnings.concat().contains('\x1b'));
 }
 
 #[test]
 fn the_instruction_gives_a_hardware_sample_its_width_and_shows_an_atomic() {
     // mov [rdi], rax; lock xadd [rdi], eax; mov al, [rdi]
-    let (code, [store_8, atomic_4, load_1]) = (b"\x48\x89\x07\xf0\x0f\xc1\x07\x8a\x07", [64, 67, 71]);
+    let (code, [store_8, atomic_4, load_1]) =
+        (b"\x48\x89\x07\xf0\x0f\xc1\x07\x8a\x07", [64, 67, 71]);
     let x86_64_header = words(&[0x01_0102_464c_457f, 0, 0x1_003e_0002, 0, 0, 0, 0, 0]);
     let program = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&program, [&x86_64_header[..], code].concat()).unwrap();
     let summary = |uses: [(u64, u64, u64); 2]| {
         let mut recording = Recording::new();
         recording.map(A, 0, "r-xp", 1, program.path().to_str().unwrap());
-        let [a, b] = [(A, uses[0]), (B, uses[1])].map(|(by, (pc, offset, source))| (by, pc, offset, source, 1));
+        let [a, b] = [(A, uses[0]), (B, uses[1])]
+            .map(|(by, (pc, offset, source))| (by, pc, offset, source, 1));
         repeat(&mut recording, 2, &[a, b]);
         let line = recording.report().findings[0].to_line();
         let fields: Vec<_> = line.split('|').collect();
         [fields[0], fields[8], fields[10]].join(" ")
     };
-    assert_eq!(summary([(store_8, 0, STORE), (load_1, 7, LOAD)]), "TS SL same-line;+0x0/+0x7;8B/1B");
-    assert_eq!(summary([(store_8, 0, STORE), (load_1, 8, LOAD)]), "FS SL adjacent;+0x0/+0x8;8B/1B");
-    assert_eq!(summary([(load_1, 3, LOAD), (atomic_4, 4, LOAD)]), "FS SL adjacent;+0x4/+0x3;4B/1B");
-    assert_eq!(summary([(store_8, 60, STORE), (atomic_4, 68, STORE)]), "FS SS adjacent;+0x0/+0x4;4B/4B", "straddles");
-    assert_eq!(summary([(load_1, 0, STORE), (load_1, 1, LOAD)]), "FS SL same-line;+0x0/+0x1;UNKNOWN/1B", "has skid");
+    assert_eq!(
+        summary([(store_8, 0, STORE), (load_1, 7, LOAD)]),
+        "TS SL same-line;+0x0/+0x7;8B/1B"
+    );
+    assert_eq!(
+        summary([(store_8, 0, STORE), (load_1, 8, LOAD)]),
+        "FS SL adjacent;+0x0/+0x8;8B/1B"
+    );
+    assert_eq!(
+        summary([(load_1, 3, LOAD), (atomic_4, 4, LOAD)]),
+        "FS SL adjacent;+0x4/+0x3;4B/1B"
+    );
+    assert_eq!(
+        summary([(store_8, 60, STORE), (atomic_4, 68, STORE)]),
+        "FS SS adjacent;+0x0/+0x4;4B/4B",
+        "straddles"
+    );
+    assert_eq!(
+        summary([(load_1, 0, STORE), (load_1, 1, LOAD)]),
+        "FS SL same-line;+0x0/+0x1;UNKNOWN/1B",
+        "has skid"
+    );
 }
 
 #[test]
 fn a_hot_line_is_found_among_64_busy_threads() {
     let report = busy_service(20_000, 64, 20).report();
-    let [finding] = &report.findings[..] else { panic!("{report}") };
-    assert_eq!((finding.verdict, finding.cache_line.0, finding.threads.len()), (Verdict::FalseSharing, 1 << 32, 64));
-    assert!(!finding.fix.contains("only read"), "each thread also writes its slot");
+    let [finding] = &report.findings[..] else {
+        panic!("{report}")
+    };
+    assert_eq!(
+        (finding.verdict, finding.cache_line.0, finding.threads.len()),
+        (Verdict::FalseSharing, 1 << 32, 64)
+    );
+    assert!(
+        !finding.fix.contains("only read"),
+        "each thread also writes its slot"
+    );
     assert!((0.18..0.22).contains(&finding.share));
 }
 
@@ -162,7 +304,10 @@ fn a_hot_line_survives_more_chance_conflicts_than_are_remembered() {
     let mut recording = Recording::new();
     for window in 0..20 {
         let chance = (1..=500).map(|nth| 64 * (500 * window + nth));
-        let uses: Vec<_> = chance.chain([0]).flat_map(|at| [(A, 1, at, STORE, 1), (B, 2, at + 8, STORE, 1)]).collect();
+        let uses: Vec<_> = chance
+            .chain([0])
+            .flat_map(|at| [(A, 1, at, STORE, 1), (B, 2, at + 8, STORE, 1)])
+            .collect();
         repeat(&mut recording, 1, &uses);
     }
     let report = recording.report();

@@ -32,11 +32,21 @@ fn padded(text: &str) -> Vec<u8> {
 }
 
 fn string(text: &str) -> Vec<u8> {
-    [&(padded(text).len() as u32).to_le_bytes()[..], &padded(text)].concat()
+    [
+        &(padded(text).len() as u32).to_le_bytes()[..],
+        &padded(text),
+    ]
+    .concat()
 }
 
 pub fn record(kind: u32, misc: u16, body: &[u8]) -> Vec<u8> {
-    [&kind.to_le_bytes()[..], &misc.to_le_bytes(), &(8 + body.len() as u16).to_le_bytes(), body].concat()
+    [
+        &kind.to_le_bytes()[..],
+        &misc.to_le_bytes(),
+        &(8 + body.len() as u16).to_le_bytes(),
+        body,
+    ]
+    .concat()
 }
 
 /// A thread on a CPU.
@@ -57,28 +67,61 @@ pub struct Recording {
 
 impl Recording {
     pub fn new() -> Self {
-        Self { records: Vec::new(), time: 1000 * MS, cpu_id: "GenuineIntel,6,85,4", line_size: 64 }
+        Self {
+            records: Vec::new(),
+            time: 1000 * MS,
+            cpu_id: "GenuineIntel,6,85,4",
+            line_size: 64,
+        }
     }
 
     pub fn sample(&mut self, by: Actor, pc: u64, address: u64, source: u64) {
-        let body = words(&[pc, pair(by.pid, by.tid), self.time, address, by.cpu.into(), 1, 100, source]);
+        let body = words(&[
+            pc,
+            pair(by.pid, by.tid),
+            self.time,
+            address,
+            by.cpu.into(),
+            1,
+            100,
+            source,
+        ]);
         self.records.extend(record(9, 2, &body));
     }
 
     pub fn side_band(&mut self, by: Actor, kind: u32, misc: u16, body: &[u8]) {
         let origin = words(&[pair(by.pid, by.tid), self.time, by.cpu.into()]);
-        self.records.extend(record(kind, misc, &[body, &origin].concat()));
+        self.records
+            .extend(record(kind, misc, &[body, &origin].concat()));
     }
 
     pub fn name(&mut self, by: Actor, name: &str) {
-        self.side_band(by, 3, 0, &[words(&[pair(by.pid, by.tid)]), padded(name)].concat());
+        self.side_band(
+            by,
+            3,
+            0,
+            &[words(&[pair(by.pid, by.tid)]), padded(name)].concat(),
+        );
     }
 
     /// Maps 1 GiB. `mode` is as in `/proc/PID/maps`.
     pub fn map(&mut self, by: Actor, start: u64, mode: &str, inode: u64, path: &str) {
-        let (protection, misc) = if mode.contains('x') { (5, 2) } else { (3, 2 | 1 << 13) };
+        let (protection, misc) = if mode.contains('x') {
+            (5, 2)
+        } else {
+            (3, 2 | 1 << 13)
+        };
         let modes = pair(protection, if mode.ends_with('s') { 1 } else { 2 });
-        let fields = words(&[pair(by.pid, by.tid), start, 1 << 30, 0, pair(8, 1), inode, 0, modes]);
+        let fields = words(&[
+            pair(by.pid, by.tid),
+            start,
+            1 << 30,
+            0,
+            pair(8, 1),
+            inode,
+            0,
+            modes,
+        ]);
         self.side_band(by, 10, misc, &[fields, padded(path)].concat());
     }
 
@@ -92,18 +135,39 @@ impl Recording {
     }
 
     fn features(&self) -> [(u64, Vec<u8>); 5] {
-        let node = [words(&[pair(1, 0), 1 << 20, 1 << 20]), string(&format!("0-{}", CPUS - 1))].concat();
-        let cache =
-            [words(&[pair(1, 1), pair(1, self.line_size), pair(64, 8)]), string("Data"), string("32K"), string("0")];
+        let node = [
+            words(&[pair(1, 0), 1 << 20, 1 << 20]),
+            string(&format!("0-{}", CPUS - 1)),
+        ]
+        .concat();
+        let cache = [
+            words(&[pair(1, 1), pair(1, self.line_size), pair(64, 8)]),
+            string("Data"),
+            string("32K"),
+            string("0"),
+        ];
         let cpus = words(&[CPUS << 32 | CPUS]);
-        [(6, string("x86_64")), (7, cpus), (9, string(self.cpu_id)), (14, node), (20, cache.concat())]
+        [
+            (6, string("x86_64")),
+            (7, cpus),
+            (9, string(self.cpu_id)),
+            (14, node),
+            (20, cache.concat()),
+        ]
     }
 
     pub fn file_form(&self) -> Vec<u8> {
         let (features, data_bytes) = (self.features(), self.records.len() as u64);
         let present = features.iter().map(|(bit, _)| 1 << bit).sum();
         let header = words(&[104, 80, 104, 80, 184, data_bytes, 0, 0, present, 0, 0, 0]);
-        let mut file = [b"PERFILE2", &header[..], &Self::attr(), &[0; 16], &self.records].concat();
+        let mut file = [
+            b"PERFILE2",
+            &header[..],
+            &Self::attr(),
+            &[0; 16],
+            &self.records,
+        ]
+        .concat();
         let mut at = (file.len() + 16 * features.len()) as u64;
         for (_, bytes) in &features {
             file.extend(words(&[at, bytes.len() as u64]));
@@ -114,8 +178,17 @@ impl Recording {
     }
 
     pub fn pipe_form(&self) -> Vec<u8> {
-        let features = self.features().map(|(bit, bytes)| record(80, 0, &[words(&[bit]), bytes].concat()));
-        [b"PERFILE2", &words(&[16])[..], &record(64, 0, &Self::attr()), &features.concat(), &self.records].concat()
+        let features = self
+            .features()
+            .map(|(bit, bytes)| record(80, 0, &[words(&[bit]), bytes].concat()));
+        [
+            b"PERFILE2",
+            &words(&[16])[..],
+            &record(64, 0, &Self::attr()),
+            &features.concat(),
+            &self.records,
+        ]
+        .concat()
     }
 
     pub fn report(&self) -> Report {
@@ -128,8 +201,16 @@ impl Recording {
 pub fn busy_service(samples: u64, threads: u32, hot_percent: u8) -> Recording {
     const PER_ROUND: u64 = 100;
     let (mut recording, mut random) = (Recording::new(), fastrand::Rng::with_seed(6));
-    let actors: Vec<_> = (0..threads).map(|nth| Actor { pid: 100, tid: 100 + nth, cpu: nth % CPUS as u32 }).collect();
-    actors.iter().for_each(|&actor| recording.name(actor, "service"));
+    let actors: Vec<_> = (0..threads)
+        .map(|nth| Actor {
+            pid: 100,
+            tid: 100 + nth,
+            cpu: nth % CPUS as u32,
+        })
+        .collect();
+    actors
+        .iter()
+        .for_each(|&actor| recording.name(actor, "service"));
     recording.map(actors[0], 0x40_0000, "r-xp", 1, "/nonexistent/service");
     recording.map(actors[0], 1 << 32, "rw-p", 0, "//anon");
     let mut round_start = recording.time;
@@ -141,7 +222,11 @@ pub fn busy_service(samples: u64, threads: u32, hot_percent: u8) -> Recording {
                     (true, true) => (0, nth % 64, STORE),
                     (true, false) => (1, nth % 64, HITM),
                     (false, true) => (random.u64(2..200), 64 * random.u64(1..1000), LOAD),
-                    (false, false) => (random.u64(200..400), ((nth + 1) << 18) + 8 * random.u64(..1 << 14), STORE),
+                    (false, false) => (
+                        random.u64(200..400),
+                        ((nth + 1) << 18) + 8 * random.u64(..1 << 14),
+                        STORE,
+                    ),
                 };
                 recording.sample(actor, 0x40_0000 + 16 * pc, (1 << 32) + offset, source);
             }

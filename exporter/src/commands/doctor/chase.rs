@@ -15,8 +15,13 @@ impl Chase {
         (0..lines).for_each(|line| words[line * stride] = (line * stride) as u32);
         // Sattolo's shuffle makes one cycle through every line.
         let mut random = fastrand::Rng::with_seed(0);
-        (1..lines).rev().for_each(|line| words.swap(line * stride, random.usize(..line) * stride));
-        Self { words, position: 0.into() }
+        (1..lines)
+            .rev()
+            .for_each(|line| words.swap(line * stride, random.usize(..line) * stride));
+        Self {
+            words,
+            position: 0.into(),
+        }
     }
 
     /// Goes on from where the last run stopped, so that a short run does not find its own lines cached.
@@ -42,6 +47,9 @@ mod tests {
             chase.run(1);
             chase.position.get() / 32
         };
-        assert_eq!((0..1000).map(step).collect::<HashSet<_>>(), (0..1000).collect());
+        assert_eq!(
+            (0..1000).map(step).collect::<HashSet<_>>(),
+            (0..1000).collect()
+        );
     }
 }

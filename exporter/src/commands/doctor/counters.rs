@@ -29,10 +29,25 @@ pub struct CounterState {
 }
 
 impl CounterState {
-    fn new(Planned { measure, event, slot }: Planned) -> Self {
-        let (reason, advice) = slot.err().map(|why| (why.reason.as_str(), why.advice)).unzip();
+    fn new(
+        Planned {
+            measure,
+            event,
+            slot,
+        }: Planned,
+    ) -> Self {
+        let (reason, advice) = slot
+            .err()
+            .map(|why| (why.reason.as_str(), why.advice))
+            .unzip();
         let event = Some(event).filter(|event| !event.is_empty());
-        Self { counter: measure.to_string(), event, state: reason.unwrap_or("counting"), counted_share: None, advice }
+        Self {
+            counter: measure.to_string(),
+            event,
+            state: reason.unwrap_or("counting"),
+            counted_share: None,
+            advice,
+        }
     }
 
     pub fn takes_turns(&self) -> Option<bool> {
@@ -41,15 +56,27 @@ impl CounterState {
 }
 
 pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Vec<CounterState>> {
-    let mut counters = match CpuCounters::open(machine, &settings.counters, &settings.exclude_cpus) {
+    let mut counters = match CpuCounters::open(machine, &settings.counters, &settings.exclude_cpus)
+    {
         Err(Error::Open { cause, advice, .. }) => {
             let is_denied = cause.kind() == io::ErrorKind::PermissionDenied;
-            let reason = if is_denied { Reason::NoPermission } else { Reason::NoSuchEvent };
+            let reason = if is_denied {
+                Reason::NoPermission
+            } else {
+                Reason::NoSuchEvent
+            };
             let refusal = Unavailable { reason, advice };
             let refused = |planned: &Planned| {
-                CounterState::new(Planned { slot: planned.slot.clone().and(Err(refusal.clone())), ..planned.clone() })
+                CounterState::new(Planned {
+                    slot: planned.slot.clone().and(Err(refusal.clone())),
+                    ..planned.clone()
+                })
             };
-            return Ok(Plan::new(machine, &settings.counters)?.measures().iter().map(refused).collect());
+            return Ok(Plan::new(machine, &settings.counters)?
+                .measures()
+                .iter()
+                .map(refused)
+                .collect());
         }
         opened => opened?,
     };
@@ -58,7 +85,9 @@ pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Vec<Cou
         let slot = planned.slot.clone().ok();
         let mut state = CounterState::new(planned);
         if let Some(slot) = slot.filter(|&slot| counters.slots()[slot].is_hardware) {
-            let RawCount { enabled, running, .. } = readings[slot];
+            let RawCount {
+                enabled, running, ..
+            } = readings[slot];
             state.counted_share = (enabled > 0).then(|| running as f64 / enabled as f64);
             if !counters.is_proven(slot) {
                 state.state = "unproven";
@@ -80,8 +109,18 @@ fn exercise(machine: &Machine, counters: &mut CpuCounters) -> io::Result<Vec<Raw
         chase.run(100_000);
         counters.maintain();
         let readings = counters.read()?;
-        counters.judge(&readings.iter().map(|reading| reading.count).collect::<Vec<_>>());
-        let is_open_question = |planned: &Planned| planned.slot.as_ref().is_ok_and(|&slot| !counters.is_proven(slot));
+        counters.judge(
+            &readings
+                .iter()
+                .map(|reading| reading.count)
+                .collect::<Vec<_>>(),
+        );
+        let is_open_question = |planned: &Planned| {
+            planned
+                .slot
+                .as_ref()
+                .is_ok_and(|&slot| !counters.is_proven(slot))
+        };
         let is_decided = counters.is_settled() && !counters.measures().iter().any(is_open_question);
         if started.elapsed() >= if is_decided { LEAST } else { PATIENCE } {
             return Ok(readings);

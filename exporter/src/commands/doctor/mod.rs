@@ -49,6 +49,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         text::write(&mut out, &report)?;
     }
-    let verified = report.verify.iter().flatten().all(verify::Verification::passed);
-    Ok(if report.can_serve && verified { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let verified = report
+        .verify
+        .iter()
+        .flatten()
+        .all(verify::Verification::passed);
+    Ok(if report.can_serve && verified {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

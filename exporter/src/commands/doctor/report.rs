@@ -66,7 +66,9 @@ pub struct Problem {
 impl Report {
     pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Self> {
         // The sampler's log would repeat this report. It is dropped before the counters are tried, to leave them room.
-        let failure = with_default(NoSubscriber::new(), || Sampler::start(settings.clone()).err());
+        let failure = with_default(NoSubscriber::new(), || {
+            Sampler::start(settings.clone()).err()
+        });
         let can_serve = failure.is_none();
         let counters = counters::examine(machine, settings)?;
 
@@ -74,13 +76,24 @@ impl Report {
         // The counters' own advice tells of a failure to open them.
         if let Some(failure) = failure.filter(|failure| !matches!(failure, Error::Counters(_))) {
             let advice = format!("{:#}", anyhow::Error::new(failure)).replace("\n  ", "\n");
-            problems.push(Problem { affects: vec!["serve".to_owned()], advice });
+            problems.push(Problem {
+                affects: vec!["serve".to_owned()],
+                advice,
+            });
         }
         for counter in &counters {
-            let Some(advice) = &counter.advice else { continue };
-            match problems.iter_mut().find(|problem| problem.advice == *advice) {
+            let Some(advice) = &counter.advice else {
+                continue;
+            };
+            match problems
+                .iter_mut()
+                .find(|problem| problem.advice == *advice)
+            {
                 Some(problem) => problem.affects.push(counter.counter.clone()),
-                None => problems.push(Problem { affects: vec![counter.counter.clone()], advice: advice.clone() }),
+                None => problems.push(Problem {
+                    affects: vec![counter.counter.clone()],
+                    advice: advice.clone(),
+                }),
             }
         }
 
@@ -99,10 +112,16 @@ impl Report {
             capabilities: capabilities(machine),
             paranoid: machine.paranoid(),
             can_serve,
-            multiplexed: counters.iter().filter_map(CounterState::takes_turns).reduce(|a, b| a || b),
+            multiplexed: counters
+                .iter()
+                .filter_map(CounterState::takes_turns)
+                .reduce(|a, b| a || b),
             should_fit: !Plan::new(machine, &settings.counters)?.multiplexes(),
             counters,
-            sharing: Sharing { source: sharing.source.to_string(), reason: sharing.reason },
+            sharing: Sharing {
+                source: sharing.source.to_string(),
+                reason: sharing.reason,
+            },
             problems,
             verify: None,
         })
@@ -126,6 +145,13 @@ impl Cpu {
 
 fn capabilities(machine: &Machine) -> Vec<&'static str> {
     let held = machine.capabilities();
-    let all = [("CAP_BPF", held.bpf), ("CAP_PERFMON", held.perfmon), ("CAP_SYS_ADMIN", held.sys_admin)];
-    all.into_iter().filter(|(_, is_held)| *is_held && !held.namespaced).map(|(name, _)| name).collect()
+    let all = [
+        ("CAP_BPF", held.bpf),
+        ("CAP_PERFMON", held.perfmon),
+        ("CAP_SYS_ADMIN", held.sys_admin),
+    ];
+    all.into_iter()
+        .filter(|(_, is_held)| *is_held && !held.namespaced)
+        .map(|(name, _)| name)
+        .collect()
 }

@@ -49,7 +49,11 @@ pub struct Verdict {
 impl Verification {
     /// At least one event was checked, and none failed.
     pub fn passed(&self) -> bool {
-        self.verdicts.iter().filter_map(|verdict| verdict.passed).reduce(|a, b| a && b).unwrap_or(false)
+        self.verdicts
+            .iter()
+            .filter_map(|verdict| verdict.passed)
+            .reduce(|a, b| a && b)
+            .unwrap_or(false)
     }
 }
 
@@ -58,12 +62,25 @@ pub fn each_core_type(machine: &Machine, settings: &Settings) -> anyhow::Result<
     let mut usable = machine.online_cpus()?;
     usable.retain(|&cpu| (cpu as usize) < CpuSet::MAX_CPU && allowed.is_set(cpu as usize));
     usable.retain(|cpu| !settings.exclude_cpus.contains(cpu));
-    let mut cpus: Vec<_> = machine.core_pmus().iter().filter_map(|pmu| pmu.first_of(&usable)).collect();
+    let mut cpus: Vec<_> = machine
+        .core_pmus()
+        .iter()
+        .filter_map(|pmu| pmu.first_of(&usable))
+        .collect();
     if cpus.is_empty() {
-        cpus.push(*usable.first().context("this process may run only on CPUs that `exclude_cpus` lists")?);
+        cpus.push(
+            *usable
+                .first()
+                .context("this process may run only on CPUs that `exclude_cpus` lists")?,
+        );
     }
-    let request = Request { events: Vec::new(), ..settings.counters.clone() };
-    cpus.into_iter().map(|cpu| on_cpu(machine, &request, cpu)).collect()
+    let request = Request {
+        events: Vec::new(),
+        ..settings.counters.clone()
+    };
+    cpus.into_iter()
+        .map(|cpu| on_cpu(machine, &request, cpu))
+        .collect()
 }
 
 fn on_cpu(machine: &Machine, request: &Request, cpu: u32) -> anyhow::Result<Verification> {
@@ -71,29 +88,70 @@ fn on_cpu(machine: &Machine, request: &Request, cpu: u32) -> anyhow::Result<Veri
     only.set(cpu as usize);
     sched_setaffinity(None, &only).with_context(|| format!("cannot move to CPU {cpu}"))?;
     let run = |(depth, bytes)| measure(request, SOURCES[depth], bytes, machine.line_size());
-    let chases = sizes(&machine.caches_of(cpu)).map(run).collect::<anyhow::Result<Vec<_>>>()?;
-    let verdicts = Level::ALL.into_iter().flat_map(|level| Kind::ALL.map(|kind| judge(level, kind, &chases))).collect();
-    Ok(Verification { cpu, chases, verdicts })
+    let chases = sizes(&machine.caches_of(cpu))
+        .map(run)
+        .collect::<anyhow::Result<Vec<_>>>()?;
+    let verdicts = Level::ALL
+        .into_iter()
+        .flat_map(|level| Kind::ALL.map(|kind| judge(level, kind, &chases)))
+        .collect();
+    Ok(Verification {
+        cpu,
+        chases,
+        verdicts,
+    })
 }
 
 /// The depth and size of each chase that the caches leave room for.
 fn sizes(caches: &[Cache]) -> impl Iterator<Item = (usize, usize)> + use<> {
-    let size = |level| caches.iter().find(|cache| cache.level == level).map(|cache| cache.bytes);
+    let size = |level| {
+        caches
+            .iter()
+            .find(|cache| cache.level == level)
+            .map(|cache| cache.bytes)
+    };
     // Firmware often leaves caches out on Arm. These are Neoverse's.
-    let (l1, l2, llc) = (size(1).unwrap_or(64 << 10), size(2).unwrap_or(1 << 20), size(3).unwrap_or(0));
-    let between = |inner: usize, outer: usize| Some((4 * inner).min(outer / 2)).filter(|&bytes| bytes >= 3 * inner);
-    let sizes = [Some(l1 / 4), between(l1, l2), between(l2, llc), Some((4 * llc).clamp(128 << 20, 1 << 30))];
-    sizes.into_iter().enumerate().filter_map(|(depth, bytes)| Some((depth, bytes?)))
+    let (l1, l2, llc) = (
+        size(1).unwrap_or(64 << 10),
+        size(2).unwrap_or(1 << 20),
+        size(3).unwrap_or(0),
+    );
+    let between = |inner: usize, outer: usize| {
+        Some((4 * inner).min(outer / 2)).filter(|&bytes| bytes >= 3 * inner)
+    };
+    let sizes = [
+        Some(l1 / 4),
+        between(l1, l2),
+        between(l2, llc),
+        Some((4 * llc).clamp(128 << 20, 1 << 30)),
+    ];
+    sizes
+        .into_iter()
+        .enumerate()
+        .filter_map(|(depth, bytes)| Some((depth, bytes?)))
 }
 
 /// Counts one level at a time, so that nothing is multiplexed.
-fn measure(request: &Request, served_by: &'static str, bytes: usize, line_bytes: usize) -> anyhow::Result<Run> {
+fn measure(
+    request: &Request,
+    served_by: &'static str,
+    bytes: usize,
+    line_bytes: usize,
+) -> anyhow::Result<Run> {
     let chase = Chase::new(bytes, line_bytes);
     chase.run(LOADS);
-    let mut run = Run { served_by, bytes, nanoseconds_per_load: f64::MAX, counts_per_load: BTreeMap::new() };
+    let mut run = Run {
+        served_by,
+        bytes,
+        nanoseconds_per_load: f64::MAX,
+        counts_per_load: BTreeMap::new(),
+    };
     for level in Level::ALL {
         let names = Kind::ALL.map(|kind| Measure::Reads(level, kind).to_string());
-        let mut counters = Counters::builder().request(request.clone()).events(names).open()?;
+        let mut counters = Counters::builder()
+            .request(request.clone())
+            .events(names)
+            .open()?;
         counters.start()?;
         let started = Instant::now();
         chase.run(LOADS);
@@ -103,9 +161,13 @@ fn measure(request: &Request, served_by: &'static str, bytes: usize, line_bytes:
         let counts = counters.read()?;
         for counter in counts.counters() {
             // A zero that is withheld elsewhere is evidence here.
-            if counts.why_missing(counter).is_none_or(|why| why.reason == Reason::AlwaysZero) {
+            if counts
+                .why_missing(counter)
+                .is_none_or(|why| why.reason == Reason::AlwaysZero)
+            {
                 let count = counts.count(counter).map_or(0, |count| count.value);
-                run.counts_per_load.insert(counter.name.clone(), count as f64 / LOADS as f64);
+                run.counts_per_load
+                    .insert(counter.name.clone(), count as f64 / LOADS as f64);
             }
         }
     }
@@ -116,19 +178,38 @@ fn judge(level: Level, kind: Kind, chases: &[Run]) -> Verdict {
     let counter = Measure::Reads(level, kind).to_string();
     let first_due = level as usize + usize::from(kind == Kind::Miss);
     let fault = |run: &Run| {
-        let (count, is_due) = (*run.counts_per_load.get(&counter)?, SOURCES[first_due..].contains(&run.served_by));
-        let is_right = if is_due { count >= LEAST_WHEN_DUE } else { count <= MOST_WHEN_NOT_DUE };
+        let (count, is_due) = (
+            *run.counts_per_load.get(&counter)?,
+            SOURCES[first_due..].contains(&run.served_by),
+        );
+        let is_right = if is_due {
+            count >= LEAST_WHEN_DUE
+        } else {
+            count <= MOST_WHEN_NOT_DUE
+        };
         let expected = u8::from(is_due);
-        (!is_right).then(|| format!("{count:.2} for each load served by {}, not about {expected}", run.served_by))
+        (!is_right).then(|| {
+            format!(
+                "{count:.2} for each load served by {}, not about {expected}",
+                run.served_by
+            )
+        })
     };
     let (passed, detail) = match chases.iter().find_map(fault) {
         Some(fault) => (Some(false), fault),
-        None if chases.iter().all(|run| run.counts_per_load.contains_key(&counter)) => {
+        None if chases
+            .iter()
+            .all(|run| run.counts_per_load.contains_key(&counter)) =>
+        {
             (Some(true), "rises where it should".to_owned())
         }
         None => (None, "cannot be counted".to_owned()),
     };
-    Verdict { counter, passed, detail }
+    Verdict {
+        counter,
+        passed,
+        detail,
+    }
 }
 
 #[cfg(test)]
@@ -140,15 +221,27 @@ mod tests {
             served_by,
             bytes: 0,
             nanoseconds_per_load: 0.0,
-            counts_per_load: count.map(|count| ("l2_miss".to_owned(), count)).into_iter().collect(),
+            counts_per_load: count
+                .map(|count| ("l2_miss".to_owned(), count))
+                .into_iter()
+                .collect(),
         };
-        judge(Level::L2, Kind::Miss, &SOURCES.into_iter().zip(counts).map(run).collect::<Vec<_>>()).passed
+        judge(
+            Level::L2,
+            Kind::Miss,
+            &SOURCES.into_iter().zip(counts).map(run).collect::<Vec<_>>(),
+        )
+        .passed
     }
 
     #[test]
     fn only_an_event_that_rises_at_its_own_level_passes() {
-        assert_eq!(l2_miss_verdict([0.0, 0.02, 0.85, 1.0].map(Some)), Some(true));
-        let (l1_misses, llc_misses, silent) = ([0.0, 0.9, 1.0, 1.0], [0.0, 0.0, 0.01, 0.9], [0.0; 4]);
+        assert_eq!(
+            l2_miss_verdict([0.0, 0.02, 0.85, 1.0].map(Some)),
+            Some(true)
+        );
+        let (l1_misses, llc_misses, silent) =
+            ([0.0, 0.9, 1.0, 1.0], [0.0, 0.0, 0.01, 0.9], [0.0; 4]);
         for counts in [l1_misses, llc_misses, silent] {
             assert_eq!(l2_miss_verdict(counts.map(Some)), Some(false), "{counts:?}");
         }
@@ -158,11 +251,25 @@ mod tests {
     #[test]
     fn a_level_with_no_room_for_a_chase_gets_none() {
         let kibibytes = |sizes_of: &[usize]| -> Vec<_> {
-            let caches: Vec<_> = (1..).zip(sizes_of).map(|(level, size)| Cache { level, bytes: size << 10 }).collect();
-            sizes(&caches).map(|(depth, bytes)| (depth, bytes >> 10)).collect()
+            let caches: Vec<_> = (1..)
+                .zip(sizes_of)
+                .map(|(level, size)| Cache {
+                    level,
+                    bytes: size << 10,
+                })
+                .collect();
+            sizes(&caches)
+                .map(|(depth, bytes)| (depth, bytes >> 10))
+                .collect()
         };
-        assert_eq!(kibibytes(&[48, 2048, 107_520]), [(0, 12), (1, 192), (2, 8192), (3, 430_080)]);
-        assert_eq!(kibibytes(&[32, 2048, 6144]), [(0, 8), (1, 128), (3, 131_072)]);
+        assert_eq!(
+            kibibytes(&[48, 2048, 107_520]),
+            [(0, 12), (1, 192), (2, 8192), (3, 430_080)]
+        );
+        assert_eq!(
+            kibibytes(&[32, 2048, 6144]),
+            [(0, 8), (1, 128), (3, 131_072)]
+        );
         assert_eq!(kibibytes(&[]), [(0, 16), (1, 256), (3, 131_072)]);
     }
 }

@@ -24,11 +24,16 @@ pub struct Descendants {
 impl Descendants {
     pub fn adopt() -> io::Result<Self> {
         set_child_subreaper(Some(getpid()))?;
-        Ok(Self { inherited: descendants(&[]) })
+        Ok(Self {
+            inherited: descendants(&[]),
+        })
     }
 
     fn signal(&self, signal: Signal) {
-        for pid in descendants(&self.inherited).into_iter().filter_map(|pid| Pid::from_raw(pid.cast_signed())) {
+        for pid in descendants(&self.inherited)
+            .into_iter()
+            .filter_map(|pid| Pid::from_raw(pid.cast_signed()))
+        {
             let _ = kill_process(pid, signal);
         }
     }
@@ -54,8 +59,11 @@ impl Drop for Descendants {
 
 /// Sampling ends as a process starts to exit, a moment before it has a status.
 pub fn status_if_ended(child: &mut Child) -> Option<ExitStatus> {
-    let stat = Process::new(child.id().cast_signed()).and_then(|process| process.stat()).ok()?;
-    (stat.flags & StatFlags::PF_EXITING.bits() != 0).then(|| within_grace(|| child.try_wait().ok()?))?
+    let stat = Process::new(child.id().cast_signed())
+        .and_then(|process| process.stat())
+        .ok()?;
+    (stat.flags & StatFlags::PF_EXITING.bits() != 0)
+        .then(|| within_grace(|| child.try_wait().ok()?))?
 }
 
 fn within_grace<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {

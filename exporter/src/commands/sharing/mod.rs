@@ -91,16 +91,27 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut report, status) = match (&args.input, args.pid, &args.cgroup) {
         (Some(path), ..) => (read(path)?, None),
-        (_, Some(pid), _) => (watch_process(pid).map(|_| attach(&args, &Scope::ProcessTree(pid)))??, None),
+        (_, Some(pid), _) => (
+            watch_process(pid).map(|_| attach(&args, &Scope::ProcessTree(pid)))??,
+            None,
+        ),
         (.., Some(name)) => (attach(&args, &Scope::Cgroup(cgroup::folder(name)?))?, None),
         _ => launch(&args)?,
     };
-    let has_false_sharing = report.findings.iter().any(|finding| finding.verdict == Verdict::FalseSharing);
+    let has_false_sharing = report
+        .findings
+        .iter()
+        .any(|finding| finding.verdict == Verdict::FalseSharing);
     if args.fs != args.ts {
-        report.findings.retain(|finding| (finding.verdict == Verdict::FalseSharing) == args.fs);
+        report
+            .findings
+            .retain(|finding| (finding.verdict == Verdict::FalseSharing) == args.fs);
     }
     let printed = print(&args, &report);
-    report.warnings.iter().for_each(|warning| tell(format_args!("warning: {warning}")));
+    report
+        .warnings
+        .iter()
+        .for_each(|warning| tell(format_args!("warning: {warning}")));
 
     // These statuses hold even if the reader of the report has gone.
     if let Some(status) = status.filter(|status| !status.success()) {
@@ -137,7 +148,11 @@ fn attach(args: &Args, scope: &Scope) -> anyhow::Result<Report> {
 fn launch(args: &Args) -> anyhow::Result<(Report, Option<ExitStatus>)> {
     let mut interrupt = Interrupt::catch()?;
     let _descendants = Descendants::adopt()?;
-    let stdout = if args.format || args.json { io::stderr().into() } else { Stdio::inherit() };
+    let stdout = if args.format || args.json {
+        io::stderr().into()
+    } else {
+        Stdio::inherit()
+    };
     let held = child::hold_with_stdout(&args.command, stdout)?;
     let session = open(args, &Scope::Command(held.pid()))?;
     let mut child = child::release(held)?;
@@ -149,15 +164,23 @@ fn launch(args: &Args) -> anyhow::Result<(Report, Option<ExitStatus>)> {
 fn open(args: &Args, scope: &Scope) -> anyhow::Result<Session> {
     // A command has been forked by now, and keeps its own limit.
     cpucache_pmu::raise_descriptor_limit();
-    let open = if args.timer { Session::open_timer } else { Session::open };
+    let open = if args.timer {
+        Session::open_timer
+    } else {
+        Session::open
+    };
     Ok(open(&Machine::detect(), scope)?)
 }
 
 fn record(args: &Args, session: Session, interrupt: &mut Interrupt) -> anyhow::Result<Report> {
     let Choice { source, reason } = session.choice();
     let seconds = args.duration.as_secs_f64();
-    tell(format_args!("Sampling ({source}) for up to {seconds} s. Ctrl-C reports early."));
-    reason.iter().for_each(|reason| tell(format_args!("No hardware source: {reason}.")));
+    tell(format_args!(
+        "Sampling ({source}) for up to {seconds} s. Ctrl-C reports early."
+    ));
+    reason
+        .iter()
+        .for_each(|reason| tell(format_args!("No hardware source: {reason}.")));
     Ok(session.record(args.duration, || interrupt.signal().is_some())?)
 }
 
@@ -167,7 +190,10 @@ fn print(args: &Args, report: &Report) -> io::Result<()> {
         serde_json::to_writer_pretty(&mut out, report)?;
         writeln!(out)?;
     } else if args.format {
-        report.findings.iter().try_for_each(|finding| writeln!(out, "{}", finding.to_line()))?;
+        report
+            .findings
+            .iter()
+            .try_for_each(|finding| writeln!(out, "{}", finding.to_line()))?;
     } else {
         write!(out, "{report}")?;
     }

@@ -32,14 +32,27 @@ impl Column {
             View::Processes => vec![Self::Pid, Self::Name],
             View::Targets | View::Containers => vec![Self::Name, Self::Processes],
         };
-        columns.extend(rows.iter().any(|row| !row.target.is_empty()).then_some(Self::Target));
-        columns.extend(rows.iter().any(|row| !row.container.is_empty()).then_some(Self::Container));
+        columns.extend(
+            rows.iter()
+                .any(|row| !row.target.is_empty())
+                .then_some(Self::Target),
+        );
+        columns.extend(
+            rows.iter()
+                .any(|row| !row.container.is_empty())
+                .then_some(Self::Container),
+        );
         for rate in history.rates() {
             columns.push(Self::Rate(rate));
             let has_ratio = |&level: &Level| history.measures(&Measure::Reads(level, Kind::Access));
-            let level = Level::ALL.into_iter().find(|&level| Rate::misses(level) == rate);
+            let level = Level::ALL
+                .into_iter()
+                .find(|&level| Rate::misses(level) == rate);
             columns.extend(level.filter(has_ratio).map(Self::MissRatio));
-            if rate == Rate::Cpu && history.measures(&Measure::Cycles) && history.measures(&Measure::Instructions) {
+            if rate == Rate::Cpu
+                && history.measures(&Measure::Cycles)
+                && history.measures(&Measure::Instructions)
+            {
                 columns.push(Self::InstructionsPerCycle);
             }
         }
@@ -55,17 +68,30 @@ impl Column {
         room: usize,
     ) -> Vec<(Self, usize)> {
         columns.push(Self::Trend(sort));
-        let mut fitted: Vec<_> = columns.into_iter().map(|it| (it, it.least_width(history))).collect();
-        let used = |fitted: &[(Self, usize)]| fitted.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP;
+        let mut fitted: Vec<_> = columns
+            .into_iter()
+            .map(|it| (it, it.least_width(history)))
+            .collect();
+        let used = |fitted: &[(Self, usize)]| {
+            fitted.iter().map(|(_, width)| width + GAP).sum::<usize>() - GAP
+        };
         while used(&fitted) > room && fitted.len() > 2 {
-            let least_missed = (0..fitted.len()).max_by_key(|&at| fitted[at].0.dispensability(sort));
+            let least_missed =
+                (0..fitted.len()).max_by_key(|&at| fitted[at].0.dispensability(sort));
             fitted.remove(least_missed.unwrap_or(0));
         }
-        let (mut spare, shortfall) = (room.saturating_sub(used(&fitted)), used(&fitted).saturating_sub(room));
+        let (mut spare, shortfall) = (
+            room.saturating_sub(used(&fitted)),
+            used(&fitted).saturating_sub(room),
+        );
         for (column, width) in fitted.iter_mut().filter(|(column, _)| column.is_text()) {
             let wanted = match column {
                 Self::Trend(_) => REMEMBERED,
-                _ => rows.iter().map(|row| column.cell(history, row, 0).chars().count()).max().unwrap_or(0),
+                _ => rows
+                    .iter()
+                    .map(|row| column.cell(history, row, 0).chars().count())
+                    .max()
+                    .unwrap_or(0),
             };
             let extra = wanted.saturating_sub(*width).min(spare);
             *width = (*width + extra).saturating_sub(shortfall);
@@ -75,7 +101,10 @@ impl Column {
     }
 
     pub fn is_text(self) -> bool {
-        matches!(self, Self::Name | Self::Target | Self::Container | Self::Trend(_))
+        matches!(
+            self,
+            Self::Name | Self::Target | Self::Container | Self::Trend(_)
+        )
     }
 
     pub fn title(self, history: &History) -> String {
@@ -91,7 +120,9 @@ impl Column {
             Self::Rate(Rate::Llc) => "LLCMISS",
             Self::Rate(Rate::Faults) => "FAULTS",
             Self::Rate(Rate::Switches) => "SWITCH",
-            Self::Rate(Rate::Event(at)) => return printable(&history.latest.columns[at].measure.to_string()).into(),
+            Self::Rate(Rate::Event(at)) => {
+                return printable(&history.latest.columns[at].measure.to_string()).into();
+            }
             Self::MissRatio(Level::L1) => "L1%",
             Self::MissRatio(Level::L2) => "L2%",
             Self::MissRatio(Level::Llc) => "LLC%",
@@ -108,7 +139,9 @@ impl Column {
         let rate = |rate| history.rate(latest?, rate);
         match self {
             Self::Pid => row.pid.map(|pid| pid.to_string()),
-            Self::Name if row.pid.is_some() && row.processes == 0 => Some(format!("({})", row.name)),
+            Self::Name if row.pid.is_some() && row.processes == 0 => {
+                Some(format!("({})", row.name))
+            }
             Self::Name => Some(row.name.clone()),
             Self::Target => Some(row.target.clone()),
             Self::Container => Some(row.container.clone()),
@@ -116,15 +149,20 @@ impl Column {
             Self::Rate(Rate::Cpu) => rate(Rate::Cpu).map(percent),
             Self::Rate(other) => rate(other).map(compact),
             Self::MissRatio(level) => {
-                let [accesses, misses] = Kind::ALL.map(|kind| count(Measure::Reads(level, kind)).map(|it| it as f64));
+                let [accesses, misses] =
+                    Kind::ALL.map(|kind| count(Measure::Reads(level, kind)).map(|it| it as f64));
                 CacheReads { accesses, misses }.miss_ratio().map(percent)
             }
             Self::InstructionsPerCycle => count(Measure::Instructions)
                 .zip(count(Measure::Cycles).filter(|&cycles| cycles > 0))
-                .map(|(instructions, cycles)| format!("{:.2}", instructions as f64 / cycles as f64)),
+                .map(|(instructions, cycles)| {
+                    format!("{:.2}", instructions as f64 / cycles as f64)
+                }),
             Self::Trend(of) => {
                 let recent = row.gains.iter().skip(row.gains.len().saturating_sub(width));
-                let rates: Vec<_> = recent.map(|gain| history.rate(gain, of).unwrap_or(0.0)).collect();
+                let rates: Vec<_> = recent
+                    .map(|gain| history.rate(gain, of).unwrap_or(0.0))
+                    .collect();
                 Some(format!("{:>width$}", sparkline(&rates)))
             }
         }
@@ -174,12 +212,19 @@ pub fn compact(rate: f64) -> String {
             (value, prefix) = (value / 1000.0, larger);
         }
     }
-    let places = if prefix.is_empty() { usize::from(0.0 < value && value < 0.95) } else { usize::from(value < 99.95) };
+    let places = if prefix.is_empty() {
+        usize::from(0.0 < value && value < 0.95)
+    } else {
+        usize::from(value < 99.95)
+    };
     format!("{value:.places$}{prefix}")
 }
 
 /// Bars from zero to the row's own peak. Only zero is blank.
 fn sparkline(rates: &[f64]) -> String {
     let peak = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    rates.iter().map(|rate| BARS[(rate / peak * 8.0).ceil() as usize]).collect()
+    rates
+        .iter()
+        .map(|rate| BARS[(rate / peak * 8.0).ceil() as usize])
+        .collect()
 }

@@ -76,27 +76,54 @@ pub struct Row {
 impl Row {
     fn new(key: &Key) -> Self {
         let target = printable(&key.target).into_owned();
-        let container = key.container.as_ref().map_or_else(String::new, |container| {
-            let parts = [&container.namespace, &container.pod, &container.name];
-            parts.into_iter().filter(|it| !it.is_empty()).map(|it| printable(it)).collect::<Vec<_>>().join("/")
-        });
+        let container = key
+            .container
+            .as_ref()
+            .map_or_else(String::new, |container| {
+                let parts = [&container.namespace, &container.pod, &container.name];
+                parts
+                    .into_iter()
+                    .filter(|it| !it.is_empty())
+                    .map(|it| printable(it))
+                    .collect::<Vec<_>>()
+                    .join("/")
+            });
         let (name, container) = match &key.process {
             Some((_, comm)) => (printable(comm).into_owned(), container),
             None if key.container.is_some() => (container, String::new()),
             None => (target.clone(), container),
         };
-        let (pid, target) = (key.process.as_ref().map(|it| it.0), if target == name { String::new() } else { target });
-        Self { pid, name, target, container, processes: 0, gains: VecDeque::new(), totals: Totals::default() }
+        let (pid, target) = (
+            key.process.as_ref().map(|it| it.0),
+            if target == name {
+                String::new()
+            } else {
+                target
+            },
+        );
+        Self {
+            pid,
+            name,
+            target,
+            container,
+            processes: 0,
+            gains: VecDeque::new(),
+            totals: Totals::default(),
+        }
     }
 
     fn matches(&self, lowercase: &str) -> bool {
         let pid = self.pid.map(|pid| pid.to_string()).unwrap_or_default();
-        [&self.name, &self.target, &self.container, &pid].iter().any(|text| text.to_lowercase().contains(lowercase))
+        [&self.name, &self.target, &self.container, &pid]
+            .iter()
+            .any(|text| text.to_lowercase().contains(lowercase))
     }
 
     /// An ended row is shown for as long as it has something to show.
     fn is_shown(&self) -> bool {
-        self.gains.back().is_some_and(|gain| self.processes > 0 || !gain.totals.cpu_time.is_zero())
+        self.gains
+            .back()
+            .is_some_and(|gain| self.processes > 0 || !gain.totals.cpu_time.is_zero())
     }
 }
 
@@ -110,21 +137,35 @@ pub struct History {
 impl History {
     pub fn new(first: Snapshot) -> Self {
         let baseline = |(key, _, totals): (Key, u64, &Totals)| {
-            let row = Row { totals: totals.clone(), ..Row::new(&key) };
+            let row = Row {
+                totals: totals.clone(),
+                ..Row::new(&key)
+            };
             (key, row)
         };
-        Self { rows: entries(&first).map(baseline).collect(), latest: first, has_rates: false }
+        Self {
+            rows: entries(&first).map(baseline).collect(),
+            latest: first,
+            has_rates: false,
+        }
     }
 
     pub fn add(&mut self, snapshot: Snapshot) {
-        let seconds = snapshot.elapsed.saturating_sub(self.latest.elapsed).as_secs_f64().max(1e-9);
+        let seconds = snapshot
+            .elapsed
+            .saturating_sub(self.latest.elapsed)
+            .as_secs_f64()
+            .max(1e-9);
         let mut earlier = std::mem::take(&mut self.rows);
         for (key, processes, totals) in entries(&snapshot) {
             let mut row = earlier.remove(&key).unwrap_or_else(|| Row::new(&key));
             if row.gains.len() == REMEMBERED {
                 row.gains.pop_front();
             }
-            row.gains.push_back(Gain { totals: row.totals.advance_to(totals), seconds });
+            row.gains.push_back(Gain {
+                totals: row.totals.advance_to(totals),
+                seconds,
+            });
             self.rows.insert(key, Row { processes, ..row });
         }
         (self.latest, self.has_rates) = (snapshot, true);
@@ -133,9 +174,20 @@ impl History {
     /// The rows that match a filter, highest first.
     pub fn rows(&self, view: View, filter: &str, sort: Rate) -> Vec<&Row> {
         let filter = filter.to_lowercase();
-        let in_view = self.rows.iter().filter(|(key, _)| key.view == view).map(|(_, row)| row);
-        let mut rows: Vec<_> = in_view.filter(|row| row.is_shown() && row.matches(&filter)).collect();
-        let now = |row: &Row, rate| row.gains.back().and_then(|gain| self.rate(gain, rate)).unwrap_or(-1.0);
+        let in_view = self
+            .rows
+            .iter()
+            .filter(|(key, _)| key.view == view)
+            .map(|(_, row)| row);
+        let mut rows: Vec<_> = in_view
+            .filter(|row| row.is_shown() && row.matches(&filter))
+            .collect();
+        let now = |row: &Row, rate| {
+            row.gains
+                .back()
+                .and_then(|gain| self.rate(gain, rate))
+                .unwrap_or(-1.0)
+        };
         rows.sort_by(|a, b| {
             let by = |rate| now(b, rate).total_cmp(&now(a, rate));
             let names = || (&a.name, a.pid, &a.target).cmp(&(&b.name, b.pid, &b.target));
@@ -158,18 +210,27 @@ impl History {
     }
 
     pub fn measures(&self, measure: &Measure) -> bool {
-        self.latest.column(measure).is_some_and(|column| self.latest.columns[column].unavailable.is_none())
+        self.latest
+            .column(measure)
+            .is_some_and(|column| self.latest.columns[column].unavailable.is_none())
     }
 
     /// The rates that are measured now, from left to right.
     pub fn rates(&self) -> Vec<Rate> {
         let columns = &self.latest.columns;
-        let events = (0..columns.len()).filter(|&at| matches!(columns[at].measure, Measure::Event(_))).map(Rate::Event);
+        let events = (0..columns.len())
+            .filter(|&at| matches!(columns[at].measure, Measure::Event(_)))
+            .map(Rate::Event);
         let is_measured = |&rate: &Rate| match self.column_of(rate) {
             Some(column) => columns[column].unavailable.is_none(),
             None => matches!(rate, Rate::Cpu | Rate::Switches),
         };
-        Rate::value_variants().iter().copied().chain(events).filter(is_measured).collect()
+        Rate::value_variants()
+            .iter()
+            .copied()
+            .chain(events)
+            .filter(is_measured)
+            .collect()
     }
 
     fn column_of(&self, rate: Rate) -> Option<usize> {
@@ -186,17 +247,42 @@ impl History {
 
 /// Every row of a snapshot, with its number of live processes.
 fn entries(snapshot: &Snapshot) -> impl Iterator<Item = (Key, u64, &Totals)> {
-    let key =
-        |view, target: &Arc<str>, since| Key { view, process: None, target: target.clone(), container: None, since };
-    let targets =
-        snapshot.targets.iter().map(move |it| (key(View::Targets, &it.name, it.since), it.processes, &it.totals));
+    let key = |view, target: &Arc<str>, since| Key {
+        view,
+        process: None,
+        target: target.clone(),
+        container: None,
+        since,
+    };
+    let targets = snapshot.targets.iter().map(move |it| {
+        (
+            key(View::Targets, &it.name, it.since),
+            it.processes,
+            &it.totals,
+        )
+    });
     let containers = snapshot.containers.iter().map(move |it| {
         let container = Some(it.container.clone());
-        (Key { container, ..key(View::Containers, &it.target, it.since) }, it.processes, &it.totals)
+        (
+            Key {
+                container,
+                ..key(View::Containers, &it.target, it.since)
+            },
+            it.processes,
+            &it.totals,
+        )
     });
     let processes = snapshot.processes.iter().map(move |it| {
         let (process, container) = (Some((it.pid, it.comm.clone())), it.container.clone());
-        (Key { process, container, ..key(View::Processes, &it.target, it.since) }, it.alive.into(), &it.totals)
+        (
+            Key {
+                process,
+                container,
+                ..key(View::Processes, &it.target, it.since)
+            },
+            it.alive.into(),
+            &it.totals,
+        )
     });
     targets.chain(containers).chain(processes)
 }

@@ -86,9 +86,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         logging::mute();
     }
     // An exited process is shown once more, and then only takes up room.
-    let (keep_exited, pods) = (2 * args.interval, watch.as_ref().map(kubernetes::Watch::pods));
+    let (keep_exited, pods) = (
+        2 * args.interval,
+        watch.as_ref().map(kubernetes::Watch::pods),
+    );
     // The limit spares a metrics store. Here it could hide the very process that belongs on top.
-    let sampler = Sampler::start(Settings { keep_exited, pods, max_processes: config::MAX_SERIES_LIMIT, ..settings })?;
+    let sampler = Sampler::start(Settings {
+        keep_exited,
+        pods,
+        max_processes: config::MAX_SERIES_LIMIT,
+        ..settings
+    })?;
     let mut top = Top {
         history: History::new(sampler.snapshot()?),
         sampler,
@@ -127,7 +135,11 @@ impl Top {
         let stdin = io::stdin();
         while self.goes_on() {
             terminal.draw(|frame| screen::draw(frame, &self.history, &mut self.state))?;
-            let timeout = if self.state.paused { Duration::MAX } else { self.time_left() };
+            let timeout = if self.state.paused {
+                Duration::MAX
+            } else {
+                self.time_left()
+            };
             self.interrupt.wait(Some(stdin.as_fd()), timeout)?;
             // Reading events from a terminal that has hung up would never return.
             if !stdin.is_terminal() {
@@ -150,7 +162,10 @@ impl Top {
             self.interrupt.wait(None, self.time_left())?;
             if self.update_if_due()? {
                 let table = screen::plain(&self.history, &self.state) + "\n";
-                self.interrupt.stdout().write_all(table.as_bytes()).context("cannot write the output")?;
+                self.interrupt
+                    .stdout()
+                    .write_all(table.as_bytes())
+                    .context("cannot write the output")?;
             }
         }
         Ok(())
@@ -177,7 +192,9 @@ impl Top {
 
 /// Keeps the pods' names current from a thread of its own, if a node is named.
 fn watch_pods(args: &kubernetes::Args) -> anyhow::Result<Option<kubernetes::Watch>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let watch = runtime.block_on(kubernetes::start(args))?;
     if watch.is_some() {
         std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));

@@ -20,14 +20,29 @@ pub struct State {
 
 impl State {
     pub fn new(view: View, wanted_sort: Option<Rate>, filter: String) -> Self {
-        Self { view, filter, typing: false, paused: false, quit: false, scroll: 0, page: 1, wanted_sort }
+        Self {
+            view,
+            filter,
+            typing: false,
+            paused: false,
+            quit: false,
+            scroll: 0,
+            page: 1,
+            wanted_sort,
+        }
     }
 
     /// The chosen rate if it is measured, or else the farthest cache level that is.
     pub fn sort(&self, history: &History) -> Rate {
         let measured = history.rates();
-        let choices = self.wanted_sort.into_iter().chain(Level::ALL.into_iter().rev().map(Rate::misses));
-        choices.into_iter().find(|rate| measured.contains(rate)).unwrap_or(Rate::Cpu)
+        let choices = self
+            .wanted_sort
+            .into_iter()
+            .chain(Level::ALL.into_iter().rev().map(Rate::misses));
+        choices
+            .into_iter()
+            .find(|rate| measured.contains(rate))
+            .unwrap_or(Rate::Cpu)
     }
 
     pub fn press(&mut self, key: KeyEvent, history: &History) {
@@ -93,6 +108,9 @@ impl State {
     fn shift_sort(&mut self, step: isize, history: &History) {
         let (rates, current) = (history.rates(), self.sort(history));
         let place = rates.iter().position(|&rate| rate == current).unwrap_or(0) as isize;
-        self.sort_by(rates[(place + step).rem_euclid(rates.len() as isize) as usize], history);
+        self.sort_by(
+            rates[(place + step).rem_euclid(rates.len() as isize) as usize],
+            history,
+        );
     }
 }

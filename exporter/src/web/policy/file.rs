@@ -13,7 +13,12 @@ use crate::duration::DAY;
 use crate::pem::Pem;
 use crate::yaml::{self, Fault, Fields, Node};
 
-const KEYS: [&str; 4] = ["tls_server_config", "http_server_config", "basic_auth_users", "rate_limit"];
+const KEYS: [&str; 4] = [
+    "tls_server_config",
+    "http_server_config",
+    "basic_auth_users",
+    "rate_limit",
+];
 const TLS_KEYS: [&str; 13] = [
     "cert",
     "cert_file",
@@ -67,14 +72,22 @@ impl File {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         // More likely a save that failed than a wish to let everyone in.
         yaml::read(path, |root| Self::interpret(root, path))?.with_context(|| {
-            format!("{} is empty; write `{{}}` in it to serve without TLS or passwords", path.display())
+            format!(
+                "{} is empty; write `{{}}` in it to serve without TLS or passwords",
+                path.display()
+            )
         })
     }
 
     fn interpret(root: &Node, path: &Path) -> Result<Self, Fault> {
         let fields = root.fields(&KEYS)?;
-        let mut file = Self { paths: vec![path.to_owned()], ..Self::default() };
-        fields.read("tls_server_config", &mut file.tls, |node| tls_server(node, path, &mut file.paths))?;
+        let mut file = Self {
+            paths: vec![path.to_owned()],
+            ..Self::default()
+        };
+        fields.read("tls_server_config", &mut file.tls, |node| {
+            tls_server(node, path, &mut file.paths)
+        })?;
         fields.read("http_server_config", &mut file.headers, http_server)?;
         fields.read("basic_auth_users", &mut file.hashes, hashes)?;
         fields.read("rate_limit", &mut file.rate, rate)?;
@@ -84,7 +97,14 @@ impl File {
 
 fn tls_server(node: &Node, path: &Path, paths: &mut Vec<PathBuf>) -> Result<TlsServer, Fault> {
     let fields = node.fields(&TLS_KEYS)?;
-    let list = |key| fields.get(key).into_iter().flat_map(Node::items).map(Node::word).collect::<Result<_, _>>();
+    let list = |key| {
+        fields
+            .get(key)
+            .into_iter()
+            .flat_map(Node::items)
+            .map(Node::word)
+            .collect::<Result<_, _>>()
+    };
     Ok(TlsServer {
         cert: pem(&fields, "cert", path, paths)?,
         key: pem(&fields, "key", path, paths)?,
@@ -100,12 +120,21 @@ fn tls_server(node: &Node, path: &Path, paths: &mut Vec<PathBuf>) -> Result<TlsS
 }
 
 /// The text under `key`, or that of the file under `key_file`, which lies beside `path`.
-fn pem(fields: &Fields, key: &str, path: &Path, paths: &mut Vec<PathBuf>) -> Result<Option<Pem>, Fault> {
+fn pem(
+    fields: &Fields,
+    key: &str,
+    path: &Path,
+    paths: &mut Vec<PathBuf>,
+) -> Result<Option<Pem>, Fault> {
     let inline = fields.optional(key, |text| Ok(Pem::new(format!("`{key}`"), text.text()?)))?;
     let from_file = fields.optional(&format!("{key}_file"), |name| match name.text()? {
         _ if inline.is_some() => Err(name.fault(format!("give `{key}` or `{key}_file`, not both"))),
-        text if text.contains("-----") => Err(name.fault(format!("this takes a path; PEM text goes under `{key}`"))),
-        text => Pem::read(paths.push_mut(path.with_file_name(text))).map_err(|error| name.fault(error)),
+        text if text.contains("-----") => {
+            Err(name.fault(format!("this takes a path; PEM text goes under `{key}`")))
+        }
+        text => {
+            Pem::read(paths.push_mut(path.with_file_name(text))).map_err(|error| name.fault(error))
+        }
     })?;
     Ok(inline.or(from_file))
 }
@@ -113,16 +142,32 @@ fn pem(fields: &Fields, key: &str, path: &Path, paths: &mut Vec<PathBuf>) -> Res
 fn http_server(node: &Node) -> Result<HeaderMap, Fault> {
     let fields = node.fields(&["http2", "headers"])?;
     if fields.optional("http2", Node::flag)? == Some(true) {
-        return Err(node.fault("`http2: true` is not supported: the server speaks HTTP/1.1, as every scraper does"));
+        return Err(node.fault(
+            "`http2: true` is not supported: the server speaks HTTP/1.1, as every scraper does",
+        ));
     }
     let mut headers = HeaderMap::new();
-    for entry in fields.get("headers").map(Node::entries).transpose()?.unwrap_or_default() {
-        let Some(name) = ALLOWED_HEADERS.into_iter().find(|name| name.eq_ignore_ascii_case(&entry.key)) else {
+    for entry in fields
+        .get("headers")
+        .map(Node::entries)
+        .transpose()?
+        .unwrap_or_default()
+    {
+        let Some(name) = ALLOWED_HEADERS
+            .into_iter()
+            .find(|name| name.eq_ignore_ascii_case(&entry.key))
+        else {
             let allowed = ALLOWED_HEADERS.join(", ");
-            return Err(entry.fault(format!("the header `{}` cannot be set; these can: {allowed}", entry.key)));
+            return Err(entry.fault(format!(
+                "the header `{}` cannot be set; these can: {allowed}",
+                entry.key
+            )));
         };
         if !entry.value.is_blank() {
-            let value = entry.value.parse(|text| text.parse().map_err(|_| "a header's value is one line of ASCII"))?;
+            let value = entry.value.parse(|text| {
+                text.parse()
+                    .map_err(|_| "a header's value is one line of ASCII")
+            })?;
             headers.insert(HeaderName::from_static(name), value);
         }
     }
@@ -174,16 +219,34 @@ mod tests {
     fn values_are_read_as_in_the_main_configuration() {
         let yaml = "rate_limit: {<<: {interval: 2M}, burst: '10'}\ntls_server_config: {cipher_suites: a, key_file: ''}";
         let file = read(yaml).unwrap();
-        assert!(file.rate == Some(Rate { interval: Duration::from_mins(2), burst: 10 }));
+        assert!(
+            file.rate
+                == Some(Rate {
+                    interval: Duration::from_mins(2),
+                    burst: 10
+                })
+        );
         assert_eq!(file.tls.cipher_suites, ["a"]);
-        assert!(read("rate_limit: {interval: 0, burst: 5}").unwrap().rate.is_none());
+        assert!(
+            read("rate_limit: {interval: 0, burst: 5}")
+                .unwrap()
+                .rate
+                .is_none()
+        );
     }
 
     #[test]
     fn a_misplaced_secret_is_not_repeated() {
-        for yaml in ["s3cret", "basic_auth_users:\n  ann:s3cret", "basic_auth_users: {'ann:s3cret': }"] {
+        for yaml in [
+            "s3cret",
+            "basic_auth_users:\n  ann:s3cret",
+            "basic_auth_users: {'ann:s3cret': }",
+        ] {
             let message = read(yaml).err().unwrap();
-            assert!(message.contains(": line ") && !message.contains("s3cret"), "{message}");
+            assert!(
+                message.contains(": line ") && !message.contains("s3cret"),
+                "{message}"
+            );
         }
     }
 }

@@ -49,19 +49,35 @@ impl Policy {
         if let Some(passwords) = &self.passwords
             && !passwords.accept(request.get(AUTHORIZATION), peer).await
         {
-            let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="cpucache", charset="UTF-8""#)];
+            let challenge = [(
+                WWW_AUTHENTICATE,
+                r#"Basic realm="cpucache", charset="UTF-8""#,
+            )];
             return Some((StatusCode::UNAUTHORIZED, challenge, "unauthorized\n").into_response());
         }
         // After the password, so that strangers cannot use up a scraper's allowance.
-        let exceeded = self.rate_limit.as_ref().is_some_and(|limit| !limit.allow(Instant::now()));
+        let exceeded = self
+            .rate_limit
+            .as_ref()
+            .is_some_and(|limit| !limit.allow(Instant::now()));
         exceeded.then(|| (StatusCode::TOO_MANY_REQUESTS, "too many requests\n").into_response())
     }
 
     fn protections(&self) -> [(&'static str, bool); 4] {
         [
             ("TLS", self.tls.is_some()),
-            ("client certificates", self.tls.as_ref().is_some_and(|tls| tls.requires_certificate)),
-            ("client_allowed_sans", self.tls.as_ref().is_some_and(|tls| !tls.allowed_names.is_empty())),
+            (
+                "client certificates",
+                self.tls
+                    .as_ref()
+                    .is_some_and(|tls| tls.requires_certificate),
+            ),
+            (
+                "client_allowed_sans",
+                self.tls
+                    .as_ref()
+                    .is_some_and(|tls| !tls.allowed_names.is_empty()),
+            ),
             ("passwords", self.passwords.is_some()),
         ]
     }
@@ -83,7 +99,12 @@ impl LivePolicy {
         let load = || {
             let file = File::read(path)?;
             let policy = Arc::new(Policy::new(&file)?);
-            let origin = Origin { path: path.into(), file, checked: Instant::now(), failures: Throttle::default() };
+            let origin = Origin {
+                path: path.into(),
+                file,
+                checked: Instant::now(),
+                failures: Throttle::default(),
+            };
             anyhow::Ok(Self(Mutex::new((policy, Some(origin)))))
         };
         load().context("cannot use --web.config.file")
@@ -91,15 +112,23 @@ impl LivePolicy {
 
     pub fn files(&self) -> Vec<PathBuf> {
         let (_, origin) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        origin.iter().flat_map(|origin| origin.file.paths.clone()).collect()
+        origin
+            .iter()
+            .flat_map(|origin| origin.file.paths.clone())
+            .collect()
     }
 
     pub fn current(&self) -> Arc<Policy> {
         let (policy, origin) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(origin) = origin.as_mut().filter(|origin| origin.checked.elapsed() >= RECHECK) {
+        if let Some(origin) = origin
+            .as_mut()
+            .filter(|origin| origin.checked.elapsed() >= RECHECK)
+        {
             origin.checked = Instant::now();
             if let Err(error) = origin.refresh(policy) {
-                origin.failures.warn(format_args!("cannot apply the change to --web.config.file: {error:#}"));
+                origin.failures.warn(format_args!(
+                    "cannot apply the change to --web.config.file: {error:#}"
+                ));
             }
         }
         Arc::clone(policy)
@@ -114,7 +143,9 @@ impl Origin {
         }
         let new = Policy::new(&file)?;
         // A file that is caught half written may be valid, and would open the endpoint to everyone.
-        for ((protection, was_on), (_, is_on)) in policy.protections().into_iter().zip(new.protections()) {
+        for ((protection, was_on), (_, is_on)) in
+            policy.protections().into_iter().zip(new.protections())
+        {
             ensure!(is_on || !was_on, "turning off {protection} takes a restart");
         }
         (*policy, self.file) = (Arc::new(new), file);

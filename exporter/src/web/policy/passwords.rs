@@ -26,22 +26,39 @@ pub struct Passwords {
 
 /// No message repeats the text, which may be a password.
 pub fn checked_hash(text: &str) -> Result<String, String> {
-    match text.parse().map_or(0, |parts: bcrypt::HashParts| parts.get_cost()) {
+    match text
+        .parse()
+        .map_or(0, |parts: bcrypt::HashParts| parts.get_cost())
+    {
         ..4 => Err("this is not a bcrypt hash: make one with `htpasswd -nBC 10 NAME`".into()),
         4..=MAX_COST => Ok(text.to_owned()),
-        _ => Err(format!("the hash has a cost above {MAX_COST}, too slow for a scrape")),
+        _ => Err(format!(
+            "the hash has a cost above {MAX_COST}, too slow for a scrape"
+        )),
     }
 }
 
 impl Passwords {
     pub fn new(hashes: BTreeMap<String, String>) -> Self {
-        Self { hashes, verdicts: Mutex::default(), turns: Mutex::default() }
+        Self {
+            hashes,
+            verdicts: Mutex::default(),
+            turns: Mutex::default(),
+        }
     }
 
     pub async fn accept(&self, authorization: Option<&HeaderValue>, peer: IpAddr) -> bool {
-        let Some(credentials) = authorization.and_then(decode) else { return false };
+        let Some(credentials) = authorization.and_then(decode) else {
+            return false;
+        };
         let key = digest(&SHA256, &credentials).as_ref().to_vec();
-        let known = || self.verdicts.lock().unwrap_or_else(PoisonError::into_inner).get(&key).copied();
+        let known = || {
+            self.verdicts
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .get(&key)
+                .copied()
+        };
         if let Some(verdict) = known() {
             return verdict;
         }
@@ -70,7 +87,9 @@ impl Passwords {
 
     async fn check(&self, mut user: Vec<u8>) -> Option<bool> {
         let password = user.split_off(user.iter().position(|&byte| byte == b':')?);
-        let own_hash = str::from_utf8(&user).ok().and_then(|user| self.hashes.get(user));
+        let own_hash = str::from_utf8(&user)
+            .ok()
+            .and_then(|user| self.hashes.get(user));
         // An unknown user takes as long to refuse as a known one.
         let hash = own_hash.or(self.hashes.values().next())?.clone();
         let permit = CHECKING.acquire().await.ok()?;
@@ -85,5 +104,8 @@ impl Passwords {
 /// `user:password`.
 fn decode(authorization: &HeaderValue) -> Option<Vec<u8>> {
     let (scheme, encoded) = authorization.to_str().ok()?.split_once(' ')?;
-    BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+    BASE64_STANDARD
+        .decode(encoded.trim())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case("basic"))
 }

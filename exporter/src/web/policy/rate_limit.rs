@@ -20,7 +20,11 @@ pub struct RateLimit {
 
 impl RateLimit {
     pub fn new(Rate { interval, burst }: Rate) -> Self {
-        Self { interval, refill: interval * burst, full: Mutex::new(Instant::now()) }
+        Self {
+            interval,
+            refill: interval * burst,
+            full: Mutex::new(Instant::now()),
+        }
     }
 
     pub fn allow(&self, now: Instant) -> bool {
@@ -40,9 +44,16 @@ mod tests {
 
     #[test]
     fn allows_a_burst_and_then_one_in_each_interval() {
-        let limit = RateLimit::new(Rate { interval: Duration::from_secs(10), burst: 2 });
+        let limit = RateLimit::new(Rate {
+            interval: Duration::from_secs(10),
+            burst: 2,
+        });
         let start = Instant::now();
-        let allowed = [0, 0, 0, 9, 10, 11, 99, 99, 99].map(|second| limit.allow(start + Duration::from_secs(second)));
-        assert_eq!(allowed, [true, true, false, false, true, false, true, true, false]);
+        let allowed = [0, 0, 0, 9, 10, 11, 99, 99, 99]
+            .map(|second| limit.allow(start + Duration::from_secs(second)));
+        assert_eq!(
+            allowed,
+            [true, true, false, false, true, false, true, true, false]
+        );
     }
 }

@@ -24,7 +24,8 @@ impl Authority {
     }
 
     pub fn issue(&self, name: &str, alternative_names: &str) {
-        let extensions = format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alternative_names}");
+        let extensions =
+            format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alternative_names}");
         self.openssl(name, &format!("-CA ca.crt -CAkey ca.key {extensions}"));
     }
 
@@ -33,7 +34,12 @@ impl Authority {
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1 \
              -subj /CN={name} -keyout {name}.key -out {name}.crt {more}"
         );
-        stdout_of(Command::new("openssl").current_dir(&self.0).args(words.split_whitespace()).run());
+        stdout_of(
+            Command::new("openssl")
+                .current_dir(&self.0)
+                .args(words.split_whitespace())
+                .run(),
+        );
     }
 
     pub fn path(&self, file: &str) -> PathBuf {

@@ -75,17 +75,33 @@ impl Receiver {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let (stop, stopped) = oneshot::channel();
-        let state = Arc::new(Mutex::new(State { answer, exports: Vec::new() }));
-        let receiver = Self { address: listener.local_addr().unwrap(), protocol, state: state.clone(), _stop: stop };
+        let state = Arc::new(Mutex::new(State {
+            answer,
+            exports: Vec::new(),
+        }));
+        let receiver = Self {
+            address: listener.local_addr().unwrap(),
+            protocol,
+            state: state.clone(),
+            _stop: stop,
+        };
         let tls = tls.map(|config| TlsAcceptor::from(Arc::new(config)));
         thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap();
             runtime.spawn(async move {
                 let listener = tokio::net::TcpListener::from_std(listener).unwrap();
                 while let Ok((stream, _)) = listener.accept().await {
                     match &tls {
                         None => serve(stream, protocol, state.clone()),
-                        Some(tls) => _ = tls.accept(stream).await.map(|stream| serve(stream, protocol, state.clone())),
+                        Some(tls) => {
+                            _ = tls
+                                .accept(stream)
+                                .await
+                                .map(|stream| serve(stream, protocol, state.clone()))
+                        }
                     }
                 }
             });
@@ -96,7 +112,10 @@ impl Receiver {
 
     /// Also forgets the requests so far.
     pub fn answer(&self, answer: Answer) {
-        *self.state.lock().unwrap() = State { answer, exports: Vec::new() };
+        *self.state.lock().unwrap() = State {
+            answer,
+            exports: Vec::new(),
+        };
     }
 
     pub fn exports(&self) -> Vec<Arc<Export>> {
@@ -105,17 +124,25 @@ impl Receiver {
 
     #[track_caller]
     pub fn wait_for(&self, count: usize) -> Vec<Arc<Export>> {
-        eventually(&format!("{count} requests"), || Some(self.exports()).filter(|exports| exports.len() >= count))
+        eventually(&format!("{count} requests"), || {
+            Some(self.exports()).filter(|exports| exports.len() >= count)
+        })
     }
 
     /// Waits for a request that fits.
     #[track_caller]
     pub fn find(&self, what: &str, fits: impl Fn(&Export) -> bool) -> Arc<Export> {
-        eventually(what, || self.exports().into_iter().rfind(|export| fits(export)))
+        eventually(what, || {
+            self.exports().into_iter().rfind(|export| fits(export))
+        })
     }
 }
 
-fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, protocol: Protocol, state: Arc<Mutex<State>>) {
+fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    protocol: Protocol,
+    state: Arc<Mutex<State>>,
+) {
     let service = service_fn(move |request| {
         let state = state.clone();
         async move {
@@ -126,14 +153,22 @@ fn serve(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, protocol:
                 state.answer
             };
             let (response, trailers) = respond(answer, protocol, &export).await?;
-            io::Result::Ok(response.map(|body| body.with_trailers(std::future::ready(trailers.map(Ok)))))
+            io::Result::Ok(
+                response.map(|body| body.with_trailers(std::future::ready(trailers.map(Ok)))),
+            )
         }
     });
     tokio::spawn(async move {
         _ = match protocol {
-            Protocol::Http => http1::Builder::new().serve_connection(TokioIo::new(stream), service).await,
+            Protocol::Http => {
+                http1::Builder::new()
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
+            }
             Protocol::Grpc => {
-                http2::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service).await
+                http2::Builder::new(TokioExecutor::new())
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await
             }
         };
     });
@@ -144,53 +179,107 @@ async fn respond(
     protocol: Protocol,
     export: &Export,
 ) -> io::Result<(Response<Full<Bytes>>, Option<HeaderMap>)> {
-    let encoded = |partial_success| ExportMetricsServiceResponse { partial_success }.encode_to_vec();
+    let encoded =
+        |partial_success| ExportMetricsServiceResponse { partial_success }.encode_to_vec();
     let (status, code, wait, body) = match answer {
         Answer::Accept => (200, 0, 0, encoded(None)),
         Answer::RejectOnePoint => {
-            let partial = ExportMetricsPartialSuccess { rejected_data_points: 1, error_message: "too old".into() };
+            let partial = ExportMetricsPartialSuccess {
+                rejected_data_points: 1,
+                error_message: "too old".into(),
+            };
             (200, 0, 0, encoded(Some(partial)))
         }
         Answer::Busy(seconds) => (503, 14, seconds, Vec::new()),
-        Answer::Unauthorized => (401, 16, 0, [b"unknown: ", export.headers["authorization"].as_bytes()].concat()),
+        Answer::Unauthorized => (
+            401,
+            16,
+            0,
+            [b"unknown: ", export.headers["authorization"].as_bytes()].concat(),
+        ),
         Answer::HangUp => return Err(io::ErrorKind::ConnectionAborted.into()),
         Answer::Stall => std::future::pending().await,
     };
     let response = Response::builder();
     let (response, trailers) = match (protocol, code) {
-        (Protocol::Http, _) => (response.status(status).header("retry-after", wait).body(body.into()), None),
+        (Protocol::Http, _) => (
+            response
+                .status(status)
+                .header("retry-after", wait)
+                .body(body.into()),
+            None,
+        ),
         (Protocol::Grpc, 0) => {
             let frame = [&[0][..], &(body.len() as u32).to_be_bytes(), &body].concat();
-            (response.body(frame.into()), Some(HeaderMap::from_iter([("grpc-status".parse().unwrap(), 0.into())])))
+            (
+                response.body(frame.into()),
+                Some(HeaderMap::from_iter([(
+                    "grpc-status".parse().unwrap(),
+                    0.into(),
+                )])),
+            )
         }
-        (Protocol::Grpc, _) => {
-            (response.header("grpc-status", code).header("grpc-message", body).body(Full::default()), None)
-        }
+        (Protocol::Grpc, _) => (
+            response
+                .header("grpc-status", code)
+                .header("grpc-message", body)
+                .body(Full::default()),
+            None,
+        ),
     };
     Ok((response.unwrap(), trailers))
 }
 
 async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Export> {
     let (head, body) = request.into_parts();
-    let mut body = body.collect().await.map_err(io::Error::other)?.to_bytes().to_vec();
-    let encoding = if protocol == Protocol::Grpc { "grpc-encoding" } else { "content-encoding" };
-    let is_compressed = head.headers.get(encoding).is_some_and(|name| name == "gzip");
+    let mut body = body
+        .collect()
+        .await
+        .map_err(io::Error::other)?
+        .to_bytes()
+        .to_vec();
+    let encoding = if protocol == Protocol::Grpc {
+        "grpc-encoding"
+    } else {
+        "content-encoding"
+    };
+    let is_compressed = head
+        .headers
+        .get(encoding)
+        .is_some_and(|name| name == "gzip");
     if protocol == Protocol::Grpc {
         let prefix: Vec<_> = body.drain(..5).collect();
-        assert_eq!(prefix, [&[is_compressed.into()][..], &(body.len() as u32).to_be_bytes()].concat());
+        assert_eq!(
+            prefix,
+            [
+                &[is_compressed.into()][..],
+                &(body.len() as u32).to_be_bytes()
+            ]
+            .concat()
+        );
     }
     if is_compressed {
         flate2::read::GzDecoder::new(&*std::mem::take(&mut body)).read_to_end(&mut body)?;
     }
-    let resource = ExportMetricsServiceRequest::decode(&*body).unwrap().resource_metrics.remove(0);
+    let resource = ExportMetricsServiceRequest::decode(&*body)
+        .unwrap()
+        .resource_metrics
+        .remove(0);
     let (mut samples, mut taken) = (Vec::new(), 0);
-    for metric in resource.scope_metrics.into_iter().flat_map(|scope| scope.metrics) {
+    for metric in resource
+        .scope_metrics
+        .into_iter()
+        .flat_map(|scope| scope.metrics)
+    {
         let (points, total) = match metric.data.unwrap() {
             Data::Sum(sum) if sum.is_monotonic => (sum.data_points, "_total"),
             Data::Gauge(gauge) => (gauge.data_points, ""),
             other => panic!("{other:?}"),
         };
-        let unit = [("s", "_seconds"), ("By", "_bytes")].iter().find(|unit| unit.0 == metric.unit).map_or("", |u| u.1);
+        let unit = [("s", "_seconds"), ("By", "_bytes")]
+            .iter()
+            .find(|unit| unit.0 == metric.unit)
+            .map_or("", |u| u.1);
         let name = format!("{}{unit}{total}", metric.name.replace('.', "_"));
         for point in points {
             taken = point.time_unix_nano;
@@ -198,7 +287,11 @@ async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Expo
                 Value::AsDouble(value) => value,
                 Value::AsInt(value) => value as f64,
             };
-            samples.push(Sample { name: name.clone(), labels: strings(point.attributes), value });
+            samples.push(Sample {
+                name: name.clone(),
+                labels: strings(point.attributes),
+                value,
+            });
         }
     }
     Ok(Export {
@@ -207,7 +300,10 @@ async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Expo
         headers: head.headers,
         resource: strings(resource.resource.unwrap().attributes),
         taken,
-        points: Scrape { text: String::new(), samples },
+        points: Scrape {
+            text: String::new(),
+            samples,
+        },
     })
 }
 

@@ -20,12 +20,14 @@ fn unattributed(scrape: &Scrape) -> f64 {
 }
 
 fn losses(scrape: &Scrape) -> f64 {
-    scrape.value("cpucache_sampler_lost_events_total", &[]) + scrape.value("cpucache_sampler_map_overflows_total", &[])
+    scrape.value("cpucache_sampler_lost_events_total", &[])
+        + scrape.value("cpucache_sampler_map_overflows_total", &[])
 }
 
 /// The page faults of a workload and its children that a perf event can see.
 fn known_faults(workload: &Workload, argument_pages: u32) -> f64 {
-    workload.usage().faults + workload.children().faults - f64::from(argument_pages) * UNSEEN_FAULTS_PER_EXEC
+    workload.usage().faults + workload.children().faults
+        - f64::from(argument_pages) * UNSEEN_FAULTS_PER_EXEC
 }
 
 /// Compares with all the faults of all the targets but the bystander's.
@@ -33,7 +35,11 @@ fn known_faults(workload: &Workload, argument_pages: u32) -> f64 {
 fn assert_all_counted(scrape: &Scrape, known: f64) {
     let counted = scrape.sum("cpucache_target_page_faults_total", &[]) - scrape.faults("bystander");
     // On a busy machine the exporter may be kept off the CPU until its ring is full. It must then own up to the rest.
-    let owned_up = if losses(scrape) > 0.0 { unattributed(scrape) } else { 0.0 };
+    let owned_up = if losses(scrape) > 0.0 {
+        unattributed(scrape)
+    } else {
+        0.0
+    };
     scrape.assert_faults(counted, 0.99 * known - owned_up..1.01 * known);
 }
 
@@ -41,12 +47,25 @@ fn assert_all_counted(scrape: &Scrape, known: f64) {
 #[ignore = "stress"]
 fn brief_processes_all_count_and_leave_nothing_behind() {
     let [spawner, brief] = [(); 2].map(|()| Program::new());
-    let entries = format!("{{name: brief, exe: {brief}, cmdline: touch}}, {{name: spawner, comm: {spawner}}}");
-    let Some(mut watched) = Watched::start(&entries) else { return };
+    let entries = format!(
+        "{{name: brief, exe: {brief}, cmdline: touch}}, {{name: spawner, comm: {spawner}}}"
+    );
+    let Some(mut watched) = Watched::start(&entries) else {
+        return;
+    };
     let (mut workload, count) = (spawner.start(), scaled(100_000));
-    let scrape =
-        watched.during(|_| _ = workload.run(&format!("crowd 2 fork {} exec {} touch 50", count / 2, brief.path())));
-    assert!(scrape.faults("brief") + unattributed(&scrape) > f64::from(count) * 50.0, "{}", scrape.faults("brief"));
+    let scrape = watched.during(|_| {
+        _ = workload.run(&format!(
+            "crowd 2 fork {} exec {} touch 50",
+            count / 2,
+            brief.path()
+        ))
+    });
+    assert!(
+        scrape.faults("brief") + unattributed(&scrape) > f64::from(count) * 50.0,
+        "{}",
+        scrape.faults("brief")
+    );
     assert_all_counted(&scrape, known_faults(&workload, count));
     drop(workload);
     watched.assert_back_at_baseline();
@@ -56,8 +75,13 @@ fn brief_processes_all_count_and_leave_nothing_behind() {
 #[ignore = "stress"]
 fn pids_that_wrap_around_carry_nothing_over() {
     let (init, names) = (Program::new(), [unique_name(), unique_name()]);
-    let entries = names.each_ref().map(|name| format!("{{name: {name}, comm: {name}}}")).join(", ");
-    let Some(mut namespace) = PidNamespace::new(&init) else { return };
+    let entries = names
+        .each_ref()
+        .map(|name| format!("{{name: {name}, comm: {name}}}"))
+        .join(", ");
+    let Some(mut namespace) = PidNamespace::new(&init) else {
+        return;
+    };
     // This one is outside, and sees other pids for the same processes.
     let mut watched = Watched::start(&entries).unwrap();
     let inside = namespace.exporter(&exact(&format!("targets: [{entries}]\nkeep_exited: 1s")));
@@ -65,12 +89,16 @@ fn pids_that_wrap_around_carry_nothing_over() {
     let outside = watched.during(|_| {
         for _ in 0..laps {
             for (name, pages) in names.iter().zip([20, 200]) {
-                namespace.init.run(&format!("repeat 100 fork-as 900{{}} rename {name} touch {pages}"));
+                namespace.init.run(&format!(
+                    "repeat 100 fork-as 900{{}} rename {name} touch {pages}"
+                ));
             }
         }
     });
     for scrape in [outside, inside.scrape()] {
-        let [light, heavy] = names.each_ref().map(|name| scrape.faults(name) / f64::from(laps * 100));
+        let [light, heavy] = names
+            .each_ref()
+            .map(|name| scrape.faults(name) / f64::from(laps * 100));
         assert!(light >= 20.0, "{light}");
         // Each process also takes the same few faults to exit.
         assert_near(heavy - light, 180.0, 0.01);
@@ -81,7 +109,9 @@ fn pids_that_wrap_around_carry_nothing_over() {
 #[test]
 #[ignore = "stress"]
 fn a_thousand_containers_come_and_go() {
-    let Some(root) = Cgroup::scratch() else { return };
+    let Some(root) = Cgroup::scratch() else {
+        return;
+    };
     let program = Program::new();
     let mut watched = Watched::start(&format!("{{name: t, cgroup: {}}}", root.path())).unwrap();
     let mut workload = program.start_after(&format!("cgroup {}", root.folder()));
@@ -103,17 +133,24 @@ fn a_user_who_floods_with_names_and_processes_crowds_out_no_configured_target() 
     let entries = format!(
         "{{name: service, exe: {service}}}, {{name: 'n{{{{n}}}}{{{{comm}}}}', exe: {flood}, cmdline: '(tag (?P<n>[0-9]+))?$'}}"
     );
-    let Some(mut watched) = Watched::start(&entries) else { return };
+    let Some(mut watched) = Watched::start(&entries) else {
+        return;
+    };
     let (mut workload, count) = (flood.start_after(&format!("user {NOBODY}")), scaled(20_000));
     let mut late = None;
     let scrape = watched.during(|exporter| {
-        workload.run(&format!("fork {count} exec /proc/self/exe rename %22%0a%ff{{}} touch 100 tag {{}}"));
+        workload.run(&format!(
+            "fork {count} exec /proc/self/exe rename %22%0a%ff{{}} touch 100 tag {{}}"
+        ));
         workload.run(&format!("repeat {count} rename r{{}} touch 10"));
         workload.send("crowd 1000 rename %5c{} touch 20 sleep 3000");
-        exporter.scrape_until("full limits", |now| now.value("cpucache_sampler_processes_in_other", &[]) > 500.0);
+        exporter.scrape_until("full limits", |now| {
+            now.value("cpucache_sampler_processes_in_other", &[]) > 500.0
+        });
         let late = late.insert(service.start_after("touch 2000"));
-        exporter
-            .scrape_until("the service's series", |now| now.process_series(&[("pid", &late.pid().to_string())]) == 1);
+        exporter.scrape_until("the service's series", |now| {
+            now.process_series(&[("pid", &late.pid().to_string())]) == 1
+        });
         workload.wait();
     });
     scrape.assert_touched("service", 2000);
@@ -127,13 +164,20 @@ fn a_user_who_floods_with_names_and_processes_crowds_out_no_configured_target() 
 fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses() {
     const TAG_BYTES: usize = 30_000;
     let [spawner, survivor] = [(); 2].map(|()| Program::new());
-    let entries =
-        format!("{{name: survivor, comm: {survivor}}}, {{name: churn, exe: {spawner}, cmdline: 'tag|listen'}}");
-    let Some(mut watched) = Watched::start(&entries) else { return };
+    let entries = format!(
+        "{{name: survivor, comm: {survivor}}}, {{name: churn, exe: {spawner}, cmdline: 'tag|listen'}}"
+    );
+    let Some(mut watched) = Watched::start(&entries) else {
+        return;
+    };
     let (mut workload, mut born_meanwhile, mut execs) = (spawner.start(), None, 0);
     let mut doomed = Some(survivor.start());
     let scrape = watched.during(|exporter| {
-        let churn = format!("fork 100 exec {} tag {} touch 300 fork 20", spawner.path(), "x".repeat(TAG_BYTES));
+        let churn = format!(
+            "fork 100 exec {} tag {} touch 300 fork 20",
+            spawner.path(),
+            "x".repeat(TAG_BYTES)
+        );
         workload.run(&churn);
         exporter.signal(Signal::STOP);
         let resume = Instant::now() + Duration::from_secs(10);
@@ -146,21 +190,38 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
         (born_meanwhile, doomed) = (Some(survivor.start()), None);
         exporter.signal(Signal::CONT);
     });
-    assert!(scrape.value("cpucache_sampler_lost_events_total", &[]) > 0.0, "the ring never filled");
-    assert!(scrape.value("cpucache_sampler_map_overflows_total", &[]) > 0.0, "no map filled");
+    assert!(
+        scrape.value("cpucache_sampler_lost_events_total", &[]) > 0.0,
+        "the ring never filled"
+    );
+    assert!(
+        scrape.value("cpucache_sampler_map_overflows_total", &[]) > 0.0,
+        "no map filled"
+    );
     let counted = scrape.faults("churn") + unattributed(&scrape);
-    let known = known_faults(&workload, execs * TAG_BYTES.div_ceil(rustix::param::page_size()) as u32);
+    let known = known_faults(
+        &workload,
+        execs * TAG_BYTES.div_ceil(rustix::param::page_size()) as u32,
+    );
     // Other processes of this machine may be among the unattributed.
     assert!(counted > 0.99 * known, "{counted} of {known}");
     assert!(scrape.faults("churn") < 1.01 * known_faults(&workload, 0));
 
-    let before = watched.exporter.scrape_until("recovery", |now| now.target("processes", "survivor") == 1.0);
+    let before = watched
+        .exporter
+        .scrape_until("recovery", |now| now.target("processes", "survivor") == 1.0);
     let start = known_faults(&workload, 0);
     born_meanwhile.unwrap().run("touch 5000");
     workload.run("fork 100 touch 100");
     let after = watched.exporter.scrape();
-    after.assert_faults(after.faults("survivor") - before.faults("survivor"), near(5000.0, 0.01));
-    after.assert_faults(after.faults("churn") - before.faults("churn"), near(known_faults(&workload, 0) - start, 0.01));
+    after.assert_faults(
+        after.faults("survivor") - before.faults("survivor"),
+        near(5000.0, 0.01),
+    );
+    after.assert_faults(
+        after.faults("churn") - before.faults("churn"),
+        near(known_faults(&workload, 0) - start, 0.01),
+    );
     assert_eq!(losses(&after), losses(&before));
     drop(workload);
     watched.assert_back_at_baseline();
@@ -170,12 +231,18 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
 #[ignore = "stress"]
 fn two_hundred_scrapers_are_served_beside_clients_that_stall() {
     let program = Program::new();
-    let Some(mut watched) = Watched::start(&format!("{{name: t, comm: {program}}}")) else { return };
+    let Some(mut watched) = Watched::start(&format!("{{name: t, comm: {program}}}")) else {
+        return;
+    };
     let mut workload = program.start();
     workload.send("crowd 300 sleep 600000");
     watched.connections = 400.0;
     watched.during(|exporter| {
-        let requests = ["", "GET /metrics HTT", &"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n".repeat(100)];
+        let requests = [
+            "",
+            "GET /metrics HTT",
+            &"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n".repeat(100),
+        ];
         let stall = |request: &&str| {
             let mut stream = TcpStream::connect(exporter.address()).unwrap();
             stream.write_all(request.as_bytes()).unwrap();
@@ -187,9 +254,11 @@ fn two_hundred_scrapers_are_served_beside_clients_that_stall() {
             for _ in 0..scaled(30) {
                 let (status, body) = exporter.get("/metrics");
                 assert_eq!(status, 200);
-                let targets = body.lines().filter(|line| line.starts_with("cpucache_target_"));
-                let now =
-                    Scrape::parse(targets.collect::<Vec<_>>().join("\n")).target("page_faults_total", "bystander");
+                let targets = body
+                    .lines()
+                    .filter(|line| line.starts_with("cpucache_target_"));
+                let now = Scrape::parse(targets.collect::<Vec<_>>().join("\n"))
+                    .target("page_faults_total", "bystander");
                 assert!(now >= std::mem::replace(&mut faults, now));
             }
         };
@@ -204,16 +273,27 @@ const BPF_OBJECTS: [(&str, libc::c_int); 3] = [("prog_id:", 11), ("map_id:", 12)
 
 fn bpf_objects_of(pid: u32) -> Vec<(libc::c_int, u32)> {
     let files = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
-    let info: String = files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok()).collect();
-    let ids =
-        |(key, command)| info.lines().filter_map(move |it| Some((command, it.strip_prefix(key)?.trim().parse().ok()?)));
+    let info: String = files
+        .filter_map(|file| fs::read_to_string(file.ok()?.path()).ok())
+        .collect();
+    let ids = |(key, command)| {
+        info.lines()
+            .filter_map(move |it| Some((command, it.strip_prefix(key)?.trim().parse().ok()?)))
+    };
     BPF_OBJECTS.into_iter().flat_map(ids).collect()
 }
 
 fn is_in_kernel(&(get_next_id, id): &(libc::c_int, u32)) -> bool {
     let mut start_and_next = [id - 1, 0];
     // SAFETY: the command reads the first word and writes the second, and the size is theirs.
-    let found = unsafe { libc::syscall(libc::SYS_bpf, get_next_id, &mut start_and_next, size_of::<[u32; 2]>()) };
+    let found = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            get_next_id,
+            &mut start_and_next,
+            size_of::<[u32; 2]>(),
+        )
+    };
     found == 0 && start_and_next[1] == id
 }
 
@@ -222,11 +302,17 @@ fn is_in_kernel(&(get_next_id, id): &(libc::c_int, u32)) -> bool {
 fn kill_9_leaves_nothing_in_the_kernel_and_the_next_start_takes_the_same_port() {
     let [spawner, steady] = [(); 2].map(|()| Program::new());
     let entries = format!("{{name: steady, comm: {steady}}}, {{name: churn, comm: {spawner}}}");
-    let Some(mut watched) = Watched::start(&entries) else { return };
+    let Some(mut watched) = Watched::start(&entries) else {
+        return;
+    };
     let (mut churn, mut workload) = (spawner.start(), steady.start());
     churn.send("fork 50000 touch 10 sleep 1");
     watched.during(|_| ());
-    let Watched { mut exporter, config, .. } = watched;
+    let Watched {
+        mut exporter,
+        config,
+        ..
+    } = watched;
     for _ in 0..scaled(20) {
         let (address, objects) = (exporter.address(), bpf_objects_of(exporter.pid()));
         assert!(!objects.is_empty() && objects.iter().all(is_in_kernel));
@@ -237,6 +323,8 @@ fn kill_9_leaves_nothing_in_the_kernel_and_the_next_start_takes_the_same_port() 
         exporter = Launch::new(&config).address(address).start().unwrap();
         workload.run("touch 1000");
         exporter.scrape().assert_touched("steady", 1000);
-        eventually("the kernel to free everything", || (!objects.iter().any(is_in_kernel)).then_some(()));
+        eventually("the kernel to free everything", || {
+            (!objects.iter().any(is_in_kernel)).then_some(())
+        });
     }
 }

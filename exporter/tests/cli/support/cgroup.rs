@@ -19,7 +19,10 @@ impl Hierarchy {
         if !privileged() {
             return Vec::new();
         }
-        let found: Vec<_> = [None, Some("pids")].into_iter().filter_map(Self::find).collect();
+        let found: Vec<_> = [None, Some("pids")]
+            .into_iter()
+            .filter_map(Self::find)
+            .collect();
         if found.is_empty() {
             skip("needs a writable cgroup file system");
         }
@@ -28,17 +31,28 @@ impl Hierarchy {
 
     fn find(controller: Option<&str>) -> Option<Self> {
         let myself = Process::myself().unwrap();
-        let mount = myself.mountinfo().unwrap().into_iter().find(|mount| match controller {
-            None => mount.fs_type == "cgroup2",
-            Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
-        })?;
-        let own = myself.cgroups().unwrap().into_iter().find(|cgroup| match controller {
-            None => cgroup.hierarchy == 0,
-            Some(name) => cgroup.controllers.iter().any(|it| it == name),
-        })?;
+        let mount = myself
+            .mountinfo()
+            .unwrap()
+            .into_iter()
+            .find(|mount| match controller {
+                None => mount.fs_type == "cgroup2",
+                Some(name) => mount.fs_type == "cgroup" && mount.super_options.contains_key(name),
+            })?;
+        let own = myself
+            .cgroups()
+            .unwrap()
+            .into_iter()
+            .find(|cgroup| match controller {
+                None => cgroup.hierarchy == 0,
+                Some(name) => cgroup.controllers.iter().any(|it| it == name),
+            })?;
         let path = PathBuf::from(own.pathname);
         let folder = mount.mount_point.join(path.strip_prefix(&mount.root).ok()?);
-        mount.mount_options.contains_key("rw").then_some(Self { folder, path })
+        mount
+            .mount_options
+            .contains_key("rw")
+            .then_some(Self { folder, path })
     }
 
     /// Makes a cgroup below this process's own, so that the limits on it still hold.
@@ -62,7 +76,10 @@ impl Cgroup {
     fn create(folder: &Path, path: &Path, name: &str) -> Self {
         let folder = folder.join(name);
         fs::create_dir_all(&folder).unwrap();
-        Self { folder, path: path.join(name) }
+        Self {
+            folder,
+            path: path.join(name),
+        }
     }
 
     /// The name may have several components.

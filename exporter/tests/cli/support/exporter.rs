@@ -52,7 +52,11 @@ impl Launch {
             fs::write(&path, config).unwrap();
             command.arg("--config").arg(path);
         }
-        Self { command, folder, address: Some("127.0.0.1:0".to_owned()) }
+        Self {
+            command,
+            folder,
+            address: Some("127.0.0.1:0".to_owned()),
+        }
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
@@ -66,18 +70,26 @@ impl Launch {
     }
 
     pub fn address(self, address: impl ToString) -> Self {
-        Self { address: Some(address.to_string()), ..self }
+        Self {
+            address: Some(address.to_string()),
+            ..self
+        }
     }
 
     /// For `--web.disable`.
     pub fn without_address(self) -> Self {
-        Self { address: None, ..self }
+        Self {
+            address: None,
+            ..self
+        }
     }
 
     /// Starts it and waits until it is ready. Without privileges, it announces a skip.
     pub fn start(self) -> Option<Exporter> {
         let exporter = privileged().then(|| self.spawn())?;
-        eventually("/readyz", || (exporter.get("/readyz").0 == 200).then_some(()));
+        eventually("/readyz", || {
+            (exporter.get("/readyz").0 == 200).then_some(())
+        });
         *exporter.last_scrape.lock().unwrap() = Instant::now();
         Some(exporter)
     }
@@ -85,9 +97,24 @@ impl Launch {
     /// Starts it and waits for nothing.
     pub fn spawn(mut self) -> Exporter {
         let log = File::create(self.folder.path().join("log")).unwrap();
-        self.command.args(self.address.iter().flat_map(|address| ["--web.listen-address", address]));
-        let child = self.command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
-        Exporter { pid: child.id(), child: child.into(), folder: self.folder, last_scrape: Instant::now().into() }
+        self.command.args(
+            self.address
+                .iter()
+                .flat_map(|address| ["--web.listen-address", address]),
+        );
+        let child = self
+            .command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
+        Exporter {
+            pid: child.id(),
+            child: child.into(),
+            folder: self.folder,
+            last_scrape: Instant::now().into(),
+        }
     }
 }
 
@@ -136,8 +163,13 @@ impl Exporter {
     fn wait_for_line(&self, skipped_bytes: usize, text: &str) -> String {
         eventually(&format!("`{text}` in the log"), || {
             let (status, log) = (self.status(), self.log());
-            let line = log[skipped_bytes..].split_inclusive('\n').find(|it| it.ends_with('\n') && it.contains(text));
-            assert!(line.is_some() || status.is_none(), "the exporter ended before it logged `{text}`: {status:?}");
+            let line = log[skipped_bytes..]
+                .split_inclusive('\n')
+                .find(|it| it.ends_with('\n') && it.contains(text));
+            assert!(
+                line.is_some() || status.is_none(),
+                "the exporter ended before it logged `{text}`: {status:?}"
+            );
             line.map(|line| line.trim_end().to_owned())
         })
     }
@@ -145,8 +177,22 @@ impl Exporter {
     /// Waits until it listens.
     pub fn address(&self) -> SocketAddr {
         let line = self.wait_for_log("listening on ");
-        let address = line.split_once("listening on ").unwrap().1.split_whitespace().next().unwrap();
-        address.rsplit("://").next().unwrap().split('/').next().unwrap().parse().unwrap()
+        let address = line
+            .split_once("listening on ")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap();
+        address
+            .rsplit("://")
+            .next()
+            .unwrap()
+            .split('/')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -156,7 +202,12 @@ impl Exporter {
     /// The status and the body, which must be valid UTF-8.
     pub fn get(&self, path: &str) -> (u16, String) {
         let mut response = http().get(self.url(path)).call().unwrap();
-        let body = response.body_mut().with_config().limit(1 << 30).read_to_vec().unwrap();
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(1 << 30)
+            .read_to_vec()
+            .unwrap();
         (response.status().as_u16(), String::from_utf8(body).unwrap())
     }
 
@@ -172,8 +223,12 @@ impl Exporter {
 
     #[track_caller]
     pub fn scrape_until(&self, what: &str, holds: impl Fn(&Scrape) -> bool) -> Scrape {
-        poll(|| Some(self.scrape()).filter(&holds))
-            .unwrap_or_else(|| panic!("gave up waiting for {what} in:\n{}", self.scrape().excerpt("cpucache_")))
+        poll(|| Some(self.scrape()).filter(&holds)).unwrap_or_else(|| {
+            panic!(
+                "gave up waiting for {what} in:\n{}",
+                self.scrape().excerpt("cpucache_")
+            )
+        })
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -60,10 +60,19 @@ pub fn cpucache() -> Command {
 
 /// A command that inherits none of the variables that configure cpucache.
 pub fn isolated(program: &str) -> Command {
-    const PREFIXES: [&str; 5] = ["OTEL_", "KUBE", "CPUCACHE_NODE", "CPUCACHE_LOG", "CACHE_PROFILER_"];
+    const PREFIXES: [&str; 5] = [
+        "OTEL_",
+        "KUBE",
+        "CPUCACHE_NODE",
+        "CPUCACHE_LOG",
+        "CACHE_PROFILER_",
+    ];
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
-        if PREFIXES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if PREFIXES
+            .iter()
+            .any(|prefix| name.to_string_lossy().starts_with(prefix))
+        {
             command.env_remove(name);
         }
     }
@@ -73,7 +82,12 @@ pub fn isolated(program: &str) -> Command {
 /// The standard output of a command that must have succeeded.
 #[track_caller]
 pub fn stdout_of(output: Output) -> String {
-    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}: {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -81,7 +95,11 @@ pub fn stdout_of(output: Output) -> String {
 #[track_caller]
 pub fn refusal_of(output: Output) -> String {
     let message = String::from_utf8(output.stderr).unwrap();
-    assert!(matches!(output.status.code(), Some(1..=100)), "{}: {message}", output.status);
+    assert!(
+        matches!(output.status.code(), Some(1..=100)),
+        "{}: {message}",
+        output.status
+    );
     message
 }
 
@@ -89,7 +107,10 @@ pub fn refusal_of(output: Output) -> String {
 pub fn privileged() -> bool {
     use rustix::thread::{CapabilitySet, capabilities};
     let held = rustix::process::geteuid().is_root()
-        && capabilities(None).unwrap().effective.contains(CapabilitySet::SYS_ADMIN);
+        && capabilities(None)
+            .unwrap()
+            .effective
+            .contains(CapabilitySet::SYS_ADMIN);
     if !held {
         skip("needs root");
     }
@@ -99,7 +120,11 @@ pub fn privileged() -> bool {
 /// A name that no other test on this machine uses, and that leaves room in the 15 bytes of a `comm`.
 pub fn unique_name() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("w{:x}n{:03x}", process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+    format!(
+        "w{:x}n{:03x}",
+        process::id(),
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 /// Polls until `attempt` gives a value.
@@ -125,7 +150,11 @@ pub fn near(expected: f64, share: f64) -> RangeInclusive<f64> {
 
 #[track_caller]
 pub fn assert_near(actual: f64, expected: f64, share: f64) {
-    assert!(near(expected, share).contains(&actual), "{actual} is not within {}% of {expected}", share * 100.0);
+    assert!(
+        near(expected, share).contains(&actual),
+        "{actual} is not within {}% of {expected}",
+        share * 100.0
+    );
 }
 
 /// The configuration with no overhead budget.
@@ -136,11 +165,17 @@ pub fn exact(config: &str) -> String {
 /// What interrupts and a hypervisor have taken from all CPUs. A clock counts that, and the scheduler leaves it out.
 pub fn stolen_seconds() -> f64 {
     let time = KernelStats::current().unwrap().total;
-    [time.steal_ms(), time.irq_ms(), time.softirq_ms()].into_iter().flatten().sum::<u64>() as f64 / 1e3
+    [time.steal_ms(), time.irq_ms(), time.softirq_ms()]
+        .into_iter()
+        .flatten()
+        .sum::<u64>() as f64
+        / 1e3
 }
 
 /// The highest CPU on which this test may run.
 pub fn last_cpu() -> usize {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap()
+    (0..rustix::thread::CpuSet::MAX_CPU)
+        .rfind(|&cpu| allowed.is_set(cpu))
+        .unwrap()
 }

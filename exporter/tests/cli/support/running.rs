@@ -31,10 +31,24 @@ pub trait Run {
 impl Run for Command {
     fn start_with(&mut self, stdin: impl Into<Stdio>, stdout: impl Into<Stdio>) -> Running {
         let command = format!("{self:?}");
-        let spawned = self.stdin(stdin).stdout(stdout).stderr(Stdio::piped()).process_group(0).spawn();
+        let spawned = self
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("cannot run {command}: {error}"));
-        let (stdout, stderr) = (Stream::new(child.stdout.take()), Stream::new(child.stderr.take()));
-        Running { command, child, stdout, stderr, is_finished: false }
+        let (stdout, stderr) = (
+            Stream::new(child.stdout.take()),
+            Stream::new(child.stderr.take()),
+        );
+        Running {
+            command,
+            child,
+            stdout,
+            stderr,
+            is_finished: false,
+        }
     }
 }
 
@@ -57,7 +71,12 @@ impl Running {
     }
 
     pub fn send_line(&mut self, line: &str) {
-        self.child.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        self.child
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
     }
 
     /// Waits for the next line of standard output.
@@ -75,14 +94,25 @@ impl Running {
     /// Waits for its end, and for that of every process that shares its output. Gives what has not been taken yet.
     #[track_caller]
     pub fn finish(&mut self) -> Output {
-        self.read_until("the end", |this| this.open_streams().is_empty().then_some(()));
-        let status = eventually(&format!("the end of {}", self.command), || self.child.try_wait().unwrap());
+        self.read_until("the end", |this| {
+            this.open_streams().is_empty().then_some(())
+        });
+        let status = eventually(&format!("the end of {}", self.command), || {
+            self.child.try_wait().unwrap()
+        });
         self.is_finished = true;
-        Output { status, stdout: mem::take(&mut self.stdout.unread), stderr: mem::take(&mut self.stderr.unread) }
+        Output {
+            status,
+            stdout: mem::take(&mut self.stdout.unread),
+            stderr: mem::take(&mut self.stderr.unread),
+        }
     }
 
     fn open_streams(&mut self) -> Vec<&mut Stream> {
-        [&mut self.stdout, &mut self.stderr].into_iter().filter(|stream| stream.pipe.is_some()).collect()
+        [&mut self.stdout, &mut self.stderr]
+            .into_iter()
+            .filter(|stream| stream.pipe.is_some())
+            .collect()
     }
 
     #[track_caller]
@@ -92,17 +122,37 @@ impl Running {
             if let Some(found) = attempt(self) {
                 return found;
             }
-            let (left, open) = (deadline.saturating_duration_since(Instant::now()), self.open_streams());
+            let (left, open) = (
+                deadline.saturating_duration_since(Instant::now()),
+                self.open_streams(),
+            );
             if left.is_zero() || open.is_empty() {
-                let outcome = if open.is_empty() { "the output ended while" } else { "gave up" };
-                let [stdout, stderr] = [&self.stdout, &self.stderr].map(|it| String::from_utf8_lossy(&it.unread));
-                panic!("{outcome} waiting for {what} from {}\n{stdout:.4000}\n{stderr:.4000}", self.command);
+                let outcome = if open.is_empty() {
+                    "the output ended while"
+                } else {
+                    "gave up"
+                };
+                let [stdout, stderr] =
+                    [&self.stdout, &self.stderr].map(|it| String::from_utf8_lossy(&it.unread));
+                panic!(
+                    "{outcome} waiting for {what} from {}\n{stdout:.4000}\n{stderr:.4000}",
+                    self.command
+                );
             }
-            let mut pipes: Vec<_> =
-                open.iter().flat_map(|it| &it.pipe).map(|it| PollFd::new(it, PollFlags::IN)).collect();
+            let mut pipes: Vec<_> = open
+                .iter()
+                .flat_map(|it| &it.pipe)
+                .map(|it| PollFd::new(it, PollFlags::IN))
+                .collect();
             retry_on_intr(|| poll(&mut pipes, Some(&Timespec::try_from(left).unwrap()))).unwrap();
-            let ready: Vec<_> = pipes.iter().map(|pipe| !pipe.revents().is_empty()).collect();
-            open.into_iter().zip(ready).filter(|(_, is_ready)| *is_ready).for_each(|(stream, _)| stream.read());
+            let ready: Vec<_> = pipes
+                .iter()
+                .map(|pipe| !pipe.revents().is_empty())
+                .collect();
+            open.into_iter()
+                .zip(ready)
+                .filter(|(_, is_ready)| *is_ready)
+                .for_each(|(stream, _)| stream.read());
         }
     }
 }
@@ -124,7 +174,10 @@ struct Stream {
 
 impl Stream {
     fn new(pipe: Option<impl Into<OwnedFd>>) -> Self {
-        Self { pipe: pipe.map(|pipe| pipe.into().into()), unread: Vec::new() }
+        Self {
+            pipe: pipe.map(|pipe| pipe.into().into()),
+            unread: Vec::new(),
+        }
     }
 
     fn read(&mut self) {
@@ -138,8 +191,13 @@ impl Stream {
     /// Takes everything up to the first whole line that holds `text`, and gives that line.
     fn take_through(&mut self, text: &str) -> Option<String> {
         let mut end = 0;
-        let lines = self.unread.split_inclusive(|&byte| byte == b'\n').inspect(|line| end += line.len());
-        let line = lines.map(String::from_utf8_lossy).find(|line| line.ends_with('\n') && line.contains(text))?;
+        let lines = self
+            .unread
+            .split_inclusive(|&byte| byte == b'\n')
+            .inspect(|line| end += line.len());
+        let line = lines
+            .map(String::from_utf8_lossy)
+            .find(|line| line.ends_with('\n') && line.contains(text))?;
         let line = line.trim_end().to_owned();
         self.unread.drain(..end);
         Some(line)

@@ -38,15 +38,25 @@ impl Sample {
                 });
             }
             (is_name(label) && labels.insert(label.to_owned(), text).is_none()).then_some(())?;
-            rest = characters.as_str().strip_prefix(',').unwrap_or(characters.as_str());
+            rest = characters
+                .as_str()
+                .strip_prefix(',')
+                .unwrap_or(characters.as_str());
         }
         let value = value.parse().ok().filter(|value: &f64| value.is_finite())?;
-        is_name(name).then(|| Self { name: name.to_owned(), labels, value })
+        is_name(name).then(|| Self {
+            name: name.to_owned(),
+            labels,
+            value,
+        })
     }
 }
 
 fn is_name(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 pub struct Scrape {
@@ -57,18 +67,27 @@ pub struct Scrape {
 impl Scrape {
     /// Panics at a malformed line, a value that is not finite, or a series that appears twice.
     pub fn parse(text: String) -> Self {
-        let lines = text.split('\n').filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let samples: Vec<_> = lines.map(|line| Sample::parse(line).unwrap_or_else(|| panic!("bad: {line}"))).collect();
+        let lines = text
+            .split('\n')
+            .filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let samples: Vec<_> = lines
+            .map(|line| Sample::parse(line).unwrap_or_else(|| panic!("bad: {line}")))
+            .collect();
         let mut seen = HashSet::new();
         for sample in &samples {
-            assert!(seen.insert((&sample.name, &sample.labels)), "a series appears twice: {sample:?}");
+            assert!(
+                seen.insert((&sample.name, &sample.labels)),
+                "a series appears twice: {sample:?}"
+            );
         }
         Self { text, samples }
     }
 
     /// The samples of this name that have at least these labels.
     pub fn select(&self, name: &str, labels: &[(&str, &str)]) -> Vec<&Sample> {
-        let fits = |sample: &&Sample| sample.name == name && labels.iter().all(|(key, it)| sample.label(key) == *it);
+        let fits = |sample: &&Sample| {
+            sample.name == name && labels.iter().all(|(key, it)| sample.label(key) == *it)
+        };
         self.samples.iter().filter(fits).collect()
     }
 
@@ -82,12 +101,17 @@ impl Scrape {
 
     #[track_caller]
     pub fn value(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        let Some(value) = self.get(name, labels) else { panic!("no {name} {labels:?} in:\n{}", self.excerpt(name)) };
+        let Some(value) = self.get(name, labels) else {
+            panic!("no {name} {labels:?} in:\n{}", self.excerpt(name))
+        };
         value
     }
 
     pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        self.select(name, labels).iter().map(|sample| sample.value).sum()
+        self.select(name, labels)
+            .iter()
+            .map(|sample| sample.value)
+            .sum()
     }
 
     /// The value of `cpucache_target_FAMILY`.
@@ -99,7 +123,10 @@ impl Scrape {
     /// The value of `cpucache_process_FAMILY`.
     #[track_caller]
     pub fn process(&self, family: &str, pid: u32) -> f64 {
-        self.value(&format!("cpucache_process_{family}"), &[("pid", &pid.to_string())])
+        self.value(
+            &format!("cpucache_process_{family}"),
+            &[("pid", &pid.to_string())],
+        )
     }
 
     /// A target's page faults; none if there is no such target.
@@ -125,32 +152,57 @@ impl Scrape {
         if expected.contains(&counted) {
             return;
         }
-        let slack: f64 = self.targets().into_iter().map(|target| self.estimated_faults(target)).sum();
+        let slack: f64 = self
+            .targets()
+            .into_iter()
+            .map(|target| self.estimated_faults(target))
+            .sum();
         let widen = |bound: Bound<&f64>, by: f64| bound.map(|limit| limit + by);
-        let is_excused = (widen(expected.start_bound(), -slack), widen(expected.end_bound(), slack)).contains(&counted);
+        let is_excused = (
+            widen(expected.start_bound(), -slack),
+            widen(expected.end_bound(), slack),
+        )
+            .contains(&counted);
         let all = self.excerpt("cpucache_target_page_faults");
-        assert!(is_excused, "{counted} page faults are not within {slack} of {expected:?}:\n{all}");
-        skip(&format!("the kernel missed a switch, so {counted} page faults pass for {expected:?}"));
+        assert!(
+            is_excused,
+            "{counted} page faults are not within {slack} of {expected:?}:\n{all}"
+        );
+        skip(&format!(
+            "the kernel missed a switch, so {counted} page faults pass for {expected:?}"
+        ));
     }
 
     /// How many processes have series of their own with these labels.
     pub fn process_series(&self, labels: &[(&str, &str)]) -> usize {
-        self.select("cpucache_process_cpu_seconds_total", labels).len()
+        self.select("cpucache_process_cpu_seconds_total", labels)
+            .len()
     }
 
     pub fn targets(&self) -> Vec<&str> {
-        self.select("cpucache_target_processes", &[]).into_iter().map(|sample| sample.label("target")).collect()
+        self.select("cpucache_target_processes", &[])
+            .into_iter()
+            .map(|sample| sample.label("target"))
+            .collect()
     }
 
     /// Asserts that a target was charged for these pages, and for little else than a process's start.
     #[track_caller]
     pub fn assert_touched(&self, target: &str, pages: u32) {
         const START: f64 = 250.0;
-        self.assert_faults(self.faults(target), f64::from(pages)..f64::from(pages) + START);
+        self.assert_faults(
+            self.faults(target),
+            f64::from(pages)..f64::from(pages) + START,
+        );
     }
 
     /// The first lines that start with `prefix`, for the message of a failure.
     pub fn excerpt(&self, prefix: &str) -> String {
-        self.text.lines().filter(|line| line.starts_with(prefix)).take(100).collect::<Vec<_>>().join("\n")
+        self.text
+            .lines()
+            .filter(|line| line.starts_with(prefix))
+            .take(100)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }

@@ -18,15 +18,30 @@ static EXECUTABLE: LazyLock<PathBuf> =
 fn build() -> PathBuf {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workload");
     let mut hasher = DefaultHasher::new();
-    fs::read_dir(&sources).unwrap().for_each(|file| fs::read(file.unwrap().path()).unwrap().hash(&mut hasher));
+    fs::read_dir(&sources)
+        .unwrap()
+        .for_each(|file| fs::read(file.unwrap().path()).unwrap().hash(&mut hasher));
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let executable = folder.join(format!("workload-{:x}", hasher.finish()));
     if !executable.exists() {
         let scratch = tempfile::tempdir_in(folder).unwrap();
         let built = scratch.path().join("workload");
         // Linked statically, it starts in half the time.
-        let flags = ["--edition=2024", "-O", "-Cpanic=abort", "-Cstrip=debuginfo", "-Ctarget-feature=+crt-static"];
-        stdout_of(Command::new("rustc").args(flags).arg("-o").arg(&built).arg(sources.join("main.rs")).run());
+        let flags = [
+            "--edition=2024",
+            "-O",
+            "-Cpanic=abort",
+            "-Cstrip=debuginfo",
+            "-Ctarget-feature=+crt-static",
+        ];
+        stdout_of(
+            Command::new("rustc")
+                .args(flags)
+                .arg("-o")
+                .arg(&built)
+                .arg(sources.join("main.rs"))
+                .run(),
+        );
         // If another test process was quicker, its build stays.
         _ = fs::hard_link(built, &executable);
     }
@@ -47,7 +62,10 @@ impl Program {
     pub fn named(name: &str) -> Self {
         let folder = tempfile::tempdir_in(EXECUTABLE.parent().unwrap()).unwrap();
         fs::hard_link(&*EXECUTABLE, folder.path().join(name)).unwrap();
-        Self { name: name.to_owned(), folder }
+        Self {
+            name: name.to_owned(),
+            folder,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -55,7 +73,12 @@ impl Program {
     }
 
     pub fn path(&self) -> String {
-        self.folder.path().join(&self.name).to_str().unwrap().to_owned()
+        self.folder
+            .path()
+            .join(&self.name)
+            .to_str()
+            .unwrap()
+            .to_owned()
     }
 
     pub fn command(&self, steps: &str) -> Command {
@@ -111,7 +134,10 @@ pub struct Workload {
 impl Workload {
     /// Runs a command that ends in the step `listen`, and waits for its first report.
     pub fn spawn(command: &mut Command) -> Self {
-        let mut workload = Self { process: command.start_with(Stdio::piped(), Stdio::piped()), report: HashMap::new() };
+        let mut workload = Self {
+            process: command.start_with(Stdio::piped(), Stdio::piped()),
+            report: HashMap::new(),
+        };
         workload.wait();
         workload
     }
@@ -132,8 +158,12 @@ impl Workload {
     #[track_caller]
     pub fn wait(&mut self) -> Usage {
         let line = self.process.next_line();
-        let fields = line.split_whitespace().map(|field| field.split_once('=').unwrap());
-        self.report = fields.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect();
+        let fields = line
+            .split_whitespace()
+            .map(|field| field.split_once('=').unwrap());
+        self.report = fields
+            .map(|(name, value)| (name.to_owned(), value.parse().unwrap()))
+            .collect();
         self.usage()
     }
 
@@ -159,7 +189,11 @@ impl Workload {
 
     fn reported(&self, prefix: &str) -> Usage {
         let field = |name: &str| self.report[&format!("{prefix}{name}")];
-        Usage { faults: field("faults"), cpu_seconds: field("cpu_ns") / 1e9, switches: field("switches") }
+        Usage {
+            faults: field("faults"),
+            cpu_seconds: field("cpu_ns") / 1e9,
+            switches: field("switches"),
+        }
     }
 }
 

@@ -55,29 +55,54 @@ impl Opener<'_> {
     pub fn lane(&self, subjects: &[Subject<'_>]) -> Result<Option<Lane>, Error> {
         let mut writers = Vec::new();
         for &subject in subjects {
-            writers.extend(self.scope.unless_gone(self.writers(subject))?.into_iter().flatten());
+            writers.extend(
+                self.scope
+                    .unless_gone(self.writers(subject))?
+                    .into_iter()
+                    .flatten(),
+            );
         }
         let Some((owner, others)) = writers.split_first() else {
             return Ok(None);
         };
         let (data_bytes, aux_bytes) = self.options.ring_sizes()?;
-        let aux_bytes = if owner.trigger.is_some() { aux_bytes } else { 0 };
+        let aux_bytes = if owner.trigger.is_some() {
+            aux_bytes
+        } else {
+            0
+        };
         let ring = Ring::map(&owner.event, data_bytes, aux_bytes).map_err(ring_error)?;
         for writer in others {
-            writer.event.redirect_to(&owner.event).map_err(|e| Error::system("share a ring between events", e))?;
+            writer
+                .event
+                .redirect_to(&owner.event)
+                .map_err(|e| Error::system("share a ring between events", e))?;
         }
         let mut trigger_by_id = HashMap::new();
         for writer in &writers {
-            let (id, _) = writer.id_and_lost().map_err(|e| Error::system("read an event's id", e))?;
+            let (id, _) = writer
+                .id_and_lost()
+                .map_err(|e| Error::system("read an event's id", e))?;
             trigger_by_id.extend(writer.trigger.map(|trigger| (id, trigger)));
         }
-        Ok(Some(Lane { cpu: subjects[0].cpu(), ring, writers, first_alive: 0, trigger_by_id }))
+        Ok(Some(Lane {
+            cpu: subjects[0].cpu(),
+            ring,
+            writers,
+            first_alive: 0,
+            trigger_by_id,
+        }))
     }
 
     fn writers(&self, subject: Subject<'_>) -> Result<Vec<Writer>, Error> {
         let mut writers = Vec::new();
         let mut side_band_is_due = self.options.wants_side_band();
-        for (index, trigger) in self.triggers.iter().enumerate().filter(|(_, t)| t.exists_on(subject.cpu())) {
+        for (index, trigger) in self
+            .triggers
+            .iter()
+            .enumerate()
+            .filter(|(_, t)| t.exists_on(subject.cpu()))
+        {
             let mut attr = trigger.attr();
             self.options.ask_for_samples(self.layout, &mut attr);
             // A full AUX ring disables its event, which would silence the side band too.
@@ -85,17 +110,31 @@ impl Opener<'_> {
                 self.options.ask_for_side_band(&mut attr);
                 side_band_is_due = false;
             }
-            let leader = trigger.leader_attr().map(|attr| self.open(trigger, attr, subject, None)).transpose()?;
+            let leader = trigger
+                .leader_attr()
+                .map(|attr| self.open(trigger, attr, subject, None))
+                .transpose()?;
             let event = self.open(trigger, attr, subject, leader.as_ref())?;
-            writers.push(Writer { event, leader, trigger: Some(index) });
+            writers.push(Writer {
+                event,
+                leader,
+                trigger: Some(index),
+            });
         }
         if side_band_is_due {
-            let silent = Trigger { name: "dummy".into(), ..Trigger::new(Code::DUMMY, Rate::Period(1)) };
+            let silent = Trigger {
+                name: "dummy".into(),
+                ..Trigger::new(Code::DUMMY, Rate::Period(1))
+            };
             let mut attr = silent.attr();
             attr.sample_type = self.layout.fields.0 & Fields::ORIGIN.0;
             attr.set_sample_id_all(1);
             self.options.ask_for_side_band(&mut attr);
-            writers.push(Writer { event: self.open(&silent, attr, subject, None)?, leader: None, trigger: None });
+            writers.push(Writer {
+                event: self.open(&silent, attr, subject, None)?,
+                leader: None,
+                trigger: None,
+            });
         }
         Ok(writers)
     }
@@ -113,7 +152,9 @@ impl Opener<'_> {
             EventFd::open(&attr, subject, leader)
         };
         match open_with(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST) {
-            Err(old_kernel) if old_kernel.kind() == io::ErrorKind::InvalidInput => open_with(abi::PERF_FORMAT_ID),
+            Err(old_kernel) if old_kernel.kind() == io::ErrorKind::InvalidInput => {
+                open_with(abi::PERF_FORMAT_ID)
+            }
             opened => opened,
         }
         .map_err(|cause| {
@@ -124,22 +165,33 @@ impl Opener<'_> {
 
     fn advice(&self, trigger: &Trigger, cause: &io::Error) -> String {
         match cause.raw_os_error() {
-            Some(libc::ENOSPC) => "The CPU's breakpoints, of which it has about four, are all in use.".into(),
-            Some(libc::EINVAL | libc::EOPNOTSUPP) if trigger.access.is_some() => {
-                "A breakpoint covers 1, 2, 4 or 8 bytes, at an address that is a multiple of that.".into()
+            Some(libc::ENOSPC) => {
+                "The CPU's breakpoints, of which it has about four, are all in use.".into()
             }
-            Some(libc::EINVAL | libc::EOPNOTSUPP) => "The event may not offer these fields or this precision, or the \
+            Some(libc::EINVAL | libc::EOPNOTSUPP) if trigger.access.is_some() => {
+                "A breakpoint covers 1, 2, 4 or 8 bytes, at an address that is a multiple of that."
+                    .into()
+            }
+            Some(libc::EINVAL | libc::EOPNOTSUPP) => {
+                "The event may not offer these fields or this precision, or the \
                  frequency may exceed kernel.perf_event_max_sample_rate."
-                .into(),
+                    .into()
+            }
             _ => {
                 let is_hardware = matches!(
                     trigger.code.pmu_type,
                     abi::PERF_TYPE_HARDWARE | abi::PERF_TYPE_HW_CACHE | abi::PERF_TYPE_RAW
                 );
                 let privilege = self.scope.privilege(trigger.include_kernel);
-                explain_failure(&Machine::detect(), &trigger.name, is_hardware, privilege, cause)
-                    .map(|it| it.advice)
-                    .unwrap_or_default()
+                explain_failure(
+                    &Machine::detect(),
+                    &trigger.name,
+                    is_hardware,
+                    privilege,
+                    cause,
+                )
+                .map(|it| it.advice)
+                .unwrap_or_default()
             }
         }
     }
@@ -153,5 +205,9 @@ fn ring_error(cause: io::Error) -> Error {
         }
         _ => "",
     };
-    Error::System { action: "map a ring for samples".into(), cause, advice: advice.into() }
+    Error::System {
+        action: "map a ring for samples".into(),
+        cause,
+        advice: advice.into(),
+    }
 }

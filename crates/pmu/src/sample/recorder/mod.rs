@@ -45,39 +45,67 @@ impl Recorder {
         if triggers.is_empty() && !options.wants_side_band() {
             return Err(Error::Invalid("there is no trigger to record".into()));
         }
-        if let Some(idle) = triggers.iter().find(|t| matches!(t.rate, Rate::Period(0) | Rate::Frequency(0))) {
-            return Err(Error::Invalid(format!("the trigger `{}` needs a period or frequency above 0", idle.name)));
+        if let Some(idle) = triggers
+            .iter()
+            .find(|t| matches!(t.rate, Rate::Period(0) | Rate::Frequency(0)))
+        {
+            return Err(Error::Invalid(format!(
+                "the trigger `{}` needs a period or frequency above 0",
+                idle.name
+            )));
         }
         let layout = options.layout()?;
-        let opener = Opener { triggers, scope, options, layout: &layout };
+        let opener = Opener {
+            triggers,
+            scope,
+            options,
+            layout: &layout,
+        };
         // The kernel maps no ring for an inherited event that may run on any CPU.
         let lanes: Vec<_> = scope.attach(scope.inherits(), |subjects| {
             let sharing_a_ring = subjects.chunk_by(|a, b| a.cpu().is_some() && a.cpu() == b.cpu());
-            sharing_a_ring.filter_map(|subjects| opener.lane(subjects).transpose()).collect()
+            sharing_a_ring
+                .filter_map(|subjects| opener.lane(subjects).transpose())
+                .collect()
         })?;
         if lanes.is_empty() {
             return Err(scope.empty());
         }
         let running = matches!(scope, Scope::Command(_));
-        Ok(Self { layout, lanes, running, reported_lost: 0, dropped_by_hardware: 0 })
+        Ok(Self {
+            layout,
+            lanes,
+            running,
+            reported_lost: 0,
+            dropped_by_hardware: 0,
+        })
     }
 
     /// Starts recording, or goes on with it.
     pub fn start(&mut self) -> Result<(), Error> {
         self.running = true;
-        self.writers().map(Writer::switch).try_for_each(EventFd::enable).map_err(|e| Error::system("start sampling", e))
+        self.writers()
+            .map(Writer::switch)
+            .try_for_each(EventFd::enable)
+            .map_err(|e| Error::system("start sampling", e))
     }
 
     /// Stops recording. Records that wait in the rings stay there.
     pub fn stop(&mut self) -> Result<(), Error> {
         self.running = false;
-        self.writers().map(Writer::switch).try_for_each(EventFd::disable).map_err(|e| Error::system("stop sampling", e))
+        self.writers()
+            .map(Writer::switch)
+            .try_for_each(EventFd::disable)
+            .map_err(|e| Error::system("stop sampling", e))
     }
 
     /// Has the triggers announce the AUX data that they hold, which they otherwise do only when half of their ring is
     /// full or their thread leaves the CPU. Each pauses for a moment; the side band does not.
     pub fn flush_aux(&mut self) -> Result<(), Error> {
-        let mut triggers = self.writers().filter(|writer| self.running && writer.trigger.is_some()).map(Writer::switch);
+        let mut triggers = self
+            .writers()
+            .filter(|writer| self.running && writer.trigger.is_some())
+            .map(Writer::switch);
         let flushed = triggers.try_for_each(|event| event.disable().and_then(|()| event.enable()));
         flushed.map_err(|e| Error::system("flush the AUX rings", e))
     }
@@ -100,9 +128,17 @@ impl Recorder {
             Err(error) => return Err(Error::system("wait for samples", error.into())),
         }
         // A pinned event that found no room reports an error for good.
-        let ended: Vec<_> = polled.iter().map(|fd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR)).collect();
+        let ended: Vec<_> = polled
+            .iter()
+            .map(|fd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR))
+            .collect();
         let is_alive = |lane: &Lane| lane.first_alive < lane.writers.len();
-        for (lane, ended) in self.lanes.iter_mut().filter(|lane| is_alive(lane)).zip(ended) {
+        for (lane, ended) in self
+            .lanes
+            .iter_mut()
+            .filter(|lane| is_alive(lane))
+            .zip(ended)
+        {
             lane.first_alive += usize::from(ended);
         }
         Ok(self.lanes.iter().any(is_alive))
@@ -114,7 +150,11 @@ impl Recorder {
         for lane in &mut self.lanes {
             let mut aux_was_full = false;
             lane.ring.drain(|kind, misc, body, aux_reader| {
-                let Ok(record) = self.layout.parse(kind, misc, body).map_err(|error| malformed = Some(error)) else {
+                let Ok(record) = self
+                    .layout
+                    .parse(kind, misc, body)
+                    .map_err(|error| malformed = Some(error))
+                else {
                     return;
                 };
                 let mut aux: [&[u8]; 2] = [&[], &[]];
@@ -127,11 +167,22 @@ impl Recorder {
                     }
                     _ => {}
                 }
-                let trigger = record.origin.id.and_then(|id| lane.trigger_by_id.get(&id).copied());
-                each(Entry { record, trigger, cpu: lane.cpu, aux });
+                let trigger = record
+                    .origin
+                    .id
+                    .and_then(|id| lane.trigger_by_id.get(&id).copied());
+                each(Entry {
+                    record,
+                    trigger,
+                    cpu: lane.cpu,
+                    aux,
+                });
             });
             if aux_was_full && self.running {
-                let resumed = lane.writers.iter().try_for_each(|writer| writer.event.enable());
+                let resumed = lane
+                    .writers
+                    .iter()
+                    .try_for_each(|writer| writer.event.enable());
                 resumed.map_err(|e| Error::system("resume sampling", e))?;
             }
         }
@@ -142,7 +193,11 @@ impl Recorder {
     ///
     /// Before Linux 6.0 a loss is known only once a later record has been drained from the same ring.
     pub fn lost(&self) -> u64 {
-        let counted: u64 = self.writers().filter_map(|writer| writer.id_and_lost().ok()).map(|(_, lost)| lost).sum();
+        let counted: u64 = self
+            .writers()
+            .filter_map(|writer| writer.id_and_lost().ok())
+            .map(|(_, lost)| lost)
+            .sum();
         counted.max(self.reported_lost) + self.dropped_by_hardware
     }
 

@@ -34,7 +34,11 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             fields: Fields::IP | Fields::THREAD | Fields::TIME | Fields::CPU,
-            user_registers: if cfg!(target_arch = "x86_64") { 0xff_01ff } else { (1 << 33) - 1 },
+            user_registers: if cfg!(target_arch = "x86_64") {
+                0xff_01ff
+            } else {
+                (1 << 33) - 1
+            },
             user_stack_bytes: 1024,
             branch_filter: abi::PERF_SAMPLE_BRANCH_ANY.into(),
             side_band: false,
@@ -48,9 +52,18 @@ impl Default for Options {
 impl Options {
     pub(super) fn layout(&self) -> Result<Layout, Error> {
         if !Fields::KNOWN.contains(self.fields) || self.fields.contains(Fields::COUNTS) {
-            return Err(Error::Invalid(format!("cannot record the fields {:#x}", self.fields.0)));
+            return Err(Error::Invalid(format!(
+                "cannot record the fields {:#x}",
+                self.fields.0
+            )));
         }
-        let with = |field, value| if self.fields.contains(field) { value } else { 0 };
+        let with = |field, value| {
+            if self.fields.contains(field) {
+                value
+            } else {
+                0
+            }
+        };
         Ok(Layout {
             fields: self.fields | Fields::IDENTIFIER,
             user_registers: with(Fields::USER_REGISTERS, self.user_registers),
@@ -93,6 +106,13 @@ impl Options {
             return Err(Error::Invalid("a ring may have at most 1 GiB".into()));
         }
         let round = |bytes: usize, pages: usize| bytes.max(pages * page_size()).next_power_of_two();
-        Ok((round(self.ring_bytes, 1), if self.aux_bytes == 0 { 0 } else { round(self.aux_bytes, 2) }))
+        Ok((
+            round(self.ring_bytes, 1),
+            if self.aux_bytes == 0 {
+                0
+            } else {
+                round(self.aux_bytes, 2)
+            },
+        ))
     }
 }

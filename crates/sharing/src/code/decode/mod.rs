@@ -29,8 +29,18 @@ pub(crate) struct Registers {
 impl Arch {
     pub fn registers(self) -> Registers {
         match self {
-            Self::X86_64 => Registers { pc: 8, stack: 7, frame: 6, link: None },
-            Self::Arm64 => Registers { pc: 32, stack: 31, frame: 29, link: Some(30) },
+            Self::X86_64 => Registers {
+                pc: 8,
+                stack: 7,
+                frame: 6,
+                link: None,
+            },
+            Self::Arm64 => Registers {
+                pc: 32,
+                stack: 31,
+                frame: 29,
+                link: Some(30),
+            },
         }
     }
 
@@ -44,7 +54,11 @@ impl Arch {
 
     /// Some of what holds whenever the branch with which `jump` starts is taken, or `None` if it always is.
     /// `comparison` starts with the instruction that surely ran before it.
-    pub(super) fn conditions(self, comparison: Option<&[u8]>, jump: &[u8]) -> Option<Vec<Condition>> {
+    pub(super) fn conditions(
+        self,
+        comparison: Option<&[u8]>,
+        jump: &[u8],
+    ) -> Option<Vec<Condition>> {
         match self {
             Self::X86_64 => x86::conditions(comparison, jump),
             Self::Arm64 => arm64::conditions(jump),
@@ -53,10 +67,17 @@ impl Arch {
 
     /// The atomic that the call just before `pc` made, if the compiler moved that out of line, as it does on arm64 by
     /// default. Also gives the call's offset.
-    pub(super) fn outlined_atomic(self, read: impl Fn(u64, u64) -> Vec<u8>, pc: u64) -> Option<(u64, Operand)> {
+    pub(super) fn outlined_atomic(
+        self,
+        read: impl Fn(u64, u64) -> Vec<u8>,
+        pc: u64,
+    ) -> Option<(u64, Operand)> {
         const FUNCTION_BYTES: u64 = 24;
         let call = pc.checked_sub(4).filter(|_| self == Self::Arm64)?;
-        Some((call, arm64::outlined_atomic(&read(arm64::callee(&read(call, 4), call)?, FUNCTION_BYTES))?))
+        Some((
+            call,
+            arm64::outlined_atomic(&read(arm64::callee(&read(call, 4), call)?, FUNCTION_BYTES))?,
+        ))
     }
 
     /// Calls `visit` with the offset of each instruction, and its target if it is a direct jump or call.
@@ -130,13 +151,19 @@ pub(super) struct Condition {
 
 impl Condition {
     pub fn may_hold(&self, state: &State) -> bool {
-        state.register(self.register).is_none_or(|bits| ((bits ^ self.value) & self.mask == 0) == self.equal)
+        state
+            .register(self.register)
+            .is_none_or(|bits| ((bits ^ self.value) & self.mask == 0) == self.equal)
     }
 }
 
 impl Address {
     pub fn base_mask(&self) -> u64 {
-        if let Base::Register(register) = self.base { 1 << register } else { 0 }
+        if let Base::Register(register) = self.base {
+            1 << register
+        } else {
+            0
+        }
     }
 
     /// The registers that it is made of, as a mask.
@@ -152,7 +179,11 @@ impl Address {
         };
         let index = match self.index {
             None => 0,
-            Some(Index { register, extend, shift }) => {
+            Some(Index {
+                register,
+                extend,
+                shift,
+            }) => {
                 let value = state.register(register)?;
                 let extended = match extend {
                     Extend::Whole => value,
@@ -162,6 +193,9 @@ impl Address {
                 extended << shift
             }
         };
-        Some(base.wrapping_add(index).wrapping_add_signed(self.displacement))
+        Some(
+            base.wrapping_add(index)
+                .wrapping_add_signed(self.displacement),
+        )
     }
 }

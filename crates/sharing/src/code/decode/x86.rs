@@ -1,8 +1,8 @@
 //! x86-64 instructions, through iced-x86.
 
 use iced_x86::{
-    CodeSize, ConditionCode, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
-    Register, UsedMemory,
+    CodeSize, ConditionCode, Decoder, DecoderOptions, FlowControl, InstructionInfoFactory,
+    Mnemonic, OpAccess, OpKind, Register, UsedMemory,
 };
 
 use super::{Address, Base, Condition, Extend, Index, Instruction, Operand, X86_FLAGS};
@@ -13,7 +13,10 @@ pub fn sweep(code: &[u8], at: u64, mut visit: impl FnMut(u64, Option<u64>)) {
     let mut instruction = iced_x86::Instruction::default();
     while decoder.can_decode() {
         decoder.decode_out(&mut instruction);
-        visit(instruction.ip(), Some(instruction.near_branch_target()).filter(|&target| target != 0));
+        visit(
+            instruction.ip(),
+            Some(instruction.near_branch_target()).filter(|&target| target != 0),
+        );
     }
 }
 
@@ -24,15 +27,22 @@ pub fn decode(code: &[u8], at: u64) -> Option<Instruction> {
     }
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(&instruction);
-    let written = info.used_registers().iter().filter(|used| direction(used.access()).is_some_and(Direction::stores));
+    let written = info
+        .used_registers()
+        .iter()
+        .filter(|used| direction(used.access()).is_some_and(Direction::stores));
     let operand = match info.used_memory() {
-        [memory] if !instruction.is_stack_instruction() => operand(memory, instruction.is_ip_rel_memory_operand()),
+        [memory] if !instruction.is_stack_instruction() => {
+            operand(memory, instruction.is_ip_rel_memory_operand())
+        }
         _ => None,
     };
     Some(Instruction {
         length: instruction.len() as u8,
         falls_through: instruction.flow_control() == FlowControl::Next,
-        writes: written.filter_map(|used| number(used.register())).fold(0, |mask, number| mask | 1 << number),
+        writes: written
+            .filter_map(|used| number(used.register()))
+            .fold(0, |mask, number| mask | 1 << number),
         operand,
     })
 }
@@ -60,16 +70,35 @@ pub fn conditions(comparison: Option<&[u8]>, jump: &[u8]) -> Option<Vec<Conditio
         ConditionCode::g | ConditionCode::ge => (SIGN | OVERFLOW, SIGN, false),
         _ => return Some(Vec::new()),
     };
-    let compared = comparison.filter(|_| mask == ZERO).and_then(|code| sets_zero_flag(&parse(code)));
-    let compared = compared.map(|condition| Condition { equal: !equal, ..condition });
-    Some([Condition { register: X86_FLAGS, mask, value, equal }].into_iter().chain(compared).collect())
+    let compared = comparison
+        .filter(|_| mask == ZERO)
+        .and_then(|code| sets_zero_flag(&parse(code)));
+    let compared = compared.map(|condition| Condition {
+        equal: !equal,
+        ..condition
+    });
+    Some(
+        [Condition {
+            register: X86_FLAGS,
+            mask,
+            value,
+            equal,
+        }]
+        .into_iter()
+        .chain(compared)
+        .collect(),
+    )
 }
 
 /// When a test of one register sets the zero flag.
 fn sets_zero_flag(test: &iced_x86::Instruction) -> Option<Condition> {
     let tested = test.op0_register();
-    let is_high_byte = matches!(tested, Register::AH | Register::BH | Register::CH | Register::DH);
-    let register = number(tested).filter(|_| test.op0_kind() == OpKind::Register && !is_high_byte)?;
+    let is_high_byte = matches!(
+        tested,
+        Register::AH | Register::BH | Register::CH | Register::DH
+    );
+    let register =
+        number(tested).filter(|_| test.op0_kind() == OpKind::Register && !is_high_byte)?;
     let all = u64::MAX >> (64 - 8 * tested.size());
     let (mask, value) = match (test.mnemonic(), test.try_immediate(1)) {
         (Mnemonic::Test, Ok(bits)) => (all & bits, 0),
@@ -77,7 +106,12 @@ fn sets_zero_flag(test: &iced_x86::Instruction) -> Option<Condition> {
         (Mnemonic::Cmp, Ok(value)) => (all, value),
         _ => return None,
     };
-    Some(Condition { register, mask, value, equal: true })
+    Some(Condition {
+        register,
+        mask,
+        value,
+        equal: true,
+    })
 }
 
 fn direction(access: OpAccess) -> Option<Direction> {
@@ -92,12 +126,21 @@ fn direction(access: OpAccess) -> Option<Direction> {
 
 fn operand(memory: &UsedMemory, relative: bool) -> Option<Operand> {
     // A repeated string instruction has no size.
-    let width = u16::try_from(memory.memory_size().size()).ok().filter(|&width| width > 0)?;
-    Some(Operand { direction: direction(memory.access())?, width, address: address(memory, relative), write_back: 0 })
+    let width = u16::try_from(memory.memory_size().size())
+        .ok()
+        .filter(|&width| width > 0)?;
+    Some(Operand {
+        direction: direction(memory.access())?,
+        width,
+        address: address(memory, relative),
+        write_back: 0,
+    })
 }
 
 fn address(memory: &UsedMemory, relative: bool) -> Option<Address> {
-    if matches!(memory.segment(), Register::FS | Register::GS) || memory.address_size() != CodeSize::Code64 {
+    if matches!(memory.segment(), Register::FS | Register::GS)
+        || memory.address_size() != CodeSize::Code64
+    {
         return None;
     }
     let whole = |register: Register| number(register).filter(|_| register.is_gpr64());
@@ -109,13 +152,23 @@ fn address(memory: &UsedMemory, relative: bool) -> Option<Address> {
     let shift = memory.scale().trailing_zeros() as u8;
     let index = match memory.index() {
         Register::None => None,
-        register => Some(Index { register: whole(register)?, extend: Extend::Whole, shift }),
+        register => Some(Index {
+            register: whole(register)?,
+            extend: Extend::Whole,
+            shift,
+        }),
     };
-    Some(Address { base, index, displacement: memory.displacement().cast_signed() })
+    Some(Address {
+        base,
+        index,
+        displacement: memory.displacement().cast_signed(),
+    })
 }
 
 /// The kernel orders them ax, bx, cx, dx, si, di, bp, sp; the encoding ax, cx, dx, bx, sp, bp, si, di.
 fn number(register: Register) -> Option<u8> {
     const NUMBERS: [u8; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 16, 17, 18, 19, 20, 21, 22, 23];
-    register.is_gpr().then(|| NUMBERS.get(register.full_register().number()).copied())?
+    register
+        .is_gpr()
+        .then(|| NUMBERS.get(register.full_register().number()).copied())?
 }

@@ -39,20 +39,47 @@ impl Recipe {
     /// `read` gives some bytes of the code's file, by their offset and length.
     pub fn new(arch: Arch, read: impl Fn(u64, u64) -> Vec<u8>, pc: u64) -> Self {
         let start = pc.saturating_sub(REACH);
-        let Run { instructions: run, executed, jumps } =
-            Listing::new(arch, &read(start, 2 * REACH), start).run_through(pc);
+        let Run {
+            instructions: run,
+            executed,
+            jumps,
+        } = Listing::new(arch, &read(start, 2 * REACH), start).run_through(pc);
         let mut candidates = Vec::new();
-        if let Some((at, Operand { direction, width, address: Some(address), .. })) = arch.outlined_atomic(read, pc) {
-            candidates.push(Candidate { at, direction, width, address });
+        if let Some((
+            at,
+            Operand {
+                direction,
+                width,
+                address: Some(address),
+                ..
+            },
+        )) = arch.outlined_atomic(read, pc)
+        {
+            candidates.push(Candidate {
+                at,
+                direction,
+                width,
+                address,
+            });
         }
         let mut changed = 0;
         for (nth, (_, instruction)) in run[..executed].iter().enumerate().rev() {
             changed |= instruction.writes;
             if let Some(operand) = instruction.operand {
-                match operand.address.filter(|address| address.reads() & changed == 0) {
+                match operand
+                    .address
+                    .filter(|address| address.reads() & changed == 0)
+                {
                     Some(address) => {
                         let displacement = address.displacement.wrapping_sub(operand.write_back);
-                        candidates.push(candidate(&run[nth..], operand, Address { displacement, ..address }));
+                        candidates.push(candidate(
+                            &run[nth..],
+                            operand,
+                            Address {
+                                displacement,
+                                ..address
+                            },
+                        ));
                     }
                     // The stall belongs to an address that is lost. Charging a neighbour would overrate it.
                     None if nth + 1 == executed && jumps.is_empty() => return Self::default(),
@@ -64,23 +91,37 @@ impl Recipe {
         let earlier = candidates.len();
         changed = 0;
         for (nth, (_, instruction)) in run.iter().enumerate().skip(executed) {
-            if let Some(operand @ Operand { address: Some(address), .. }) = instruction.operand
+            if let Some(
+                operand @ Operand {
+                    address: Some(address),
+                    ..
+                },
+            ) = instruction.operand
                 && address.reads() & changed == 0
             {
                 candidates.push(candidate(&run[nth..], operand, address));
             }
             changed |= all_writes(instruction);
         }
-        Self { candidates: candidates.into(), executed: earlier, jumps: jumps.into() }
+        Self {
+            candidates: candidates.into(),
+            executed: earlier,
+            jumps: jumps.into(),
+        }
     }
 
     /// `file_start` is the address at which the thread's process has the file's first byte.
     pub fn access(&self, arch: Arch, state: &State, file_start: u64) -> Option<Access> {
         let registers = arch.registers();
         let stack = state.register(registers.stack);
-        let may_have_jumped = self.jumps.iter().any(|jump| jump.iter().all(|condition| condition.may_hold(state)));
+        let may_have_jumped = self
+            .jumps
+            .iter()
+            .any(|jump| jump.iter().all(|condition| condition.may_hold(state)));
         let candidates = &self.candidates[if may_have_jumped { self.executed } else { 0 }..];
-        let evaluated = candidates.iter().filter_map(|it| Some((it, it.address.evaluate(state, file_start)?)));
+        let evaluated = candidates
+            .iter()
+            .filter_map(|it| Some((it, it.address.evaluate(state, file_start)?)));
         // Local variables are seldom shared, and unoptimised code touches one at every step.
         let (chosen, address) = evaluated.min_by_key(|(candidate, address)| {
             candidate.address.base_mask() & (1 << registers.stack | 1 << registers.frame) != 0
@@ -88,7 +129,11 @@ impl Recipe {
         })?;
         Some(Access {
             pc: file_start.wrapping_add(chosen.at),
-            address: if arch == Arch::Arm64 { address & ARM64_ADDRESS_BITS } else { address },
+            address: if arch == Arch::Arm64 {
+                address & ARM64_ADDRESS_BITS
+            } else {
+                address
+            },
             direction: chosen.direction,
             width: Some(chosen.width),
             served: None,
@@ -97,19 +142,33 @@ impl Recipe {
 }
 
 fn all_writes(instruction: &Instruction) -> u64 {
-    let moved = instruction.operand.filter(|operand| operand.write_back != 0).and_then(|operand| operand.address);
+    let moved = instruction
+        .operand
+        .filter(|operand| operand.write_back != 0)
+        .and_then(|operand| operand.address);
     instruction.writes | moved.map_or(0, |address| address.base_mask())
 }
 
 /// `run` starts with the operand's instruction. In `x += 1` the load takes the stall and the store is hardly ever
 /// sampled, so a load that is stored back counts as both.
 fn candidate(run: &[(u64, Instruction)], operand: Operand, address: Address) -> Candidate {
-    let intact = run.windows(2).take_while(|pair| all_writes(&pair[0].1) & address.reads() == 0);
-    let stored_back = intact
-        .filter_map(|pair| pair[1].1.operand)
-        .any(|later| later.direction.stores() && (later.address, later.width) == (operand.address, operand.width));
-    let direction = if operand.direction.loads() && stored_back { Direction::Update } else { operand.direction };
-    Candidate { at: run[0].0, direction, width: operand.width, address }
+    let intact = run
+        .windows(2)
+        .take_while(|pair| all_writes(&pair[0].1) & address.reads() == 0);
+    let stored_back = intact.filter_map(|pair| pair[1].1.operand).any(|later| {
+        later.direction.stores() && (later.address, later.width) == (operand.address, operand.width)
+    });
+    let direction = if operand.direction.loads() && stored_back {
+        Direction::Update
+    } else {
+        operand.direction
+    };
+    Candidate {
+        at: run[0].0,
+        direction,
+        width: operand.width,
+        address,
+    }
 }
 
 #[cfg(test)]

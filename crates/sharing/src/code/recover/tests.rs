@@ -11,8 +11,18 @@ fn r(number: u8) -> u64 {
 }
 
 fn recover(arch: Arch, code: &[u8], pc: u64) -> Option<Access> {
-    let read = |at, length| code.iter().skip(at as usize).take(length as usize).copied().collect();
-    Recipe::new(arch, read, pc).access(arch, &State::new(FILE + pc, |number| Some(r(number)), &[]), FILE)
+    let read = |at, length| {
+        code.iter()
+            .skip(at as usize)
+            .take(length as usize)
+            .copied()
+            .collect()
+    };
+    Recipe::new(arch, read, pc).access(
+        arch,
+        &State::new(FILE + pc, |number| Some(r(number)), &[]),
+        FILE,
+    )
 }
 
 type Case = (&'static str, &'static str, Option<(Direction, u16, u64)>);
@@ -20,10 +30,16 @@ type Case = (&'static str, &'static str, Option<(Direction, u16, u64)>);
 fn check(arch: Arch, cases: &[Case]) {
     for (assembly, hex, expected) in cases {
         let digits = hex.replace('|', "");
-        let code: Vec<_> =
-            (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect();
+        let code: Vec<_> = (0..digits.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap())
+            .collect();
         let access = recover(arch, &code, hex.find('|').unwrap() as u64 / 2);
-        assert_eq!(access.map(|it| (it.direction, it.width.unwrap(), it.address)), *expected, "{assembly}");
+        assert_eq!(
+            access.map(|it| (it.direction, it.width.unwrap(), it.address)),
+            *expected,
+            "{assembly}"
+        );
     }
 }
 
@@ -174,7 +190,10 @@ fn any_bytes_give_an_access_within_them_or_none() {
             let mut code = [0; 48];
             random.fill(&mut code);
             if let Some(access) = recover(arch, &code, random.u64(..56) / alignment * alignment) {
-                assert!((FILE..FILE + 48).contains(&access.pc) && access.width > Some(0), "{code:02x?}");
+                assert!(
+                    (FILE..FILE + 48).contains(&access.pc) && access.width > Some(0),
+                    "{code:02x?}"
+                );
                 found += 1;
             }
         }

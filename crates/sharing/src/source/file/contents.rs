@@ -56,7 +56,12 @@ impl Contents {
     }
 
     pub fn add_event(&mut self, attr: &[u8], ids: &[u8]) -> Result<(), RecordingError> {
-        self.layout_by_id.extend(ids.as_chunks().0.iter().map(|id| (u64::from_le_bytes(*id), self.layouts.len())));
+        self.layout_by_id.extend(
+            ids.as_chunks()
+                .0
+                .iter()
+                .map(|id| (u64::from_le_bytes(*id), self.layouts.len())),
+        );
         self.layouts.push(Layout::from_attr(attr).map_err(damaged)?);
         Ok(())
     }
@@ -68,10 +73,14 @@ impl Contents {
                     self.add_build_id(&header, Cursor(body));
                 }
             }
-            FEATURE_CPU_ID => self.set_cpu(&String::from_utf8_lossy(Cursor(bytes.get(4..).unwrap_or_default()).text())),
+            FEATURE_CPU_ID => self.set_cpu(&String::from_utf8_lossy(
+                Cursor(bytes.get(4..).unwrap_or_default()).text(),
+            )),
             // A version and a count, then the first cache's level and line size.
             FEATURE_CACHES => {
-                let line_size = Cursor(bytes).words().map_or(0, |[_, level_and_size]| level_and_size >> 32);
+                let line_size = Cursor(bytes)
+                    .words()
+                    .map_or(0, |[_, level_and_size]| level_and_size >> 32);
                 self.collector.analysis.set_line_size(line_size);
             }
             FEATURE_DIRECTORY => return Err(RecordingError::Directory),
@@ -85,11 +94,17 @@ impl Contents {
         let whole = match header.kind {
             ..RECORD_ATTR => return self.add_kernel_record(header, body),
             RECORD_ATTR => {
-                let parts =
-                    fields.u64().and_then(|type_and_size| body.split_at_checked((type_and_size >> 32) as usize));
-                parts.map(|(attr, ids)| self.add_event(attr, ids)).transpose()?
+                let parts = fields.u64().and_then(|type_and_size| {
+                    body.split_at_checked((type_and_size >> 32) as usize)
+                });
+                parts
+                    .map(|(attr, ids)| self.add_event(attr, ids))
+                    .transpose()?
             }
-            RECORD_FEATURE => fields.u64().map(|feature| self.add_feature(feature, fields.0)).transpose()?,
+            RECORD_FEATURE => fields
+                .u64()
+                .map(|feature| self.add_feature(feature, fields.0))
+                .transpose()?,
             RECORD_BUILD_ID => self.add_build_id(header, fields),
             RECORD_AUXTRACE_INFO => self.describe_trace(fields),
             RECORD_TIME_CONV => self.set_clock(fields),
@@ -100,7 +115,12 @@ impl Contents {
             }
             _ => Some(()),
         };
-        whole.ok_or_else(|| damaged(format_args!("a record of type {} is cut short", header.kind)))
+        whole.ok_or_else(|| {
+            damaged(format_args!(
+                "a record of type {} is cut short",
+                header.kind
+            ))
+        })
     }
 
     pub fn add_trace(&mut self, packets: &[u8], cpu: Option<u32>, tid: Option<u32>) {
@@ -115,7 +135,9 @@ impl Contents {
             (_, true) => self.hardware,
             _ => Source::Timer,
         };
-        let report = self.collector.finish(source, self.lost_records.max(self.lost_samples));
+        let report = self
+            .collector
+            .finish(source, self.lost_records.max(self.lost_samples));
         match (report.samples.with_address, report.samples.unreadable) {
             (0, 0) => Err(RecordingError::NoMemorySamples(report.samples.taken)),
             (0, _) => Err(RecordingError::NoCode(report.warnings.join("\n  "))),
@@ -124,10 +146,17 @@ impl Contents {
     }
 
     fn add_kernel_record(&mut self, header: &Header, body: &[u8]) -> Result<(), RecordingError> {
-        let first = self.layouts.first().ok_or_else(|| damaged("a record comes before any event's description"))?;
-        let own = first.event_id(header.kind, body).and_then(|id| self.layout_by_id.get(&id));
-        let record =
-            own.map_or(first, |&nth| &self.layouts[nth]).parse(header.kind, header.misc, body).map_err(damaged)?;
+        let first = self
+            .layouts
+            .first()
+            .ok_or_else(|| damaged("a record comes before any event's description"))?;
+        let own = first
+            .event_id(header.kind, body)
+            .and_then(|id| self.layout_by_id.get(&id));
+        let record = own
+            .map_or(first, |&nth| &self.layouts[nth])
+            .parse(header.kind, header.misc, body)
+            .map_err(damaged)?;
         match record.body {
             Body::Lost(count) => self.lost_records = self.lost_records.saturating_add(count),
             Body::LostSamples(count) => self.lost_samples = self.lost_samples.saturating_add(count),
@@ -139,8 +168,16 @@ impl Contents {
     fn add_build_id(&mut self, header: &Header, mut fields: Cursor) -> Option<()> {
         const HAS_SIZE: u16 = 1 << 15;
         let (_pid, id, size) = (fields.u32()?, fields.bytes(20)?, fields.bytes(4)?[0]);
-        let id = if header.misc & HAS_SIZE == 0 { id } else { id.get(..size.into())? };
-        self.collector.analysis.code.modules.expect_build(OsStr::from_bytes(fields.text()).into(), id.into());
+        let id = if header.misc & HAS_SIZE == 0 {
+            id
+        } else {
+            id.get(..size.into())?
+        };
+        self.collector
+            .analysis
+            .code
+            .modules
+            .expect_build(OsStr::from_bytes(fields.text()).into(), id.into());
         Some(())
     }
 
@@ -158,15 +195,21 @@ impl Contents {
     fn describe_trace(&mut self, mut fields: Cursor) -> Option<()> {
         self.has_spe_trace = fields.u64()? as u32 == AUXTRACE_ARM_SPE;
         // Before perf 6.13 there are two words, and no more. Since then each CPU's MIDR follows a longer header.
-        let Some([_version, header_words]) = fields.words().filter(|_| self.has_spe_trace && !fields.0.is_empty())
+        let Some([_version, header_words]) = fields
+            .words()
+            .filter(|_| self.has_spe_trace && !fields.0.is_empty())
         else {
             return Some(());
         };
         let mut skip_words = header_words.checked_sub(2)?;
-        while let Some([_magic, cpu, parameters, midr]) =
-            fields.bytes(usize::try_from(skip_words).ok()?.checked_mul(8)?).and_then(|_| fields.words())
+        while let Some([_magic, cpu, parameters, midr]) = fields
+            .bytes(usize::try_from(skip_words).ok()?.checked_mul(8)?)
+            .and_then(|_| fields.words())
         {
-            self.collector.spe.tables.insert(cpu as u32, Table::for_midr(midr));
+            self.collector
+                .spe
+                .tables
+                .insert(cpu as u32, Table::for_midr(midr));
             skip_words = parameters.checked_sub(1)?;
         }
         Some(())
@@ -175,8 +218,16 @@ impl Contents {
     fn set_clock(&mut self, mut fields: Cursor) -> Option<()> {
         let [shift, multiplier, zero] = fields.words()?;
         let is_short = |[_, _, capabilities]: &[u64; 3]| capabilities >> 8 & 1 == 1;
-        let short = fields.words().filter(is_short).map(|[cycles, mask, _]| (cycles, mask));
-        self.collector.spe.clock = Some(Clock { multiplier: multiplier as u32, shift: shift as u16, zero, short });
+        let short = fields
+            .words()
+            .filter(is_short)
+            .map(|[cycles, mask, _]| (cycles, mask));
+        self.collector.spe.clock = Some(Clock {
+            multiplier: multiplier as u32,
+            shift: shift as u16,
+            zero,
+            short,
+        });
         Some(())
     }
 }

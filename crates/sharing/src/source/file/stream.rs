@@ -24,22 +24,34 @@ impl Header {
 
     pub fn parse([a, b, c, d, e, f, g, h]: [u8; Self::BYTES]) -> Result<Self, RecordingError> {
         let body_bytes = usize::from(u16::from_le_bytes([g, h])).checked_sub(Self::BYTES);
-        let body_bytes = body_bytes.ok_or_else(|| damaged("a record is shorter than its header"))?;
-        Ok(Self { kind: u32::from_le_bytes([a, b, c, d]), misc: u16::from_le_bytes([e, f]), body_bytes })
+        let body_bytes =
+            body_bytes.ok_or_else(|| damaged("a record is shorter than its header"))?;
+        Ok(Self {
+            kind: u32::from_le_bytes([a, b, c, d]),
+            misc: u16::from_le_bytes([e, f]),
+            body_bytes,
+        })
     }
 
     /// Takes the first record off `bytes`, if they hold all of it.
     pub fn take<'a>(bytes: &mut &'a [u8]) -> Result<Option<(Self, &'a [u8])>, RecordingError> {
-        let Some(header) = bytes.first_chunk() else { return Ok(None) };
+        let Some(header) = bytes.first_chunk() else {
+            return Ok(None);
+        };
         let header = Self::parse(*header)?;
-        Ok(bytes.split_off(..Self::BYTES + header.body_bytes).map(|record| (header, &record[Self::BYTES..])))
+        Ok(bytes
+            .split_off(..Self::BYTES + header.body_bytes)
+            .map(|record| (header, &record[Self::BYTES..])))
     }
 }
 
 pub(super) fn read(mut input: impl BufRead, contents: &mut Contents) -> Result<(), RecordingError> {
     let cut_short = || damaged("one of perf's own records is cut short");
     let (mut header, mut buffer) = ([0; Header::BYTES], vec![0; u16::MAX.into()]);
-    let mut inflater = Inflater { decoder: Decoder::new()?, pending: Vec::new() };
+    let mut inflater = Inflater {
+        decoder: Decoder::new()?,
+        pending: Vec::new(),
+    };
     while !input.fill_buf()?.is_empty() {
         input.read_exact(&mut header)?;
         let header = Header::parse(header)?;
@@ -49,19 +61,26 @@ pub(super) fn read(mut input: impl BufRead, contents: &mut Contents) -> Result<(
         match header.kind {
             COMPRESSED => inflater.add(body, contents)?,
             COMPRESSED_PADDED => {
-                let data = fields.u64().and_then(|size| fields.bytes(size.try_into().ok()?));
+                let data = fields
+                    .u64()
+                    .and_then(|size| fields.bytes(size.try_into().ok()?));
                 inflater.add(data.ok_or_else(cut_short)?, contents)?;
             }
             TRACING_DATA => _ = payload(&mut input, fields.u32().ok_or_else(cut_short)?.into())?,
             AUXTRACE => {
                 let [size, _, _, index_and_tid, cpu] = fields.words().ok_or_else(cut_short)?;
-                let [tid, cpu] = [(index_and_tid >> 32) as u32, cpu as u32].map(|id| (id != u32::MAX).then_some(id));
+                let [tid, cpu] = [(index_and_tid >> 32) as u32, cpu as u32]
+                    .map(|id| (id != u32::MAX).then_some(id));
                 contents.add_trace(&payload(&mut input, size)?, cpu, tid);
             }
             _ => contents.add_record(&header, body)?,
         }
     }
-    if inflater.pending.is_empty() { Ok(()) } else { Err(RecordingError::Truncated) }
+    if inflater.pending.is_empty() {
+        Ok(())
+    } else {
+        Err(RecordingError::Truncated)
+    }
 }
 
 /// Grows with what is there, not with what the record claims.
@@ -81,10 +100,17 @@ struct Inflater {
 }
 
 impl Inflater {
-    fn add(&mut self, mut compressed: &[u8], contents: &mut Contents) -> Result<(), RecordingError> {
+    fn add(
+        &mut self,
+        mut compressed: &[u8],
+        contents: &mut Contents,
+    ) -> Result<(), RecordingError> {
         let mut output = [0; 16 << 10];
         loop {
-            let progress = self.decoder.run_on_buffers(compressed, &mut output).map_err(damaged)?;
+            let progress = self
+                .decoder
+                .run_on_buffers(compressed, &mut output)
+                .map_err(damaged)?;
             if progress.bytes_read + progress.bytes_written == 0 {
                 return Ok(());
             }

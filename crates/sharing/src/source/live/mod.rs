@@ -29,15 +29,23 @@ pub struct Choice {
 /// The source that [`Session::open`] would use for one of this user's processes. It opens the events to find out.
 pub fn best_source(machine: &Machine) -> Choice {
     open_hardware(machine, &Scope::ThisThread).map_or_else(
-        |reason| Choice { source: Source::Timer, reason: Some(reason) },
-        |(plan, _)| Choice { source: plan.source, reason: None },
+        |reason| Choice {
+            source: Source::Timer,
+            reason: Some(reason),
+        },
+        |(plan, _)| Choice {
+            source: plan.source,
+            reason: None,
+        },
     )
 }
 
 fn open_hardware(machine: &Machine, scope: &Scope) -> Result<(Plan, Recorder), String> {
     let plan = Plan::hardware(machine)?;
     let recorder = Recorder::open(&plan.triggers, scope, &plan.options).map_err(|error| {
-        let cause = error.os_error().map_or_else(|| error.to_string(), ToString::to_string);
+        let cause = error
+            .os_error()
+            .map_or_else(|| error.to_string(), ToString::to_string);
         format!("{} cannot be opened: {cause}", plan.source)
     })?;
     Ok((plan, recorder))
@@ -71,7 +79,13 @@ impl Session {
         Ok(Self::new(machine, scope, plan, recorder, reason))
     }
 
-    fn new(machine: &Machine, scope: &Scope, plan: Plan, recorder: Recorder, reason: Option<String>) -> Self {
+    fn new(
+        machine: &Machine,
+        scope: &Scope,
+        plan: Plan,
+        recorder: Recorder,
+        reason: Option<String>,
+    ) -> Self {
         let mut collector = Collector::new(Modules::live());
         collector.spe.tables = plan.spe_tables;
         // Read before any sample, since a clock cannot convert ticks from before its base.
@@ -82,7 +96,15 @@ impl Session {
             analysis.processes.get(pid, &mut analysis.code.modules);
         }
         let starts_by_itself = matches!(scope, Scope::Command(_));
-        Self { choice: Choice { source: plan.source, reason }, recorder, collector, starts_by_itself }
+        Self {
+            choice: Choice {
+                source: plan.source,
+                reason,
+            },
+            recorder,
+            collector,
+            starts_by_itself,
+        }
     }
 
     /// The source that was opened.
@@ -91,12 +113,19 @@ impl Session {
     }
 
     /// Samples until the time is up, all the threads have ended, or `interrupted` says so.
-    pub fn record(mut self, duration: Duration, mut interrupted: impl FnMut() -> bool) -> Result<Report, Error> {
+    pub fn record(
+        mut self,
+        duration: Duration,
+        mut interrupted: impl FnMut() -> bool,
+    ) -> Result<Report, Error> {
         let began = Instant::now();
         if !self.starts_by_itself {
             self.recorder.start()?;
         }
-        while let Some(left) = duration.checked_sub(began.elapsed()).filter(|_| !interrupted()) {
+        while let Some(left) = duration
+            .checked_sub(began.elapsed())
+            .filter(|_| !interrupted())
+        {
             if !self.recorder.wait(left.min(ROUND))? {
                 break;
             }
@@ -107,13 +136,17 @@ impl Session {
         }
         self.recorder.stop()?;
         self.drain()?;
-        Ok(self.collector.finish(self.choice.source, self.recorder.lost()))
+        Ok(self
+            .collector
+            .finish(self.choice.source, self.recorder.lost()))
     }
 
     fn drain(&mut self) -> Result<(), Error> {
         let collector = &mut self.collector;
         self.recorder.drain(|entry| match entry.record.body {
-            Body::Aux(_) => collector.add_spe(&entry.aux.concat(), entry.cpu, entry.record.origin.tid),
+            Body::Aux(_) => {
+                collector.add_spe(&entry.aux.concat(), entry.cpu, entry.record.origin.tid)
+            }
             // Only IBS without its filter samples the kernel.
             Body::Sample(_) if entry.record.in_kernel() => {}
             _ => collector.add(&entry.record),

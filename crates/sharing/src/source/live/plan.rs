@@ -36,14 +36,30 @@ pub(super) struct Plan {
 impl Plan {
     fn new(source: Source, triggers: Vec<Trigger>, fields: Fields) -> Self {
         let usual = Options::default();
-        let options = Options { fields: usual.fields | fields, side_band: true, ring_bytes: RING_BYTES, ..usual };
-        Self { source, triggers, options, spe_tables: HashMap::default() }
+        let options = Options {
+            fields: usual.fields | fields,
+            side_band: true,
+            ring_bytes: RING_BYTES,
+            ..usual
+        };
+        Self {
+            source,
+            triggers,
+            options,
+            spe_tables: HashMap::default(),
+        }
     }
 
     pub fn timer() -> Self {
-        let clock =
-            Trigger { name: "cpu-clock".into(), ..Trigger::new(Code::CPU_CLOCK, Rate::Period(TIMER_NANOSECONDS)) };
-        let mut plan = Self::new(Source::Timer, vec![clock], Fields::USER_REGISTERS | Fields::USER_STACK);
+        let clock = Trigger {
+            name: "cpu-clock".into(),
+            ..Trigger::new(Code::CPU_CLOCK, Rate::Period(TIMER_NANOSECONDS))
+        };
+        let mut plan = Self::new(
+            Source::Timer,
+            vec![clock],
+            Fields::USER_REGISTERS | Fields::USER_STACK,
+        );
         plan.options.user_registers |= 1 << X86_FLAGS;
         plan.options.user_stack_bytes = STACK_BYTES as u16;
         plan
@@ -52,16 +68,31 @@ impl Plan {
     /// The error is a clause that says why there is none.
     pub fn hardware(machine: &Machine) -> Result<Self, String> {
         let names = machine.pmu_names();
-        let spe: Vec<_> =
-            names.iter().filter(|name| name.starts_with("arm_spe")).filter_map(|it| machine.pmu(it)).collect();
-        let pebs: Vec<_> = machine.core_pmus().iter().filter(|pmu| has(pmu, "events/mem-loads")).collect();
+        let spe: Vec<_> = names
+            .iter()
+            .filter(|name| name.starts_with("arm_spe"))
+            .filter_map(|it| machine.pmu(it))
+            .collect();
+        let pebs: Vec<_> = machine
+            .core_pmus()
+            .iter()
+            .filter(|pmu| has(pmu, "events/mem-loads"))
+            .collect();
         if let Some(pmu) = machine.pmu("ibs_op") {
             ibs(machine, &pmu)
         } else if !spe.is_empty() {
             Self::spe(&spe)
         } else if !pebs.is_empty() {
-            let triggers = pebs.into_iter().map(pebs_triggers).collect::<Result<Vec<_>, _>>()?.concat();
-            Ok(Self::new(Source::Pebs, triggers, Fields::ADDRESS | Fields::DATA_SOURCE))
+            let triggers = pebs
+                .into_iter()
+                .map(pebs_triggers)
+                .collect::<Result<Vec<_>, _>>()?
+                .concat();
+            Ok(Self::new(
+                Source::Pebs,
+                triggers,
+                Fields::ADDRESS | Fields::DATA_SOURCE,
+            ))
         } else {
             Err("the kernel offers no PEBS, IBS or SPE, as in most virtual machines".into())
         }
@@ -69,16 +100,42 @@ impl Plan {
 
     fn spe(pmus: &[Pmu]) -> Result<Self, String> {
         let trigger = |pmu: &Pmu| {
-            let shortest = pmu.read("caps/min_interval").and_then(|text| text.parse().ok()).unwrap_or(0);
+            let shortest = pmu
+                .read("caps/min_interval")
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0);
             let terms = "ts_enable=1,load_filter=1,store_filter=1,jitter=1";
-            let cpus = pmu.read("cpumask").and_then(|list| parse_cpu_list(&list).ok());
-            Ok(Trigger { cpus, ..trigger(pmu, terms, Rate::Period(SPE_OPERATIONS.max(shortest)))? })
+            let cpus = pmu
+                .read("cpumask")
+                .and_then(|list| parse_cpu_list(&list).ok());
+            Ok(Trigger {
+                cpus,
+                ..trigger(pmu, terms, Rate::Period(SPE_OPERATIONS.max(shortest)))?
+            })
         };
-        let mut plan = Self::new(Source::Spe, pmus.iter().map(trigger).collect::<Result<_, String>>()?, Fields::CPU);
-        plan.options = Options { switches: true, aux_bytes: RING_BYTES / 2, ..plan.options };
-        for &cpu in plan.triggers.iter().flat_map(|trigger| trigger.cpus.iter().flatten()) {
-            let midr = fs::read_to_string(format!("/sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"));
-            plan.spe_tables.extend(midr.ok().and_then(|midr| Table::for_midr_text(&midr)).map(|table| (cpu, table)));
+        let mut plan = Self::new(
+            Source::Spe,
+            pmus.iter().map(trigger).collect::<Result<_, String>>()?,
+            Fields::CPU,
+        );
+        plan.options = Options {
+            switches: true,
+            aux_bytes: RING_BYTES / 2,
+            ..plan.options
+        };
+        for &cpu in plan
+            .triggers
+            .iter()
+            .flat_map(|trigger| trigger.cpus.iter().flatten())
+        {
+            let midr = fs::read_to_string(format!(
+                "/sys/devices/system/cpu/cpu{cpu}/regs/identification/midr_el1"
+            ));
+            plan.spe_tables.extend(
+                midr.ok()
+                    .and_then(|midr| Table::for_midr_text(&midr))
+                    .map(|table| (cpu, table)),
+            );
         }
         Ok(plan)
     }
@@ -89,36 +146,67 @@ fn has(pmu: &Pmu, file: &str) -> bool {
 }
 
 fn code(pmu: &Pmu, terms: &str) -> Result<Code, String> {
-    encode(pmu, terms).map(Code::from).map_err(|error| format!("`{}/{terms}/` cannot be encoded: {error}", pmu.name()))
+    encode(pmu, terms)
+        .map(Code::from)
+        .map_err(|error| format!("`{}/{terms}/` cannot be encoded: {error}", pmu.name()))
 }
 
 fn trigger(pmu: &Pmu, terms: &str, rate: Rate) -> Result<Trigger, String> {
-    Ok(Trigger { name: format!("{}/{terms}/", pmu.name()), cpus: pmu.cpus(), ..Trigger::new(code(pmu, terms)?, rate) })
+    Ok(Trigger {
+        name: format!("{}/{terms}/", pmu.name()),
+        cpus: pmu.cpus(),
+        ..Trigger::new(code(pmu, terms)?, rate)
+    })
 }
 
 fn pebs_triggers(pmu: &Pmu) -> Result<[Trigger; 2], String> {
-    let most = pmu.read("caps/max_precise").and_then(|text| text.parse().ok()).filter(|&precision| precision > 0);
-    let precise_ip = PEBS_PRECISION.min(most.ok_or("the PMU has no precise sampling, as in most virtual machines")?);
+    let most = pmu
+        .read("caps/max_precise")
+        .and_then(|text| text.parse().ok())
+        .filter(|&precision| precision > 0);
+    let precise_ip = PEBS_PRECISION
+        .min(most.ok_or("the PMU has no precise sampling, as in most virtual machines")?);
     // Unpinned, they would never run beside an exporter, whose cache events fill the counters that they need.
     let precise = |terms| {
-        trigger(pmu, terms, Rate::Frequency(PEBS_SAMPLES_A_SECOND)).map(|it| Trigger { precise_ip, pinned: true, ..it })
+        trigger(pmu, terms, Rate::Frequency(PEBS_SAMPLES_A_SECOND)).map(|it| Trigger {
+            precise_ip,
+            pinned: true,
+            ..it
+        })
     };
     // Sapphire Rapids gives no data source unless this event leads the group.
-    let leader = has(pmu, "events/mem-loads-aux").then(|| code(pmu, "mem-loads-aux")).transpose()?;
-    Ok([Trigger { leader, ..precise("mem-loads,ldlat=30")? }, precise("mem-stores")?])
+    let leader = has(pmu, "events/mem-loads-aux")
+        .then(|| code(pmu, "mem-loads-aux"))
+        .transpose()?;
+    Ok([
+        Trigger {
+            leader,
+            ..precise("mem-loads,ldlat=30")?
+        },
+        precise("mem-stores")?,
+    ])
 }
 
 fn ibs(machine: &Machine, pmu: &Pmu) -> Result<Plan, String> {
-    let kernel = machine.kernel_release().and_then(|release| release.parse::<KernelVersion>().ok());
+    let kernel = machine
+        .kernel_release()
+        .and_then(|release| release.parse::<KernelVersion>().ok());
     if kernel.is_none_or(|kernel| kernel < KernelVersion::new(6, 2, 0)) {
         return Err("AMD IBS follows a process's loads and stores only from Linux 6.2".into());
     }
     // Without the software filter, the kernel refuses to leave itself out.
     let filters = has(pmu, "format/swfilt");
-    let operations = trigger(pmu, if filters { "swfilt=1" } else { "config=0" }, Rate::Period(IBS_CYCLES))?;
+    let operations = trigger(
+        pmu,
+        if filters { "swfilt=1" } else { "config=0" },
+        Rate::Period(IBS_CYCLES),
+    )?;
     Ok(Plan::new(
         Source::Ibs,
-        vec![Trigger { include_kernel: !filters, ..operations }],
+        vec![Trigger {
+            include_kernel: !filters,
+            ..operations
+        }],
         Fields::ADDRESS | Fields::DATA_SOURCE,
     ))
 }
@@ -130,8 +218,11 @@ mod tests {
     /// Each line is a path under the PMUs' folder, a space, and the file's text.
     fn plan(kernel: &str, pmu_files: &str) -> Result<Plan, String> {
         let root = tempfile::tempdir().unwrap();
-        let files = pmu_files.lines().filter_map(|line| line.trim().split_once(' '));
-        let files = files.map(|(path, text)| (format!("sys/bus/event_source/devices/{path}"), text));
+        let files = pmu_files
+            .lines()
+            .filter_map(|line| line.trim().split_once(' '));
+        let files =
+            files.map(|(path, text)| (format!("sys/bus/event_source/devices/{path}"), text));
         for (path, text) in files.chain([("proc/sys/kernel/osrelease".into(), kernel)]) {
             let path = root.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -154,11 +245,27 @@ mod tests {
 
     #[test]
     fn alder_lake_samples_both_kinds_of_core_and_leads_with_the_auxiliary_event() {
-        let files = intel("cpu_core", 4, "event=0xcd,umask=0x1", "event=0xcd,umask=0x2", 3)
-            + &intel("cpu_atom", 10, "event=0xd0,umask=0x5", "event=0xd0,umask=0x6", 3)
-            + "cpu_core/cpus 0-1\ncpu_atom/cpus 2\ncpu_core/events/mem-loads-aux event=0x03,umask=0x82";
+        let files = intel(
+            "cpu_core",
+            4,
+            "event=0xcd,umask=0x1",
+            "event=0xcd,umask=0x2",
+            3,
+        ) + &intel(
+            "cpu_atom",
+            10,
+            "event=0xd0,umask=0x5",
+            "event=0xd0,umask=0x6",
+            3,
+        ) + "cpu_core/cpus 0-1\ncpu_atom/cpus 2\ncpu_core/events/mem-loads-aux event=0x03,umask=0x82";
         let summary = |it: &Trigger| {
-            (it.code.pmu_type, it.code.config, it.code.config1, it.leader.map(|it| it.config), it.cpus.clone())
+            (
+                it.code.pmu_type,
+                it.code.config,
+                it.code.config1,
+                it.leader.map(|it| it.config),
+                it.cpus.clone(),
+            )
         };
         let (big, little) = (Some(vec![0, 1]), Some(vec![2]));
         let expected = [
@@ -175,19 +282,39 @@ mod tests {
     #[test]
     fn a_guest_without_precise_sampling_gets_a_reason() {
         assert!(
-            plan("6.1.0", &intel("cpu", 4, "event=0xcd", "event=0xd0", 0)).unwrap_err().contains("no precise sampling")
+            plan("6.1.0", &intel("cpu", 4, "event=0xcd", "event=0xd0", 0))
+                .unwrap_err()
+                .contains("no precise sampling")
         );
-        assert!(plan("6.1.0", "software/type 1").unwrap_err().contains("no PEBS, IBS or SPE"));
+        assert!(
+            plan("6.1.0", "software/type 1")
+                .unwrap_err()
+                .contains("no PEBS, IBS or SPE")
+        );
     }
 
     #[test]
     fn ibs_leaves_out_the_kernel_only_where_it_can() {
         let summary = |plan: Plan| {
-            (plan.triggers[0].code.pmu_type, plan.triggers[0].code.config2, plan.triggers[0].include_kernel)
+            (
+                plan.triggers[0].code.pmu_type,
+                plan.triggers[0].code.config2,
+                plan.triggers[0].include_kernel,
+            )
         };
-        assert!(plan("6.1.0-18-amd64", "ibs_op/type 11").unwrap_err().contains("6.2"));
-        assert_eq!(plan("6.12.9+bpo-amd64", "ibs_op/type 11").map(summary), Ok((11, 0, true)));
-        assert_eq!(plan("7.3.0", "ibs_op/type 11\nibs_op/format/swfilt config2:0").map(summary), Ok((11, 1, false)));
+        assert!(
+            plan("6.1.0-18-amd64", "ibs_op/type 11")
+                .unwrap_err()
+                .contains("6.2")
+        );
+        assert_eq!(
+            plan("6.12.9+bpo-amd64", "ibs_op/type 11").map(summary),
+            Ok((11, 0, true))
+        );
+        assert_eq!(
+            plan("7.3.0", "ibs_op/type 11\nibs_op/format/swfilt config2:0").map(summary),
+            Ok((11, 1, false))
+        );
     }
 
     #[test]
@@ -199,7 +326,10 @@ mod tests {
                      arm_spe_0/format/load_filter config:33
                      arm_spe_0/format/store_filter config:34";
         let plan = plan("6.1.0", files).unwrap();
-        assert_eq!((plan.triggers[0].code.config, &plan.triggers[0].cpus), (0x6_0001_0001, &Some(vec![0, 1])));
+        assert_eq!(
+            (plan.triggers[0].code.config, &plan.triggers[0].cpus),
+            (0x6_0001_0001, &Some(vec![0, 1]))
+        );
         assert!(plan.options.switches && plan.options.aux_bytes > 0);
     }
 }

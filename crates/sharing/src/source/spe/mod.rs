@@ -22,13 +22,27 @@ pub(super) struct Decoder {
 
 impl Decoder {
     /// A record without a time cannot be put in a window, and is left out.
-    pub fn decode(&self, packets: &[u8], cpu: Option<u32>, tid: Option<u32>) -> impl Iterator<Item = (u64, Event)> {
-        let table = cpu.and_then(|cpu| self.tables.get(&cpu).copied()).unwrap_or(self.usual_table);
+    pub fn decode(
+        &self,
+        packets: &[u8],
+        cpu: Option<u32>,
+        tid: Option<u32>,
+    ) -> impl Iterator<Item = (u64, Event)> {
+        let table = cpu
+            .and_then(|cpu| self.tables.get(&cpu).copied())
+            .unwrap_or(self.usual_table);
         // perf labels a CPU's buffer with the first thread that it follows.
         let tid = tid.filter(|_| cpu.is_none());
         Records(packets).filter_map(move |record| {
-            let unattributed = |access| Event::Unattributed { cpu, tid: record.context.or(tid), access };
-            Some((self.clock?.to_time(record.ticks?), access(&record, table).map_or(Event::Blank, unattributed)))
+            let unattributed = |access| Event::Unattributed {
+                cpu,
+                tid: record.context.or(tid),
+                access,
+            };
+            Some((
+                self.clock?.to_time(record.ticks?),
+                access(&record, table).map_or(Event::Blank, unattributed),
+            ))
         })
     }
 }
@@ -37,7 +51,9 @@ fn access(record: &Record, table: Table) -> Option<Access> {
     const RETIRED: u64 = 1 << 1;
     const STORE: u8 = 1;
     const ATOMIC: u8 = 1 << 2;
-    let operation = record.memory_operation.filter(|_| record.events & RETIRED != 0)?;
+    let operation = record
+        .memory_operation
+        .filter(|_| record.events & RETIRED != 0)?;
     let is_extended = operation & 0xe2 == 0x02;
     let direction = match operation {
         _ if is_extended && operation & ATOMIC != 0 => Direction::Update,
@@ -45,7 +61,13 @@ fn access(record: &Record, table: Table) -> Option<Access> {
         _ => Direction::Load,
     };
     let served = direction.loads().then(|| table.served(record)).flatten();
-    Some(Access { pc: record.pc?, address: record.address?, direction, width: None, served })
+    Some(Access {
+        pc: record.pc?,
+        address: record.address?,
+        direction,
+        width: None,
+        served,
+    })
 }
 
 #[cfg(test)]

@@ -25,7 +25,11 @@ impl Records<'_> {
 
     fn payload(&mut self, header: u8) -> Option<u64> {
         let bytes = self.0.split_off(..1 << (header >> 4 & 3))?;
-        Some(bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
+        Some(
+            bytes
+                .iter()
+                .rfold(0, |value, &byte| value << 8 | u64::from(byte)),
+        )
     }
 }
 
@@ -54,7 +58,12 @@ impl Iterator for Records<'_> {
                 0xb0..=0xb7 if index == 0 => record.pc = Some(instruction_address(payload)),
                 0xb0..=0xb7 if index == 2 => record.address = Some(data_address(payload)),
                 _ if extended => {}
-                0x71 => return Some(Record { ticks: Some(payload), ..record }),
+                0x71 => {
+                    return Some(Record {
+                        ticks: Some(payload),
+                        ..record
+                    });
+                }
                 0x49 => record.memory_operation = Some(payload as u8),
                 0x64..=0x67 => record.context = Some(payload as u32),
                 _ if header & 0xcf == 0x42 => record.events = payload,
@@ -68,11 +77,19 @@ impl Iterator for Records<'_> {
 /// The top byte holds the security state and the exception level; the kernel runs at the non-secure EL1 or EL2.
 fn instruction_address(payload: u64) -> u64 {
     let in_kernel = matches!(payload >> 61, 0b101 | 0b110);
-    if in_kernel { payload | !ADDRESS_BITS } else { payload & ADDRESS_BITS }
+    if in_kernel {
+        payload | !ADDRESS_BITS
+    } else {
+        payload & ADDRESS_BITS
+    }
 }
 
 /// The top byte is a tag.
 fn data_address(payload: u64) -> u64 {
     let in_kernel = payload >> 52 & 0xf == 0xf;
-    if in_kernel { payload | !ADDRESS_BITS } else { payload & ADDRESS_BITS }
+    if in_kernel {
+        payload | !ADDRESS_BITS
+    } else {
+        payload & ADDRESS_BITS
+    }
 }

@@ -43,24 +43,41 @@ impl Tally {
                 _ if count.counted_ns >= span_ns => charge.cpu_ns,
                 _ => (count.counted_ns as f64 * charge.cpu_ns as f64 / span_ns as f64) as u64,
             };
-            cell.add(Cell { events: count.events, counted_ns });
+            cell.add(Cell {
+                events: count.events,
+                counted_ns,
+            });
         }
     }
 
     pub fn add_estimate(&mut self, slot: usize, events: u64, columns: &Columns) {
-        let cells = self.cells_by_slot(columns).filter(|(_, source)| *source == slot);
-        cells.for_each(|(cell, _)| cell.add(Cell { events, counted_ns: 0 }));
+        let cells = self
+            .cells_by_slot(columns)
+            .filter(|(_, source)| *source == slot);
+        cells.for_each(|(cell, _)| {
+            cell.add(Cell {
+                events,
+                counted_ns: 0,
+            })
+        });
     }
 
     pub fn add(&mut self, other: &Self) {
         self.add_time(other.cpu_ns, other.switches);
-        self.cells.resize(self.cells.len().max(other.cells.len()), Cell::default());
-        self.cells.iter_mut().zip(&other.cells).for_each(|(cell, other)| cell.add(*other));
+        self.cells
+            .resize(self.cells.len().max(other.cells.len()), Cell::default());
+        self.cells
+            .iter_mut()
+            .zip(&other.cells)
+            .for_each(|(cell, other)| cell.add(*other));
     }
 
     /// `origins` has the old index of each new column.
     pub fn rearrange(&mut self, origins: &[Option<usize>]) {
-        self.cells = origins.iter().map(|origin| origin.map(|index| self.cell(index)).unwrap_or_default()).collect();
+        self.cells = origins
+            .iter()
+            .map(|origin| origin.map(|index| self.cell(index)).unwrap_or_default())
+            .collect();
     }
 
     pub fn totals(&self, columns: &Columns) -> Totals {
@@ -77,8 +94,14 @@ impl Tally {
     }
 
     pub fn counted(&self, columns: &Columns) -> Vec<Option<Duration>> {
-        let counted = |(index, slot): (usize, &Option<usize>)| slot.map(|_| self.cell(index).counted_ns);
-        columns.sources.iter().enumerate().map(|column| counted(column).map(Duration::from_nanos)).collect()
+        let counted =
+            |(index, slot): (usize, &Option<usize>)| slot.map(|_| self.cell(index).counted_ns);
+        columns
+            .sources
+            .iter()
+            .enumerate()
+            .map(|column| counted(column).map(Duration::from_nanos))
+            .collect()
     }
 
     fn cell(&self, index: usize) -> Cell {
@@ -92,7 +115,10 @@ impl Tally {
 
     fn cells_by_slot(&mut self, columns: &Columns) -> impl Iterator<Item = (&mut Cell, usize)> {
         self.cells.resize(columns.sources.len(), Cell::default());
-        self.cells.iter_mut().zip(&columns.sources).filter_map(|(cell, slot)| Some((cell, (*slot)?)))
+        self.cells
+            .iter_mut()
+            .zip(&columns.sources)
+            .filter_map(|(cell, slot)| Some((cell, (*slot)?)))
     }
 }
 

@@ -8,7 +8,7 @@ use cpucache_pmu::Reason;
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::CpuCounters;
 
-use crate::books::{Columns, SlotState};
+use crate::counting::{Columns, SlotState};
 use crate::kernel::{CounterShape, CpuStatus, Kernel, Ledger};
 use crate::{Column, Error, Settings};
 
@@ -56,7 +56,10 @@ impl Counters {
     pub fn shape(&self) -> CounterShape {
         let slots = self.open.slots();
         CounterShape {
-            clocks: slots.iter().map(|slot| slot.counts_in_kernel_hook).collect(),
+            clocks: slots
+                .iter()
+                .map(|slot| slot.counts_in_kernel_hook)
+                .collect(),
             still_in_idle: slots.iter().all(|slot| slot.stands_still_in_idle),
         }
     }
@@ -95,7 +98,12 @@ impl Counters {
     pub fn revive(&mut self, status: &[CpuStatus], kernel: &mut Kernel) -> Result<(), Error> {
         let mut dead = Vec::new();
         for (cpu, CpuStatus { statistics, .. }) in status.iter().enumerate() {
-            if self.dead_reads.insert(cpu, statistics.dead_reads).unwrap_or(0) < statistics.dead_reads {
+            if self
+                .dead_reads
+                .insert(cpu, statistics.dead_reads)
+                .unwrap_or(0)
+                < statistics.dead_reads
+            {
                 self.open.reopen(cpu as u32);
                 dead.push(cpu as u32);
             }
@@ -108,7 +116,12 @@ impl Counters {
         let (mut cpu_ns, mut counted_ns) = (0, vec![0; self.seen.len()]);
         ledger.for_each(|_, weight, charge| {
             cpu_ns += if weight == 1 { charge.cpu_ns } else { 0 };
-            for ((seen, counted_ns), count) in self.seen.iter_mut().zip(&mut counted_ns).zip(&charge.counts) {
+            for ((seen, counted_ns), count) in self
+                .seen
+                .iter_mut()
+                .zip(&mut counted_ns)
+                .zip(&charge.counts)
+            {
                 *seen = seen.saturating_add(count.events);
                 *counted_ns += count.counted_ns;
             }
@@ -118,15 +131,36 @@ impl Counters {
         if self.columns != earlier {
             self.explain();
         }
-        let sources: Vec<_> = (0..self.columns.len()).map(|index| self.open.slot_of(index)).collect();
-        let available = self.columns.iter().zip(&sources).map(|(it, slot)| slot.filter(|_| it.unavailable.is_none()));
+        let sources: Vec<_> = (0..self.columns.len())
+            .map(|index| self.open.slot_of(index))
+            .collect();
+        let available = self
+            .columns
+            .iter()
+            .zip(&sources)
+            .map(|(it, slot)| slot.filter(|_| it.unavailable.is_none()));
         let state = |(slot, is_clock): (usize, bool)| {
             let is_available = available.clone().any(|it| it == Some(slot));
-            SlotState { is_clock, is_out: counted_ns[slot] == 0 && (!is_available || cpu_ns > STARVED_NS) }
+            SlotState {
+                is_clock,
+                is_out: counted_ns[slot] == 0 && (!is_available || cpu_ns > STARVED_NS),
+            }
         };
-        let slots = self.shape().clocks.into_iter().enumerate().map(state).collect();
-        let shown = available.map(|slot| slot.is_some_and(|slot| self.open.is_proven(slot))).collect();
-        Columns { slots, sources, shown }
+        let slots = self
+            .shape()
+            .clocks
+            .into_iter()
+            .enumerate()
+            .map(state)
+            .collect();
+        let shown = available
+            .map(|slot| slot.is_some_and(|slot| self.open.is_proven(slot)))
+            .collect();
+        Columns {
+            slots,
+            sources,
+            shown,
+        }
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -136,12 +170,26 @@ impl Counters {
     /// Logs each cause once, with all the measures that it takes away.
     pub fn explain(&mut self) {
         let mut causes: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for Column { measure, unavailable, .. } in &self.columns {
-            if let Some(unavailable) = unavailable.as_ref().filter(|it| it.reason != Reason::Released) {
-                causes.entry(unavailable.advice.clone()).or_default().push(measure.to_string());
+        for Column {
+            measure,
+            unavailable,
+            ..
+        } in &self.columns
+        {
+            if let Some(unavailable) = unavailable
+                .as_ref()
+                .filter(|it| it.reason != Reason::Released)
+            {
+                causes
+                    .entry(unavailable.advice.clone())
+                    .or_default()
+                    .push(measure.to_string());
             }
         }
-        for (advice, measures) in causes.iter().filter(|(advice, _)| !self.explained.contains(advice)) {
+        for (advice, measures) in causes
+            .iter()
+            .filter(|(advice, _)| !self.explained.contains(advice))
+        {
             tracing::warn!("not counting {}: {advice}", measures.join(", "));
         }
         self.explained = causes.into_keys().collect();
@@ -150,7 +198,11 @@ impl Counters {
     fn hand_over(&self, cpus: Vec<u32>, kernel: &mut Kernel) -> Result<(), Error> {
         cpus.into_iter().try_for_each(|cpu| {
             let descriptors: Vec<_> = self.open.descriptors(cpu).collect();
-            let bits = |holds: &dyn Fn(usize) -> bool| (0..self.seen.len()).map(|it| u64::from(holds(it)) << it).sum();
+            let bits = |holds: &dyn Fn(usize) -> bool| {
+                (0..self.seen.len())
+                    .map(|it| u64::from(holds(it)) << it)
+                    .sum()
+            };
             let foreign = bits(&|slot| !self.open.applies(slot, cpu));
             let untimed = bits(&|slot| slot > 0 && self.open.run_together([slot - 1, slot], cpu));
             kernel.set_counters(cpu, &descriptors, Wiring { foreign, untimed })
@@ -160,5 +212,11 @@ impl Counters {
 
 fn columns_of(open: &CpuCounters) -> Vec<Column> {
     let measures = open.measures().into_iter();
-    measures.map(|it| Column { measure: it.measure, event: it.event, unavailable: it.slot.err() }).collect()
+    measures
+        .map(|it| Column {
+            measure: it.measure,
+            event: it.event,
+            unavailable: it.slot.err(),
+        })
+        .collect()
 }

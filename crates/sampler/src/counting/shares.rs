@@ -25,7 +25,10 @@ pub fn share_out<K, C>(
     limit: usize,
 ) -> impl Iterator<Item = (K, C, usize)> {
     let quotas = quotas(&claims.values().map(demand).collect::<Vec<_>>(), limit);
-    claims.into_iter().zip(quotas).map(|((key, claim), quota)| (key, claim, quota))
+    claims
+        .into_iter()
+        .zip(quotas)
+        .map(|((key, claim), quota)| (key, claim, quota))
 }
 
 /// One that wants little gets it all, however much another wants.
@@ -50,9 +53,15 @@ mod tests {
             let demands: Vec<_> = (0..random.usize(..6)).map(|_| random.usize(..30)).collect();
             let limit = random.usize(..80);
             let quotas = quotas(&demands, limit);
-            assert_eq!(quotas.iter().sum::<usize>(), limit.min(demands.iter().sum()));
+            assert_eq!(
+                quotas.iter().sum::<usize>(),
+                limit.min(demands.iter().sum())
+            );
             for (quota, demand) in quotas.iter().zip(&demands) {
-                assert!(quota == demand || (quota < demand && quotas.iter().all(|other| *other <= quota + 1)));
+                assert!(
+                    quota == demand
+                        || (quota < demand && quotas.iter().all(|other| *other <= quota + 1))
+                );
             }
         }
     }

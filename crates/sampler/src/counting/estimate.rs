@@ -22,7 +22,11 @@ pub struct SlotState {
 impl SlotState {
     /// The part of a charge's time in which the counter could have counted.
     pub fn span_ns(self, charge: &Charge) -> u64 {
-        if self.is_clock { charge.cpu_ns } else { charge.cpu_ns.saturating_sub(charge.reading_ns) }
+        if self.is_clock {
+            charge.cpu_ns
+        } else {
+            charge.cpu_ns.saturating_sub(charge.reading_ns)
+        }
     }
 }
 
@@ -66,7 +70,11 @@ pub struct Estimator {
 impl Estimator {
     pub fn absorb(&mut self, weight: u32, charge: &Charge, slots: &[SlotState]) {
         let samples = at_least(&mut self.strata[usize::from(weight > 1)], slots.len());
-        for ((sample, slot), count) in samples.zip(slots).zip(&charge.counts).filter(|it| !it.0.1.is_out) {
+        for ((sample, slot), count) in samples
+            .zip(slots)
+            .zip(&charge.counts)
+            .filter(|it| !it.0.1.is_out)
+        {
             sample.add(&Sample {
                 weighted_events: count.events as f64 * f64::from(weight),
                 weighted_ns: count.counted_ns as f64 * f64::from(weight),
@@ -79,7 +87,9 @@ impl Estimator {
     /// Takes over what a process that has ended left unpriced.
     pub fn inherit(&mut self, ended: Self) {
         for (samples, left) in self.strata.iter_mut().zip(&ended.strata) {
-            at_least(samples, left.len()).zip(left).for_each(|(sample, left)| sample.add(left));
+            at_least(samples, left.len())
+                .zip(left)
+                .for_each(|(sample, left)| sample.add(left));
         }
         self.borrow_rates(&ended);
     }
@@ -94,8 +104,14 @@ impl Estimator {
     pub fn settle(&mut self, patience: Patience, mut gain: impl FnMut(usize, u64)) {
         let slots = self.strata[0].len().max(self.strata[1].len());
         for (slot, rate) in at_least(&mut self.rates, slots).enumerate() {
-            let samples = self.strata.iter_mut().filter_map(|samples| samples.get_mut(slot));
-            let events = samples.map(|sample| rate.price(sample, patience)).sum::<f64>().round() as u64;
+            let samples = self
+                .strata
+                .iter_mut()
+                .filter_map(|samples| samples.get_mut(slot));
+            let events = samples
+                .map(|sample| rate.price(sample, patience))
+                .sum::<f64>()
+                .round() as u64;
             if events > 0 {
                 gain(slot, events);
             }
@@ -120,7 +136,12 @@ impl Sample {
 impl LastRate {
     /// Empties the sample if it is ready, and returns the events that its uncounted time stands for.
     fn price(&mut self, sample: &mut Sample, patience: Patience) -> f64 {
-        let Sample { weighted_events, weighted_ns, counted_ns, uncounted_ns } = *sample;
+        let Sample {
+            weighted_events,
+            weighted_ns,
+            counted_ns,
+            uncounted_ns,
+        } = *sample;
         // Ripeness goes by all the time, not by the counted part: that would favour samples that ran lucky.
         let held_ns = counted_ns + uncounted_ns;
         let is_ready = match patience {
@@ -137,7 +158,11 @@ impl LastRate {
             if was_out { 0 } else { uncounted_ns }
         } else if self.rate.is_some() || uncounted_ns > OUTAGE_NS {
             self.blind_ns += uncounted_ns;
-            if self.blind_ns > OUTAGE_NS { 0 } else { uncounted_ns }
+            if self.blind_ns > OUTAGE_NS {
+                0
+            } else {
+                uncounted_ns
+            }
         } else {
             return 0.0;
         };
@@ -154,10 +179,16 @@ mod tests {
     use super::*;
 
     const MS: u64 = 1_000_000;
-    const SLOTS: [SlotState; 1] = [SlotState { is_clock: false, is_out: false }];
+    const SLOTS: [SlotState; 1] = [SlotState {
+        is_clock: false,
+        is_out: false,
+    }];
 
     fn charge(cpu_ns: u64, counted_ns: u64, events: u64) -> Charge {
-        let mut charge = Charge { cpu_ns, ..Charge::zeroed() };
+        let mut charge = Charge {
+            cpu_ns,
+            ..Charge::zeroed()
+        };
         charge.counts[0] = Count { events, counted_ns };
         charge
     }
@@ -178,7 +209,10 @@ mod tests {
         let (mut random, mut estimator) = (fastrand::Rng::with_seed(5), Estimator::default());
         for _ in 0..1000 {
             let time = random.u64(..100_000);
-            assert_eq!(estimate(&mut estimator, time, time, random.u64(..1 << 50)), 0);
+            assert_eq!(
+                estimate(&mut estimator, time, time, random.u64(..1 << 50)),
+                0
+            );
         }
     }
 
@@ -217,7 +251,14 @@ mod tests {
     #[test]
     fn the_time_spent_reading_is_not_priced() {
         let mut estimator = Estimator::default();
-        estimator.absorb(10, &Charge { reading_ns: 5 * MS, ..charge(105 * MS, 10 * MS, 1000) }, &SLOTS);
+        estimator.absorb(
+            10,
+            &Charge {
+                reading_ns: 5 * MS,
+                ..charge(105 * MS, 10 * MS, 1000)
+            },
+            &SLOTS,
+        );
         assert_eq!(settled(&mut estimator, Patience::Lasting), 9000);
     }
 
@@ -229,12 +270,18 @@ mod tests {
             let (events, mut own) = (random.u64(50..150), Estimator::default());
             let is_counted = u64::from(random.u8(..4) == 0);
             own.absorb(4, &charge(MS, MS * is_counted, events * is_counted), &SLOTS);
-            (truth, total) = (truth + events, total + events * is_counted + settled(&mut own, Patience::Brief));
+            (truth, total) = (
+                truth + events,
+                total + events * is_counted + settled(&mut own, Patience::Brief),
+            );
             group.inherit(own);
             if process % 5 == 0 {
                 total += settled(&mut group, Patience::None);
             }
         }
-        assert!((total as f64 / truth as f64 - 1.0).abs() < 0.02, "{total} for {truth}");
+        assert!(
+            (total as f64 / truth as f64 - 1.0).abs() < 0.02,
+            "{total} for {truth}"
+        );
     }
 }

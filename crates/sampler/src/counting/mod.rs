@@ -1,5 +1,6 @@
 //! Turns the kernel side's charges into the totals of processes, containers and targets.
 
+pub mod counters;
 mod estimate;
 mod groups;
 mod shares;
@@ -37,7 +38,10 @@ pub struct Moment {
 
 impl Moment {
     pub fn now() -> Self {
-        Self { instant: Instant::now(), wall: SystemTime::now() }
+        Self {
+            instant: Instant::now(),
+            wall: SystemTime::now(),
+        }
     }
 }
 
@@ -74,10 +78,21 @@ pub struct Books {
 
 impl Books {
     /// `renumbered` has the new index of each old rule.
-    pub fn configure(&mut self, rules: &[Rule], renumbered: &[Option<usize>], limits: Limits, now: Moment) {
+    pub fn configure(
+        &mut self,
+        rules: &[Rule],
+        renumbered: &[Option<usize>],
+        limits: Limits,
+        now: Moment,
+    ) {
         self.limits = limits;
         self.groups.configure(rules, renumbered, limits, now);
-        for place in self.stints.all.values_mut().filter_map(|stint| stint.place.as_mut()) {
+        for place in self
+            .stints
+            .all
+            .values_mut()
+            .filter_map(|stint| stint.place.as_mut())
+        {
             place.series = place.series.and_then(|rule| renumbered[rule]);
         }
     }
@@ -90,7 +105,12 @@ impl Books {
             stint.tally.rearrange(origins);
             stint.estimator = Estimator::default();
         }
-        (self.accounts, self.closed, self.lingering, self.unattributed_estimator) = Default::default();
+        (
+            self.accounts,
+            self.closed,
+            self.lingering,
+            self.unattributed_estimator,
+        ) = Default::default();
     }
 
     /// Continues the stint `current` if it is the same subject in the same group, and otherwise ends it for a new one.
@@ -110,16 +130,20 @@ impl Books {
         }
         self.end(current, now);
         if let Some(place) = place {
-            self.groups.update(place.group, now, |life| life.processes += 1);
+            self.groups
+                .update(place.group, now, |life| life.processes += 1);
         }
         self.stints.begin(subject, place, now)
     }
 
     pub fn end(&mut self, id: Option<StintId>, now: Moment) {
-        let Some(stint) = id.and_then(|id| self.stints.all.get_mut(&id)) else { return };
+        let Some(stint) = id.and_then(|id| self.stints.all.get_mut(&id)) else {
+            return;
+        };
         stint.ended = Some(now.instant);
         if let Some(place) = stint.place {
-            self.groups.update(place.group, now, |life| life.processes -= 1);
+            self.groups
+                .update(place.group, now, |life| life.processes -= 1);
         }
         self.unsettled.extend(id);
     }
@@ -149,11 +173,20 @@ impl Books {
     /// Sends an account's charges to a stint, or nowhere.
     pub fn open(&mut self, account: Owner, stint: Option<StintId>) {
         let group = stint.and_then(|id| Some(self.stints.all.get(&id)?.place?.group));
-        self.accounts.insert(account, Destination { stint, group, is_closed: false });
+        self.accounts.insert(
+            account,
+            Destination {
+                stint,
+                group,
+                is_closed: false,
+            },
+        );
     }
 
     pub fn close(&mut self, account: Owner) {
-        self.accounts.entry(account).and_modify(|destination| destination.is_closed = true);
+        self.accounts
+            .entry(account)
+            .and_modify(|destination| destination.is_closed = true);
         self.closed.push(account);
     }
 
@@ -169,20 +202,32 @@ impl Books {
 
     fn destination(&self, owner: Owner) -> Option<Destination> {
         match GroupId::try_from(owner.0) {
-            Ok(group) => {
-                (group >= Owner::FIRST_GROUP).then_some(Destination { group: Some(group), ..Destination::default() })
-            }
+            Ok(group) => (group >= Owner::FIRST_GROUP).then_some(Destination {
+                group: Some(group),
+                ..Destination::default()
+            }),
             Err(_) => self.accounts.get(&owner).copied(),
         }
     }
 
-    pub fn post(&mut self, owner: Owner, weight: u32, charge: &Charge, columns: &Columns, now: Moment) {
+    pub fn post(
+        &mut self,
+        owner: Owner,
+        weight: u32,
+        charge: &Charge,
+        columns: &Columns,
+        now: Moment,
+    ) {
         let Some(destination) = self.destination(owner) else {
             self.unattributed.add_charge(charge, columns);
-            self.unattributed_estimator.absorb(weight, charge, &columns.slots);
+            self.unattributed_estimator
+                .absorb(weight, charge, &columns.slots);
             return;
         };
-        if let Some(stint) = destination.stint.and_then(|id| self.stints.all.get_mut(&id)) {
+        if let Some(stint) = destination
+            .stint
+            .and_then(|id| self.stints.all.get_mut(&id))
+        {
             stint.tally.add_charge(charge, columns);
             stint.estimator.absorb(weight, charge, &columns.slots);
             self.unsettled.extend(destination.stint);
@@ -190,37 +235,64 @@ impl Books {
             estimator.absorb(weight, charge, &columns.slots);
         }
         if let Some(group) = destination.group {
-            self.groups.update(group, now, |life| life.tally.add_charge(charge, columns));
+            self.groups
+                .update(group, now, |life| life.tally.add_charge(charge, columns));
         }
     }
 
     /// Ends a collection: prices uncounted time, and forgets what is over.
     pub fn settle(&mut self, columns: &Columns, now: Moment) {
         for id in std::mem::take(&mut self.unsettled) {
-            let Some(stint) = self.stints.all.get_mut(&id) else { continue };
+            let Some(stint) = self.stints.all.get_mut(&id) else {
+                continue;
+            };
             let group = stint.place.map(|place| place.group);
             let is_lasting = stint.ended.is_none() && now.instant - stint.began.instant > BRIEF;
-            stint.estimator.settle(if is_lasting { Patience::Lasting } else { Patience::Brief }, |slot, events| {
-                stint.tally.add_estimate(slot, events, columns);
-                if let Some(group) = group {
-                    self.groups.update(group, now, |life| life.tally.add_estimate(slot, events, columns));
-                }
-            });
+            stint.estimator.settle(
+                if is_lasting {
+                    Patience::Lasting
+                } else {
+                    Patience::Brief
+                },
+                |slot, events| {
+                    stint.tally.add_estimate(slot, events, columns);
+                    if let Some(group) = group {
+                        self.groups.update(group, now, |life| {
+                            life.tally.add_estimate(slot, events, columns)
+                        });
+                    }
+                },
+            );
             match group.and_then(|id| self.groups.estimator(id)) {
-                Some(pool) if stint.ended.is_some() => pool.inherit(std::mem::take(&mut stint.estimator)),
+                Some(pool) if stint.ended.is_some() => {
+                    pool.inherit(std::mem::take(&mut stint.estimator))
+                }
                 Some(pool) => pool.borrow_rates(&stint.estimator),
                 None => {}
             }
         }
         self.groups.settle(Patience::Brief, columns);
         self.groups.expire(now);
-        self.stints.expire(self.limits.keep_exited, now, |group| self.groups.get(group).is_some());
-        while let Some((_, account)) = self.lingering.pop_front_if(|(since, _)| now.instant - *since > LINGER) {
-            if self.accounts.get(&account).is_some_and(|destination| destination.is_closed) {
+        self.stints.expire(self.limits.keep_exited, now, |group| {
+            self.groups.get(group).is_some()
+        });
+        while let Some((_, account)) = self
+            .lingering
+            .pop_front_if(|(since, _)| now.instant - *since > LINGER)
+        {
+            if self
+                .accounts
+                .get(&account)
+                .is_some_and(|destination| destination.is_closed)
+            {
                 self.accounts.remove(&account);
             }
         }
-        self.lingering.extend(std::mem::take(&mut self.closed).into_iter().map(|account| (now.instant, account)));
+        self.lingering.extend(
+            std::mem::take(&mut self.closed)
+                .into_iter()
+                .map(|account| (now.instant, account)),
+        );
         self.lingering.shrink_to(self.lingering.len() * 4);
         shrink(&mut self.accounts);
     }
@@ -230,24 +302,29 @@ impl Books {
         self.groups.settle(Patience::None, columns);
         let unattributed = &mut self.unattributed;
         self.unattributed_estimator
-            .settle(Patience::None, |slot, events| unattributed.add_estimate(slot, events, columns));
-        snapshot.health.processes_over_limit = self.stints.publish(self.limits.max_processes, &self.groups);
+            .settle(Patience::None, |slot, events| {
+                unattributed.add_estimate(slot, events, columns)
+            });
+        snapshot.health.processes_over_limit =
+            self.stints.publish(self.limits.max_processes, &self.groups);
         snapshot.health.processes_in_other = self.groups.processes_in_other();
         snapshot.unattributed = self.unattributed.totals(columns);
         snapshot.targets = self.groups.target_rows(columns);
         snapshot.containers = self.groups.container_rows(columns, now);
-        snapshot.processes.extend(self.stints.shown().filter_map(|stint| {
-            let group = self.groups.get(stint.place?.group)?;
-            Some(ProcessRow {
-                target: group.target.clone(),
-                pid: stint.subject.pid,
-                comm: stint.subject.comm.clone(),
-                container: group.container.clone(),
-                since: stint.began.wall,
-                alive: stint.ended.is_none(),
-                totals: stint.tally.totals(columns),
-            })
-        }));
+        snapshot
+            .processes
+            .extend(self.stints.shown().filter_map(|stint| {
+                let group = self.groups.get(stint.place?.group)?;
+                Some(ProcessRow {
+                    target: group.target.clone(),
+                    pid: stint.subject.pid,
+                    comm: stint.subject.comm.clone(),
+                    container: group.container.clone(),
+                    since: stint.began.wall,
+                    alive: stint.ended.is_none(),
+                    totals: stint.tally.totals(columns),
+                })
+            }));
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use cpucache_sampler::run::printable;
+use cpucache_text::printable;
 
 use crate::commands::child::StartError;
 use crate::commands::{check, doctor, events, manual, profile, serve, sharing, stat, top};

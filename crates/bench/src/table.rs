@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use cpucache_pmu::table::decimal;
+use cpucache_text::decimal;
 
 pub const HEADER: &str =
     "| Work | cpucache | Peer | Ratio | Goal | Met |\n|---|--:|---|--:|---|---|";

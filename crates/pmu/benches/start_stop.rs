@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::io;
 
 use cpucache_pmu::count::Counters;
-use cpucache_pmu::table::{Table, decimal};
+use cpucache_text::{Table, decimal};
 use perf_event_open_sys::{bindings as abi, ioctls, perf_event_open};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -54,9 +54,9 @@ impl Bare {
     fn read(&self) {
         let mut words = [0_u64; 8];
         // SAFETY: the buffer has the length that is given.
-        assert!(
-            unsafe { libc::read(self.0[0], words.as_mut_ptr().cast(), size_of_val(&words)) } > 0
-        );
+        let length =
+            unsafe { libc::read(self.0[0], words.as_mut_ptr().cast(), size_of_val(&words)) };
+        assert!(length > 0);
     }
 }
 

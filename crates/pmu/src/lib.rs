@@ -26,7 +26,6 @@ mod scope;
 mod skip;
 #[allow(unsafe_code)]
 mod sys;
-pub mod table;
 
 pub use error::Error;
 pub use measure::{Kind, Level, Measure, Reason, Unavailable};

@@ -10,8 +10,8 @@ use anstyle::Style;
 use cpucache_pmu::Measure;
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{Plan, Request};
-use cpucache_sampler::run::printable;
 use cpucache_sampler::{Rule, Survey, survey};
+use cpucache_text::printable;
 
 use crate::{config, otlp};
 

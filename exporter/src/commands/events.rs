@@ -7,8 +7,8 @@ use cpucache_pmu::count::Counters;
 use cpucache_pmu::event::catalogue::Core;
 use cpucache_pmu::event::{self, Encoding};
 use cpucache_pmu::machine::{CpuId, Machine};
-use cpucache_pmu::table::Table;
 use cpucache_pmu::{Reason, Unavailable};
+use cpucache_text::Table;
 use serde::Serialize;
 
 const OTHER_FORMS: &str =

@@ -14,7 +14,8 @@ use cpucache_pmu::count::{Builder, Counters, Counts};
 use cpucache_pmu::metric::Report;
 use cpucache_pmu::plan::Request;
 use cpucache_pmu::{Reason, Scope};
-use cpucache_sampler::run::{printable, watch_process};
+use cpucache_sampler::run::watch_process;
+use cpucache_text::printable;
 
 use super::child;
 use super::counter_args::CounterArgs;

@@ -9,7 +9,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use cpucache_sampler::run::printable;
+use cpucache_text::printable;
 pub use document::{Fault, Node, Value};
 pub use value::{Fields, unknown_key};
 

@@ -11,7 +11,7 @@ use crate::duration;
 
 /// The message for a word that is not among `valid`.
 pub fn unknown_key(key: &str, valid: &[&str]) -> String {
-    match cpucache_pmu::event::nearest(key, valid.iter().copied()) {
+    match cpucache_text::nearest(key, valid.iter().copied()) {
         Some(nearest) => format!("unknown key `{key}`; did you mean `{nearest}`?"),
         None => format!(
             "unknown key `{key}`; the keys here are `{}`",

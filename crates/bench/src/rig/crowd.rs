@@ -4,7 +4,7 @@ use std::io;
 use std::thread::sleep;
 use std::time::Duration;
 
-use cpucache_pmu::table::grouped;
+use cpucache_text::grouped;
 use procfs::process::{Process, all_processes};
 use rustix::process::Signal;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Context;
-use cpucache_pmu::table::grouped;
+use cpucache_text::grouped;
 
 use crate::compare::interleave;
 use crate::rig::Rig;

@@ -9,8 +9,8 @@ use std::process::{self, ExitCode};
 
 use cpucache_pmu::count::{Counters, Counts};
 use cpucache_pmu::metric::Metric;
-use cpucache_pmu::table::{Table, decimal};
 use cpucache_pmu::{Error, Scope};
+use cpucache_text::{Table, decimal};
 use workloads::{LESSONS, Lesson};
 
 fn main() -> ExitCode {

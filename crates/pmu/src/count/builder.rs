@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use cpucache_text::same_word;
+
+use super::formula::Metric;
 use super::open::Opener;
 use super::{Counter, Counters, Counts};
-use crate::event::same_word;
 use crate::machine::Machine;
-use crate::metric::Metric;
 use crate::plan::{Plan, Planned, Request};
 use crate::{Error, Measure, RawCount, Scope, event};
 

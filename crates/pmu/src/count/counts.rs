@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::event::same_word;
-use crate::metric::Metric;
+use cpucache_text::same_word;
+
+use super::formula::Metric;
 use crate::plan::{Plan, Verdict, judge};
 use crate::{Kind, Level, Measure, RawCount, Reason, Scope, Unavailable};
 

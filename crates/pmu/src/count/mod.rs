@@ -24,6 +24,7 @@
 mod builder;
 mod counts;
 mod fit;
+pub(crate) mod formula;
 mod group;
 mod open;
 

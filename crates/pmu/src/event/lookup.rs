@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::{fs, io};
 
+use cpucache_text::{hint, same_word};
+
 use super::catalogue::{Choice, Core};
 use super::failure::{SEE_LIST, no_pmu, no_such_event};
 use super::names::{Description, Rate, Source, describe, descriptions};
-use super::spelling::{hint, same_word};
 use super::terms::{self, TermError, encode};
 use super::{Encoding, Event};
 use crate::machine::{Machine, Pmu, list, read};

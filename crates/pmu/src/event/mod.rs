@@ -27,7 +27,6 @@ pub mod catalogue;
 mod failure;
 mod lookup;
 mod names;
-mod spelling;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -36,8 +35,6 @@ pub use failure::explain_failure;
 use lookup::Miss;
 pub use names::{Description, describe, descriptions};
 pub(crate) use names::{MISS, Rate, Source};
-pub use spelling::nearest;
-pub(crate) use spelling::same_word;
 pub(crate) use terms::parse_number;
 pub use terms::{TermError, encode};
 

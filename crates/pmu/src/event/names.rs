@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use Rate::{Constant, Occasional, Unknown};
 use Source::{Catalogue, Hardware, HardwareCache, Software};
 
-use super::spelling::same_word;
+use cpucache_text::same_word;
+
 use crate::sys::abi;
 
 /// What an event with a portable name counts.

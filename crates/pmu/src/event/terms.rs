@@ -1,7 +1,8 @@
 //! Turning `event=0xd1,umask=0x20` into bits, by a PMU's format files.
 
+use cpucache_text::same_word;
+
 use super::Encoding;
-use super::spelling::same_word;
 use crate::machine::Pmu;
 
 /// Terms that a PMU cannot encode.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use cpucache_text::{Table, decimal, percent, significant, time};
+
 use super::{CounterReport, Report, Spread};
-use crate::table::{Table, decimal, significant};
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -184,10 +185,6 @@ fn label(counter: &CounterReport) -> String {
         }
 }
 
-fn percent(share: f64) -> String {
-    decimal(share * 100.0, 2) + "%"
-}
-
 fn spread(values: Spread) -> Option<String> {
     let deviation = values.deviation?;
     Some(format!(
@@ -198,15 +195,6 @@ fn spread(values: Spread) -> Option<String> {
             deviation / values.mean.abs()
         })
     ))
-}
-
-fn time(seconds: f64) -> String {
-    let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
-    let (size, unit) = units
-        .into_iter()
-        .find(|&(size, _)| seconds >= size)
-        .unwrap_or((1e-9, "ns"));
-    format!("{} {unit}", decimal(seconds / size, 3))
 }
 
 #[cfg(test)]

@@ -233,7 +233,7 @@ impl Objects {
 
 impl fmt::Display for Objects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use crate::table::{Table, decimal, grouped};
+        use cpucache_text::{Table, decimal, grouped};
 
         let mut table = Table::new(2, ["type", "field", "samples", "L1 misses", "mean latency"]);
         let elsewhere =

@@ -21,7 +21,6 @@
 
 mod csv;
 mod json;
-mod printable;
 mod process;
 mod row;
 mod runner;
@@ -34,7 +33,6 @@ use std::time::{Duration, SystemTime};
 
 use cpucache_pmu::Measure;
 pub use json::JsonSink;
-pub use printable::printable;
 pub use process::{ProcessError, ProcessSource, watch_process};
 pub use runner::{Ending, Runner};
 pub use terminal::TerminalSink;

@@ -2,10 +2,10 @@
 
 use std::io::Write;
 
-use cpucache_pmu::table::{decimal, grouped};
+use cpucache_text::{decimal, grouped, printable};
 
 use super::row::{Cell, counters};
-use super::{Failure, ProcessSnapshot, Sink, printable};
+use super::{Failure, ProcessSnapshot, Sink};
 
 /// Room for a count below 100 billion.
 const COUNT_WIDTH: usize = 14;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cpucache_pmu::event::nearest;
+use cpucache_text::nearest;
 use regex::Regex;
 
 use super::Template;

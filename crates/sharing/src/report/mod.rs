@@ -202,5 +202,5 @@ impl Frame {
 
 /// Names come from the sampled programs, and must not move the cursor or start a line.
 fn plain(name: &str) -> String {
-    name.replace(cpucache_pmu::table::steers_terminal, " ")
+    name.replace(cpucache_text::steers_terminal, " ")
 }

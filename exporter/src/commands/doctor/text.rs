@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-use cpucache_pmu::table::{Table, decimal};
+use cpucache_text::{Table, decimal};
 
 use super::report::{Cpu, Report};
 use super::verify::Verification;

@@ -2,7 +2,7 @@
 
 use cpucache_pmu::metric::CacheReads;
 use cpucache_pmu::{Kind, Level, Measure};
-use cpucache_sampler::run::printable;
+use cpucache_text::printable;
 
 use super::history::{History, REMEMBERED, Rate, Row, View};
 

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use clap::ValueEnum;
 use cpucache_pmu::{Kind, Level, Measure};
-use cpucache_sampler::run::printable;
 use cpucache_sampler::{Container, Snapshot, Totals};
+use cpucache_text::printable;
 
 /// How many intervals a sparkline can show.
 pub const REMEMBERED: usize = 30;

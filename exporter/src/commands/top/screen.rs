@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
-use cpucache_pmu::table::Table as PlainTable;
-use cpucache_sampler::run::printable;
+use cpucache_text::Table as PlainTable;
+use cpucache_text::printable;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;

@@ -1,7 +1,7 @@
 //! Comparing words as people type them.
 
 /// Whether two words differ only in case, hyphens and underscores.
-pub(crate) fn same_word(a: &str, b: &str) -> bool {
+pub fn same_word(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
@@ -21,7 +21,7 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 }
 
 /// A sentence to append that offers the nearest candidate, or nothing.
-pub(super) fn hint<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+pub fn hint<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(word, candidates)
         .map(|nearest| format!(" Did you mean `{nearest}`?"))
         .unwrap_or_default()

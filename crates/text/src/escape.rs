@@ -2,12 +2,16 @@
 
 use std::borrow::Cow;
 
-use cpucache_pmu::table::steers_terminal;
+/// Whether a character of someone else's text could move a terminal's cursor, start a line or reverse the text.
+pub fn steers_terminal(character: char) -> bool {
+    let changes_direction_or_line = matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    character.is_control() || changes_direction_or_line
+}
 
 /// Escapes whatever could move a terminal's cursor, recolour it or reorder a line. Any process can choose its name.
 ///
 /// ```
-/// use cpucache_sampler::run::printable;
+/// use cpucache_text::printable;
 ///
 /// assert_eq!(printable("café 数据"), "café 数据");
 /// assert_eq!(printable("a\x1b[2J\n\u{202e}"), r"a\u{1b}[2J\n\u{202e}");

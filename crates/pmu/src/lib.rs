@@ -28,7 +28,7 @@ mod skip;
 mod sys;
 
 pub use error::Error;
-pub use measure::{Kind, Level, Measure, Reason, Unavailable};
+pub use measure::{BuiltIn, Kind, Level, Measure, Reason, Unavailable};
 pub use processes::descendants;
 pub use scope::{Scope, raise_descriptor_limit};
 pub use sys::{Held, RawCount};

@@ -54,12 +54,20 @@ impl Kind {
 pub enum Measure {
     /// Data-cache reads.
     Reads(Level, Kind),
+    /// Bytes brought in from memory by loads, stores and prefetches.
+    LlcFill,
+    /// Cycles in which the core waited for a load.
+    MemoryStall,
     /// CPU cycles.
     Cycles,
     /// Retired instructions.
     Instructions,
     /// Minor and major page faults.
     PageFaults,
+    /// Nanoseconds for which a thread was ready to run and had no CPU. It takes no counter.
+    RunqueueWait,
+    /// Moves of a thread to another CPU. It takes no counter.
+    Migrations,
     /// A further event, under the name that the user gave.
     Event(String),
 }
@@ -69,10 +77,69 @@ impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Reads(level, kind) => f.pad(&format!("{}_{}", level.as_str(), kind.as_str())),
+            Self::LlcFill => f.pad("llc_fill"),
+            Self::MemoryStall => f.pad("memory_stall"),
             Self::Cycles => f.pad("cycles"),
             Self::Instructions => f.pad("instructions"),
             Self::PageFaults => f.pad("page_faults"),
+            Self::RunqueueWait => f.pad("runqueue_wait"),
+            Self::Migrations => f.pad("migrations"),
             Self::Event(name) => f.pad(name),
+        }
+    }
+}
+
+/// A built-in counter, or a cache level's pair, that can be turned on or off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum BuiltIn {
+    /// One level's accesses and misses.
+    Cache(Level),
+    /// [`Measure::LlcFill`].
+    LlcFill,
+    /// [`Measure::MemoryStall`].
+    MemoryStall,
+    /// [`Measure::Cycles`].
+    Cycles,
+    /// [`Measure::Instructions`].
+    Instructions,
+    /// [`Measure::PageFaults`].
+    PageFaults,
+}
+
+impl BuiltIn {
+    /// Every one, in the order in which they are shown.
+    pub const ALL: [Self; 8] = [
+        Self::Cache(Level::L1),
+        Self::Cache(Level::L2),
+        Self::Cache(Level::Llc),
+        Self::LlcFill,
+        Self::MemoryStall,
+        Self::Cycles,
+        Self::Instructions,
+        Self::PageFaults,
+    ];
+
+    /// Its name under the `counters` key.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Cache(level) => level.as_str(),
+            Self::LlcFill => "llc_fill",
+            Self::MemoryStall => "memory_stall",
+            Self::Cycles => "cycles",
+            Self::Instructions => "instructions",
+            Self::PageFaults => "page_faults",
+        }
+    }
+
+    /// What it counts.
+    pub fn measures(self) -> Vec<Measure> {
+        match self {
+            Self::Cache(level) => Kind::ALL.map(|kind| Measure::Reads(level, kind)).into(),
+            Self::LlcFill => vec![Measure::LlcFill],
+            Self::MemoryStall => vec![Measure::MemoryStall],
+            Self::Cycles => vec![Measure::Cycles],
+            Self::Instructions => vec![Measure::Instructions],
+            Self::PageFaults => vec![Measure::PageFaults],
         }
     }
 }

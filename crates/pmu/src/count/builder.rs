@@ -44,8 +44,8 @@ impl Builder {
             .fold(self, |builder, name| builder.event(name.as_ref()))
     }
 
-    /// Adds the accesses and misses of each cache level (`l1_access` to `llc_miss`), `cycles`, `instructions` and the
-    /// metric `instructions_per_cycle`.
+    /// Adds the accesses and misses of each cache level (`l1_access` to `llc_miss`), `llc_fill`, `memory_stall`,
+    /// `cycles`, `instructions` and the metric `instructions_per_cycle`.
     pub fn hierarchy(self) -> Self {
         let request = Request::default();
         let hardware = request
@@ -102,6 +102,7 @@ impl Builder {
             Planned {
                 measure,
                 event,
+                scale,
                 slot,
             },
         ): ((String, _), &Planned)| {
@@ -122,6 +123,7 @@ impl Builder {
                 unit: described.map_or("events", |described| described.unit),
                 description: described.map_or("", |described| &described.about),
                 left_kernel_out,
+                scale: *scale,
                 slot: slot.as_ref().ok().copied(),
                 unavailable: slot.err(),
                 name,

@@ -26,6 +26,7 @@ pub struct Counter {
     pub left_kernel_out: bool,
     /// Why it could not be opened.
     pub unavailable: Option<Unavailable>,
+    pub(super) scale: u64,
     pub(super) slot: Option<usize>,
 }
 
@@ -153,7 +154,9 @@ impl Counts {
     }
 
     fn scaled(&self, counter: &Counter) -> Option<Count> {
-        Count::scale((*self.slots.get(counter.slot?)?)?)
+        let mut raw = (*self.slots.get(counter.slot?)?)?;
+        raw.count = raw.count.saturating_mul(counter.scale);
+        Count::scale(raw)
     }
 
     fn is_stuck(&self, counter: &Counter, count: &Count) -> bool {
@@ -186,6 +189,7 @@ impl Counts {
             description: "",
             left_kernel_out: false,
             unavailable: None,
+            scale: 1,
             slot: Some(slot),
         };
         let slots = values

@@ -66,6 +66,7 @@ fn portable(machine: &Machine, description: &Description) -> Found {
         })?,
     };
     Ok(Event {
+        scale: description.scale(machine),
         rate: description.rate,
         source: Some(description.source),
         ..event
@@ -155,6 +156,7 @@ fn on_every_core(
     Ok(Event {
         name: labels.join(", "),
         encodings,
+        scale: 1,
         rate: Rate::Unknown,
         source: None,
     })
@@ -282,6 +284,7 @@ fn with_terms(machine: &Machine, name: &str, pmu_name: &str, terms: &str) -> Fou
     {
         let (_, encoding) = portable_on_core(machine, &pmu, &machine.cores()[index], description)?;
         return Ok(Event {
+            scale: description.scale(machine),
             source: Some(description.source),
             ..on_this_pmu(encoding)
         });

@@ -108,6 +108,8 @@ pub struct Event {
     /// An encoding for each core PMU that counts it, with the PMU's index in [`Machine::core_pmus`]. Other events
     /// have one encoding and no index.
     pub encodings: Vec<(Option<usize>, Encoding)>,
+    /// What one count is worth in the name's unit: the size of a cache line for `llc_fill`, and otherwise 1.
+    pub scale: u64,
     pub(crate) rate: Rate,
     pub(crate) source: Option<Source>,
 }
@@ -117,6 +119,7 @@ impl Event {
         Self {
             name: name.to_owned(),
             encodings: vec![(None, encoding)],
+            scale: 1,
             rate: Rate::Unknown,
             source: None,
         }

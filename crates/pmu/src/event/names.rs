@@ -7,6 +7,7 @@ use Source::{Catalogue, Hardware, HardwareCache, Software};
 
 use cpucache_text::same_word;
 
+use crate::machine::Machine;
 use crate::sys::abi;
 
 /// What an event with a portable name counts.
@@ -44,6 +45,9 @@ pub(crate) enum Rate {
     Constant,
 }
 
+/// The unit of an event that counts cache lines and is shown in bytes.
+const BYTES: &str = "bytes";
+
 type Row = (
     &'static [&'static str],
     Source,
@@ -60,6 +64,8 @@ const NAMES: &[Row] = &[
     (&["l2_miss"], Catalogue, Occasional, "reads", "Data reads that missed L2"),
     (&["llc_access"], Catalogue, Occasional, "reads", "Data reads that reached the last-level cache"),
     (&["llc_miss"], Catalogue, Occasional, "reads", "Data reads that missed the last-level cache"),
+    (&["llc_fill"], Catalogue, Occasional, BYTES, "Data brought in from memory by loads, stores and prefetches"),
+    (&["memory_stall"], Catalogue, Occasional, "cycles", "Cycles in which the core waited for a load"),
     (&["cycles", "cpu-cycles"], Hardware(abi::PERF_COUNT_HW_CPU_CYCLES), Constant, "cycles", "CPU cycles"),
     (&["instructions", "InstrRetired"], Hardware(abi::PERF_COUNT_HW_INSTRUCTIONS), Constant,
         "instructions", "Retired instructions"),
@@ -157,6 +163,14 @@ impl Description {
     /// Whether the catalogue chooses its event for each CPU. Otherwise the kernel does.
     pub fn differs_by_cpu(&self) -> bool {
         self.source == Catalogue
+    }
+
+    /// What one count is worth in [`Description::unit`].
+    pub(super) fn scale(&self, machine: &Machine) -> u64 {
+        match self.unit {
+            BYTES => machine.line_size() as u64,
+            _ => 1,
+        }
     }
 
     pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {

@@ -1,6 +1,6 @@
-//! The sizes of the data caches.
+//! The sizes of the data caches, and which CPUs share the last one.
 
-use super::{CPUS, Machine, list, read};
+use super::{CPUS, Machine, list, parse_cpu_list, read};
 
 /// A cache that holds data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -32,6 +32,26 @@ impl Machine {
         let mut caches: Vec<_> = list(&folder).iter().filter_map(cache).collect();
         caches.sort();
         caches
+    }
+
+    /// A CPU's LLC domain, named by the lowest online CPU that shares its last-level cache. Where the firmware
+    /// describes no cache, the package stands in. `None` for a CPU that is offline.
+    pub fn llc_domain(&self, cpu: u32) -> Option<u32> {
+        let folder = self.path(&format!("{CPUS}/cpu{cpu}"));
+        let caches = folder.join("cache");
+        let level_and_cpus = |index: &String| {
+            let field = |name| read(&caches.join(index).join(name));
+            Some((
+                field("level")?.parse::<u8>().ok()?,
+                field("shared_cpu_list")?,
+            ))
+        };
+        let last = list(&caches).iter().filter_map(level_and_cpus).max();
+        let cpus = match last {
+            Some((_, cpus)) => cpus,
+            None => read(&folder.join("topology/package_cpus_list"))?,
+        };
+        parse_cpu_list(&cpus).ok()?.into_iter().min()
     }
 
     /// The bytes in a cache line; 64 where the firmware does not say.

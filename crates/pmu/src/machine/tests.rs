@@ -251,3 +251,19 @@ fn each_paranoid_level_and_distribution_gets_its_own_advice() {
         );
     }
 }
+
+#[test]
+fn cpus_that_share_the_last_cache_are_one_llc_domain() {
+    let mut fixture =
+        Fixture::empty().file(&format!("{CPUS}/cpu4/topology/package_cpus_list"), "4-5");
+    for (cpu, sharers) in ["0,2", "1,3", "0,2", "1,3"].into_iter().enumerate() {
+        for (index, level, cpus) in [(0, "1", &*cpu.to_string()), (3, "3", sharers)] {
+            let folder = format!("{CPUS}/cpu{cpu}/cache/index{index}");
+            fixture = fixture
+                .file(&format!("{folder}/level"), level)
+                .file(&format!("{folder}/shared_cpu_list"), cpus);
+        }
+    }
+    let domains = [0, 1, 2, 3, 4, 6].map(|cpu| fixture.machine().llc_domain(cpu));
+    assert_eq!(domains, [Some(0), Some(1), Some(0), Some(1), Some(4), None]);
+}

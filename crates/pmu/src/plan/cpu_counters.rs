@@ -98,6 +98,11 @@ impl CpuCounters {
         self.plan.measures.get(measure)?.slot.as_ref().ok().copied()
     }
 
+    /// What to multiply each measure's count by.
+    pub fn scales(&self) -> Vec<u64> {
+        self.plan.measures.iter().map(|it| it.scale).collect()
+    }
+
     /// The CPUs that are online and not excluded.
     pub fn cpus(&self) -> impl Iterator<Item = u32> {
         self.cpus.keys().copied()

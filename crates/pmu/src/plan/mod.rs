@@ -20,7 +20,7 @@ mod open_group;
 mod tests;
 mod zeros;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use budget::Budget;
@@ -30,16 +30,18 @@ pub use zeros::{Verdict, judge};
 
 use crate::event::{self, Class, Event, NameError, Rate};
 use crate::machine::Machine;
-use crate::{Kind, Level, Measure, Unavailable};
+use crate::{BuiltIn, Kind, Level, Measure, Unavailable};
 
 /// The most distinct counters in a plan.
 pub const MAX_SLOTS: usize = 32;
 /// The most further events in a request, counting those that this machine lacks.
 const MAX_EVENTS: usize = 256;
 
-/// What to count besides the built-in measures.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What to count.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
+    /// The built-in counters to use: by default, all.
+    pub built_ins: BTreeSet<BuiltIn>,
     /// Further events, by name.
     pub events: Vec<String>,
     /// Events that replace the catalogue's choice for a cache level.
@@ -48,16 +50,22 @@ pub struct Request {
     pub include_kernel: bool,
 }
 
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            built_ins: BuiltIn::ALL.into(),
+            events: Vec::new(),
+            cache_events: BTreeMap::new(),
+            include_kernel: false,
+        }
+    }
+}
+
 impl Request {
     /// The built-in measures, then the further events.
     pub fn measures(&self) -> impl Iterator<Item = Measure> {
-        let reads = Level::ALL
-            .into_iter()
-            .flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
-        let events = self.events.iter().cloned().map(Measure::Event);
-        reads
-            .chain([Measure::Cycles, Measure::Instructions, Measure::PageFaults])
-            .chain(events)
+        let built_in = self.built_ins.iter().flat_map(|it| it.measures());
+        built_in.chain(self.events.iter().cloned().map(Measure::Event))
     }
 
     fn event_name(&self, measure: &Measure) -> String {
@@ -107,6 +115,8 @@ pub struct Planned {
     pub measure: Measure,
     /// The name of the event; empty if this machine has none.
     pub event: String,
+    /// What to multiply the counter's count by: the size of a cache line for `llc_fill`, and otherwise 1.
+    pub scale: u64,
     /// The counter's index among the slots, or why there is none.
     pub slot: Result<usize, Unavailable>,
 }
@@ -214,10 +224,12 @@ impl Plan {
 
         let mut plan = Self::default();
         for (measure, name, event) in resolved {
+            let scale = event.as_ref().map_or(1, |event| event.scale);
             let slot = event.map(|event| plan.slot_for(&measure, event, levels_share));
             plan.measures.push(Planned {
                 measure,
                 event: name,
+                scale,
                 slot,
             });
         }

@@ -34,6 +34,7 @@ impl CounterState {
             measure,
             event,
             slot,
+            ..
         }: Planned,
     ) -> Self {
         let (reason, advice) = slot

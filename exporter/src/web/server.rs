@@ -106,17 +106,19 @@ impl Listeners {
             accepting: JoinSet::new(),
             connections: Arc::default(),
         };
+        // The probes come last, so that nothing says "ready" before scrapes are accepted.
+        let metrics = endpoint(site.everything(), self.policy);
+        let mut addresses = Vec::new();
+        for listener in self.metrics {
+            addresses.push(server.accept(listener, Arc::clone(&metrics))?);
+        }
         if let Some(listener) = self.probes {
             let address =
                 server.accept(listener, endpoint(site.probes(), LivePolicy::default()))?;
             info!("answering probes on {address}");
         }
-        let metrics = endpoint(site.everything(), self.policy);
-        for listener in self.metrics {
-            info!(
-                "listening on {}",
-                server.accept(listener, Arc::clone(&metrics))?
-            );
+        for address in addresses {
+            info!("listening on {address}");
         }
         Ok(server)
     }

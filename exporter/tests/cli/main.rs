@@ -8,6 +8,7 @@ mod doctor;
 mod events;
 mod help;
 mod http;
+mod logging;
 mod otlp;
 mod profile;
 mod reload;

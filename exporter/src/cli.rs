@@ -54,18 +54,17 @@ pub fn run() -> ExitCode {
         if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
-        let message = format!("error: {error:#}");
-        logging::tell(
-            message
-                .lines()
-                .map(printable)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        );
+        tell_error(&error);
         error
             .downcast_ref()
             .map_or(ExitCode::FAILURE, StartError::exit_code)
     })
+}
+
+pub fn tell_error(error: &anyhow::Error) {
+    let message = format!("error: {error:#}");
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    logging::tell(lines.join("\n"));
 }
 
 fn dispatch(Cli { log_level, command }: Cli) -> anyhow::Result<ExitCode> {

@@ -66,9 +66,10 @@ pub fn release(HeldCommand { held, program }: HeldCommand) -> Result<Child, Star
         .map_err(|cause| StartError { program, cause })
 }
 
-/// Waits for the command's end, and passes on the signals that it would otherwise miss.
-pub fn wait(mut child: Child, interrupt: &mut Interrupt) -> anyhow::Result<ExitStatus> {
-    let pid = Pid::from_child(&child);
+/// Waits for the command's end, and passes on the signals that it would otherwise miss. It stays in `/proc` until
+/// the caller reaps it.
+pub fn wait_unreaped(child: &Child, interrupt: &mut Interrupt) -> anyhow::Result<()> {
+    let pid = Pid::from_child(child);
     let ended =
         pidfd_open(pid, PidfdFlags::empty()).context("cannot watch the command for its end")?;
     while !interrupt.wait(Some(ended.as_fd()), Duration::MAX)? {
@@ -81,7 +82,7 @@ pub fn wait(mut child: Child, interrupt: &mut Interrupt) -> anyhow::Result<ExitS
             let _ = kill_process(pid, signal);
         }
     }
-    Ok(child.wait()?)
+    Ok(())
 }
 
 /// The command's own status, or 128 plus the signal that ended it.

@@ -16,7 +16,7 @@ pub struct CounterArgs {
 
     /// Count hardware events in the kernel as well as in user space
     #[arg(long)]
-    include_kernel: bool,
+    pub include_kernel: bool,
 }
 
 impl CounterArgs {

@@ -7,10 +7,13 @@ pub mod doctor;
 pub mod events;
 pub mod interrupt;
 pub mod manual;
+mod measurement;
 pub mod profile;
 pub mod serve;
 pub mod sharing;
 pub mod stat;
+mod subject;
+mod time_split;
 pub mod top;
 
 use std::time::Duration;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::{ValueHint, value_parser};
+use clap::{ArgGroup, ValueHint, value_parser};
 use cpucache_pmu::plan::Request;
 use cpucache_sampler::run::{CsvSink, JsonSink, ProcessSource, Runner, TerminalSink};
 
@@ -20,26 +20,42 @@ use super::interrupt::Interrupt;
 /// Counts start at zero, and cover all the process's threads. It runs until the duration ends, the process exits or
 /// Ctrl-C is pressed, and the last row holds the final totals. It needs root, or CAP_BPF and CAP_PERFMON.
 #[derive(clap::Args)]
-#[command(after_help = "\
+#[command(
+    group = ArgGroup::new("process").required(true).args(["pid", "first_pid"]),
+    override_usage = "cpucache profile [OPTIONS] --pid <PID>\n       cpucache profile [OPTIONS] <PID> <INTERVAL_MS> [DURATION_MS]",
+    after_help = "\
 Examples:
-  sudo cpucache profile 4242 1000                 A row a second, until Ctrl-C
-  sudo cpucache profile --delta 4242 100 5000     Each 100 ms by itself, for 5 s
+  sudo cpucache profile -p 4242                          A row a second, until Ctrl-C
+  sudo cpucache profile -p 4242 -i 100ms -d 5s --delta   Each 100 ms by itself, for 5 s
   sudo cpucache profile --csv-log --terminal-log --csv-path runs 4242 10
-  sudo cpucache profile --json 4242 1000 | jq .llc_read_misses
+  sudo cpucache profile -p 4242 --json | jq .llc_read_misses
 
-CACHE_PROFILER_LOG_LEVEL sets the log level: debug, info, warning or error.")]
+CACHE_PROFILER_LOG_LEVEL sets the log level: debug, info, warning or error."
+)]
 pub struct Args {
     /// The process to follow
-    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pid: u32,
+    #[arg(short, long, value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pid: Option<u32>,
 
-    /// Milliseconds between rows
-    #[arg(value_parser = value_parser!(u64).range(1..))]
-    interval_ms: u64,
+    /// The time between rows, such as 100ms or 2s
+    #[arg(short, long, value_name = "TIME", default_value = "1s", value_parser = interval, conflicts_with = "interval_ms")]
+    interval: Duration,
 
-    /// Milliseconds after which to stop [default: no limit]
-    #[arg(value_parser = value_parser!(u64).range(1..))]
-    duration_ms: Option<u64>,
+    /// Stop after this long, such as 500ms or 10s [default: no limit]
+    #[arg(short, long, value_name = "TIME", value_parser = super::parse_time, conflicts_with = "duration_ms")]
+    duration: Option<Duration>,
+
+    /// The same as --pid
+    #[arg(value_name = "PID", value_parser = value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    first_pid: Option<u32>,
+
+    /// The same as --interval, but a bare number is milliseconds
+    #[arg(value_parser = milliseconds)]
+    interval_ms: Option<Duration>,
+
+    /// The same as --duration, but a bare number is milliseconds
+    #[arg(value_parser = milliseconds)]
+    duration_ms: Option<Duration>,
 
     /// Print a table. This is the default without --csv-log
     #[arg(long)]
@@ -79,45 +95,40 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let pid = args
+        .pid
+        .or(args.first_pid)
+        .context("there is no process to follow")?;
     let interrupt = Interrupt::catch()?;
     // Once caught, a file size limit fails the write, and the rows are not lost with the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
-    let mut source = ProcessSource::attach(
-        args.pid,
-        args.children,
-        args.counters.add_to(Request::default()),
-    )?;
+    let mut source =
+        ProcessSource::attach(pid, args.children, args.counters.add_to(Request::default()))?;
 
     let mut runner =
-        Runner::every(Duration::from_millis(args.interval_ms)).stop_on(interrupt.as_fd());
-    if let Some(milliseconds) = args.duration_ms {
-        runner = runner.during(Duration::from_millis(milliseconds));
+        Runner::every(args.interval_ms.unwrap_or(args.interval)).stop_on(interrupt.as_fd());
+    if let Some(duration) = args.duration_ms.or(args.duration) {
+        runner = runner.during(duration);
     }
     if args.delta {
         runner = runner.deltas();
     }
     if args.csv_log {
-        runner = runner.sink(csv_sink(&args)?);
+        runner = runner.sink(csv_sink(&args, pid)?);
     }
     if args.json {
         runner = runner.sink(JsonSink::new(interrupt.stdout()));
     } else if args.terminal_log || !args.csv_log {
         runner = runner.sink(TerminalSink::new(interrupt.stdout()));
     }
-    tracing::info!("following process {}", args.pid);
+    tracing::info!("following process {pid}");
     let ending = runner.run(&mut source).map_err(anyhow::Error::from_boxed)?;
     tracing::info!("stopped: {ending}");
     Ok(ExitCode::SUCCESS)
 }
 
-fn csv_sink(args: &Args) -> anyhow::Result<CsvSink> {
-    let by_time = || {
-        format!(
-            "{}_{}.csv",
-            jiff::Zoned::now().strftime("%Y%m%dT%H%M%S"),
-            args.pid
-        )
-    };
+fn csv_sink(args: &Args, pid: u32) -> anyhow::Result<CsvSink> {
+    let by_time = || format!("{}_{pid}.csv", jiff::Zoned::now().strftime("%Y%m%dT%H%M%S"),);
     let path = args
         .csv_path
         .join(args.csv_filename.clone().unwrap_or_else(by_time));
@@ -129,6 +140,18 @@ fn csv_sink(args: &Args) -> anyhow::Result<CsvSink> {
     )?;
     tracing::info!("writing {}", path.display());
     Ok(sink)
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    match super::parse_time(text)? {
+        time if time < Duration::from_millis(1) => Err("it must be at least 1ms".into()),
+        time => Ok(time),
+    }
+}
+
+fn milliseconds(text: &str) -> Result<Duration, String> {
+    let is_bare = text.parse::<f64>().is_ok();
+    interval(&format!("{text}{}", if is_bare { "ms" } else { "" }))
 }
 
 fn file_name(text: &str) -> Result<String, &'static str> {

@@ -270,6 +270,34 @@ fn an_existing_file_is_never_overwritten() {
 }
 
 #[test]
+fn flags_and_units_mean_what_bare_milliseconds_do() {
+    if !privileged() {
+        return;
+    }
+    let program = Program::new();
+    let workload = program.start();
+    let pid = workload.pid();
+    for arguments in [
+        format!("-p {pid} -i 50ms -d 0.2"),
+        format!("{pid} 50ms 200ms"),
+        format!("{pid} 50 200"),
+    ] {
+        let rows = stdout_of(
+            cpucache()
+                .args(["profile", "--json"])
+                .args(arguments.split(' '))
+                .run(),
+        );
+        let last: Value = serde_json::from_str(rows.lines().last().unwrap()).unwrap();
+        assert!(
+            rows.lines().count() <= 5
+                && (0.2..50.0).contains(&last["elapsed_seconds"].as_f64().unwrap()),
+            "{rows}"
+        );
+    }
+}
+
+#[test]
 fn bad_arguments_are_refused_and_leave_no_file() {
     let folder = tempfile::tempdir().unwrap();
     let exited = Command::new("true").start();
@@ -296,6 +324,11 @@ fn bad_arguments_are_refused_and_leave_no_file() {
         ),
         ("1 0", "INTERVAL_MS"),
         ("1 10 0", "DURATION_MS"),
+        ("-p 1 -i 10us", "at least 1ms"),
+        ("-p 1 -d soon", "with a unit"),
+        ("-p 1 2", "cannot be used with"),
+        ("-i 1s 1 10", "cannot be used with"),
+        ("-i 1s", "--pid"),
         ("--csv-path runs 1 10", "--csv-log"),
         ("--csv-log --csv-filename ../up.csv 1 10", "--csv-path"),
         (

@@ -256,6 +256,142 @@ fn without_root_own_commands_are_counted_and_nothing_is_a_false_zero() {
     assert!(refusal.contains("CAP_"), "{refusal}");
 }
 
+/// Four busy processes on one CPU wait about three times as long as they run.
+#[test]
+fn threads_that_have_ended_waited_for_a_cpu_as_long_as_the_scheduler_says() {
+    let program = Program::new();
+    // Each child prints the kernel's own account as its last act, and then lingers.
+    let script = "for i in 1 2 3 4; do sh -c 'i=0; while [ $i -lt 60000 ]; do i=$((i+1)); done; read a </proc/$$/schedstat; echo $a >&2; sleep 0.3' & done; wait";
+    let output = stat("--json -o - --")
+        .arg(program.path())
+        .args([
+            "pin",
+            &last_cpu().to_string(),
+            "exec",
+            "/bin/sh",
+            "-c",
+            script,
+        ])
+        .run();
+    let own_waits = String::from_utf8_lossy(&output.stderr)
+        .lines()
+        .map(|line| line.split(' ').nth(1).unwrap().parse::<f64>().unwrap())
+        .sum::<f64>();
+    let report: Value = serde_json::from_str(&stdout_of(output)).unwrap();
+    if counter(&report, "runqueue_wait")["count"].is_null() {
+        return skip(
+            "needs the scheduler's accounts, and a machine quiet enough to read them in time",
+        );
+    }
+    let (wait, cpu) = (mean(&report, "runqueue_wait"), mean(&report, "task-clock"));
+    // The shell and the sleeps wait too.
+    assert!(
+        (own_waits..2.0 * own_waits).contains(&wait) && wait > cpu,
+        "{own_waits} {report}"
+    );
+    assert_near(
+        report["time_split"]["waiting_for_cpu"].as_f64().unwrap(),
+        wait / (wait + cpu),
+        1e-9,
+    );
+}
+
+#[test]
+fn a_running_process_gains_only_the_migrations_since_the_attachment() {
+    let last = last_cpu();
+    if last == 0 {
+        return skip("needs two CPUs");
+    }
+    let (program, there_and_back) = (Program::new(), format!("pin {last} pin 0 ").repeat(10));
+    let mut workload = program.start_after(&there_and_back);
+    let mut counting = attach(workload.pid());
+    workload.run(&there_and_back);
+    counting.signal(Signal::INT);
+    let report = serde_json::from_str(&stdout_of(counting.finish())).unwrap();
+    assert_eq!(mean(&report, "migrations"), 20.0);
+}
+
+#[test]
+fn the_waits_of_threads_too_brief_to_read_are_absent_and_not_too_low() {
+    let report = report("", "repeat 300 threads 1 spin 0.1");
+    assert_eq!(
+        counter(&report, "runqueue_wait")["missing"]["reason"],
+        "brief_threads",
+        "{report}"
+    );
+    assert!(report["time_split"].is_null());
+}
+
+#[test]
+fn a_cgroup_is_counted_with_those_below_it_and_without_outsiders() {
+    let Some(cgroup) = Cgroup::scratch() else {
+        return;
+    };
+    let (program, below) = (Program::new(), cgroup.child("below"));
+    let (mut inside, mut outside) = (program.start(), program.start());
+    below.add(inside.pid());
+    let probe = stat(&format!("-c {} -d 1ms", cgroup.path())).run();
+    if String::from_utf8_lossy(&probe.stderr).contains("the hierarchy that perf events follow") {
+        return skip("needs perf events to follow cgroup v2");
+    }
+    let mut counting = stat(&format!("--json --cgroup {}", cgroup.path())).start();
+    counting.wait_for_log("counting cgroup");
+    outside.run("touch 7000");
+    inside.run("touch 10000");
+    counting.signal(Signal::INT);
+    let report: Value = serde_json::from_str(&stdout_of(counting.finish())).unwrap();
+    assert_near(mean(&report, "page-faults"), 10_000.0, 0.02);
+    assert_eq!(report["cgroup"], cgroup.folder());
+}
+
+#[test]
+fn a_gate_passes_fails_or_says_that_it_could_not_measure() {
+    let (folder, program) = (tempfile::tempdir().unwrap(), Program::new());
+    let run = |flags: &str, steps: &str| {
+        let output = stat(&format!("{flags} -- {} {steps}", program.path()))
+            .current_dir(&folder)
+            .run();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
+    };
+    let faults = "--only -e page-faults --repeat 4";
+    run(&format!("{faults} --json -o old.json"), "touch 5000");
+    let gate = format!("{faults} --baseline old.json --fail-above 5%");
+    for (flags, steps, status, words) in [
+        ("", "touch 5100", 0, "The gate passed"),
+        ("", "touch 2000", 0, "changed"),
+        ("", "touch 6000", 3, "The gate failed: page-faults +1"),
+        ("--json -o new.json", "touch 6000", 3, "The gate failed"),
+        (
+            "-e minor-faults",
+            "touch 5000",
+            4,
+            "could not compare minor-faults",
+        ),
+        ("--per 10", "touch 5000", 4, "--per to both"),
+        ("", "touch 9000 exec /bin/false", 1, "Against the baseline"),
+    ] {
+        let outcome = run(&format!("{gate} {flags}"), steps);
+        assert!(
+            outcome.0 == status && outcome.1.contains(words),
+            "{flags} {steps}: {outcome:?}"
+        );
+    }
+    assert_eq!(run("--baseline old.json", "touch 6000").0, 0);
+    assert_eq!(run("--baseline lost.json --fail-above 5%", "touch 1").0, 4);
+
+    // Without a PMU, equal page faults and a generous limit still prove nothing of the caches.
+    run("--json -o all.json", "touch 5000");
+    let all: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("all.json")).unwrap()).unwrap();
+    if counter(&all, "cycles")["count"].is_null() {
+        let (status, message) = run("--baseline all.json --fail-above 1000000%", "touch 5000");
+        assert!(status == 4 && message.contains("no_pmu"), "{message}");
+    }
+}
+
 #[test]
 fn bad_input_is_refused_before_the_command_runs_and_spares_an_earlier_report() {
     let folder = tempfile::tempdir().unwrap();
@@ -269,6 +405,10 @@ fn bad_input_is_refused_before_the_command_runs_and_spares_an_earlier_report() {
         ("--only -e ,", "no event"),
         ("-o missing/report", "missing/report"),
         ("-p 1", "cannot be used with"),
+        ("--fail-above 5%", "--baseline"),
+        ("--baseline old --fail-above 0.05", "write the sign"),
+        ("--baseline old --fail-above=-5%", "such as 5%"),
+        ("--baseline old -o old", "not a report in JSON"),
     ] {
         let refusal = refusal_of(
             stat(&format!("{flags} -- touch ran"))

@@ -50,8 +50,8 @@ impl Metric {
         }
     }
 
-    /// `seconds`, `cpus_used`, `cycles_per_instruction`, `instructions_per_cycle`, `branch_miss_ratio`, and for `l1`,
-    /// `l2` and `llc`: `LEVEL_miss_ratio` and `LEVEL_misses_per_thousand_instructions`.
+    /// `seconds`, `cpus_used`, `cycles_per_instruction`, `instructions_per_cycle`, `branch_miss_ratio`,
+    /// `memory_stall_share`, and for `l1`, `l2` and `llc`: `LEVEL_miss_ratio` and `LEVEL_misses_per_thousand_instructions`.
     pub fn built_in() -> Vec<Self> {
         let ratio = |[misses, accesses]: [f64; 2]| {
             CacheReads {
@@ -75,6 +75,11 @@ impl Metric {
             ),
             Self::instructions_per_cycle(),
             Self::new("branch_miss_ratio", ["branch-misses", "branches"], ratio),
+            Self::new(
+                "memory_stall_share",
+                ["memory_stall", "cycles"],
+                |[stalled, cycles]| stall_share(stalled, cycles).unwrap_or(f64::NAN),
+            ),
         ];
         for level in Level::ALL {
             let [accesses, misses] = Kind::ALL.map(|kind| Measure::Reads(level, kind).to_string());
@@ -139,6 +144,11 @@ impl fmt::Debug for Metric {
             .field("events", &self.events)
             .finish_non_exhaustive()
     }
+}
+
+/// The share of the cycles that waited for memory. Counters that took turns can put the stalls a little above the cycles.
+pub fn stall_share(stalled: f64, cycles: f64) -> Option<f64> {
+    (cycles > 0.0).then(|| (stalled / cycles).min(1.0))
 }
 
 /// One cache level's reads, and what follows from them.

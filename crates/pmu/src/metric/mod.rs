@@ -23,4 +23,4 @@ mod text;
 
 pub use report::{CounterReport, LevelReport, MetricReport, Missing, Report, Spread};
 
-pub use crate::count::formula::{CacheReads, Metric};
+pub use crate::count::formula::{CacheReads, Metric, stall_share};

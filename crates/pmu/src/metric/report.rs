@@ -1,9 +1,10 @@
 //! The cache hierarchy and the other counts of one run or several, ready to print or serialise.
 
-use serde::Serialize;
+use cpucache_text::same_word;
+use serde::{Deserialize, Serialize};
 
-use super::CacheReads;
-use crate::count::{Counter, Counts};
+use crate::count::formula::{CacheReads, stall_share};
+use crate::count::{Counter, Counts, measure_named};
 use crate::{Kind, Level, Measure};
 
 /// The cache hierarchy and the other counts of one run, or their means over several. It prints as the table of
@@ -83,7 +84,7 @@ pub struct MetricReport {
 }
 
 /// A quantity over several runs.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spread {
     /// The mean.
     pub mean: f64,
@@ -96,7 +97,8 @@ pub struct Spread {
 }
 
 impl Spread {
-    fn of(values: impl Iterator<Item = f64> + Clone) -> Option<Self> {
+    /// `None` if there are no values.
+    pub fn of(values: impl Iterator<Item = f64> + Clone) -> Option<Self> {
         let (min, max) = (
             values.clone().reduce(f64::min)?,
             values.clone().reduce(f64::max)?,
@@ -109,6 +111,16 @@ impl Spread {
             min,
             max,
             deviation: (runs > 1.0).then(|| (squares / (runs - 1.0)).sqrt()),
+        })
+    }
+
+    /// The standard deviation as a share of the mean. One run has none.
+    pub fn relative_deviation(self) -> Option<f64> {
+        let deviation = self.deviation?;
+        Some(if deviation == 0.0 {
+            0.0
+        } else {
+            deviation / self.mean.abs()
         })
     }
 
@@ -155,6 +167,22 @@ impl Report {
         }
     }
 
+    /// The mean of a counter, if it was measured.
+    pub fn mean(&self, name: &str) -> Option<f64> {
+        let counter = self
+            .counters
+            .iter()
+            .find(|counter| same_word(&counter.name, name))?;
+        Some(counter.count?.mean)
+    }
+
+    /// The share of the cycles that waited for memory, if both were measured.
+    pub fn memory_stall_share(&self) -> Option<f64> {
+        let [stalled, cycles] =
+            [Measure::MemoryStall, Measure::Cycles].map(|measure| self.mean(&measure.to_string()));
+        stall_share(stalled?, cycles?)
+    }
+
     /// Divides counts and times by a number of units of work, such as packets or requests. Ratios and metrics stay.
     ///
     /// # Panics
@@ -183,6 +211,25 @@ impl Report {
 }
 
 impl CounterReport {
+    /// A figure from another source than [`Counters`](crate::count::Counters), which was counted all the time.
+    pub fn new(
+        name: &str,
+        event: &str,
+        unit: &'static str,
+        count: Result<Spread, Missing>,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            event: event.to_owned(),
+            unit,
+            count: count.as_ref().ok().copied(),
+            counted_share: count.is_ok().then_some(1.0),
+            missing: count.err(),
+            level: level_of(&measure_named(name)),
+            left_kernel_out: false,
+        }
+    }
+
     fn of(counter: &Counter, runs: &[Counts]) -> Self {
         let in_each_run = runs
             .iter()
@@ -206,12 +253,15 @@ impl CounterReport {
                 reason: it.reason.as_str(),
                 advice: it.advice,
             }),
-            level: if let Measure::Reads(level, _) = counter.measure {
-                Some(level)
-            } else {
-                None
-            },
+            level: level_of(&counter.measure),
         }
+    }
+}
+
+fn level_of(measure: &Measure) -> Option<Level> {
+    match measure {
+        Measure::Reads(level, _) => Some(*level),
+        _ => None,
     }
 }
 

@@ -125,6 +125,9 @@ impl Report {
 
     fn notes(&self) -> String {
         let mut notes = String::new();
+        if let Some(share) = self.memory_stall_share() {
+            notes += &format!("{:.1}% of the cycles waited for memory.\n", 100.0 * share);
+        }
         if self.levels.iter().any(|level| level.unreliable) {
             notes += "* Unreliable: misses exceed accesses, so hits are clamped at zero.\n";
         }
@@ -177,24 +180,16 @@ impl Report {
 }
 
 fn label(counter: &CounterReport) -> String {
-    counter.name.clone()
-        + if counter.left_kernel_out {
-            " (user space)"
-        } else {
-            ""
-        }
+    let remark = match counter.unit {
+        _ if counter.left_kernel_out => " (user space)",
+        "bytes" => " (bytes)",
+        _ => "",
+    };
+    counter.name.clone() + remark
 }
 
 fn spread(values: Spread) -> Option<String> {
-    let deviation = values.deviation?;
-    Some(format!(
-        "±{}",
-        percent(if deviation == 0.0 {
-            0.0
-        } else {
-            deviation / values.mean.abs()
-        })
-    ))
+    Some(format!("±{}", percent(values.relative_deviation()?)))
 }
 
 #[cfg(test)]
@@ -210,6 +205,7 @@ mod tests {
             ("l2_miss", 5000),
             ("llc_access", 40),
             ("llc_miss", 50),
+            ("memory_stall", 1_500_000),
             ("cycles", 4_000_000),
             ("instructions", 2_000_000),
         ];
@@ -225,11 +221,13 @@ L2             -        -    5,000           -             2.50
 LLC           40       0*       50           -           0.0250
 
 counter                      value
+memory_stall             1,500,000
 cycles                   4,000,000
 instructions             2,000,000
 instructions_per_cycle       0.500
 elapsed                 500.000 ms
 
+37.5% of the cycles waited for memory.
 * Unreliable: misses exceed accesses, so hits are clamped at zero.
 ";
         assert_eq!(Report::of(&run(100_000)).to_string(), expected);

@@ -1,6 +1,5 @@
 //! `cpucache sharing`: which lines of code fight over which cache line.
 
-mod cgroup;
 mod descendants;
 
 use std::ffi::OsString;
@@ -23,6 +22,7 @@ use signal_hook::consts::SIGINT;
 
 use self::descendants::Descendants;
 use super::interrupt::Interrupt;
+use super::subject::cgroup_folder;
 use super::{child, parse_time};
 use crate::logging::tell;
 
@@ -95,7 +95,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             watch_process(pid).map(|_| attach(&args, &Scope::ProcessTree(pid)))??,
             None,
         ),
-        (.., Some(name)) => (attach(&args, &Scope::Cgroup(cgroup::folder(name)?))?, None),
+        (.., Some(name)) => (attach(&args, &Scope::Cgroup(cgroup_folder(name)?))?, None),
         _ => launch(&args)?,
     };
     let has_false_sharing = report

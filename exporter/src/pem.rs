@@ -67,13 +67,26 @@ impl Pem {
                 key.origin
             )
         })?;
-        let identity = CertifiedKey::from_der(self.certificates()?, private, &provider())
-            .with_context(|| {
-                format!(
-                    "cannot use the certificate {} with the key {}",
-                    self.origin, key.origin
-                )
-            })?;
+        let signer = provider().key_provider.load_private_key(private).map_err(|_| {
+            anyhow!(
+                "cannot use the key {}: make an RSA key of 2048 to 4096 bits, or a P-256, P-384 or Ed25519 one. \
+                 P-521 is not supported",
+                key.origin
+            )
+        })?;
+        let identity = CertifiedKey::new(self.certificates()?, signer);
+        // `CertifiedKey::keys_match` parses the certificate, and so refuses X.509 v1, which peers accept. The key's
+        // DER form stands unchanged in a certificate of any version.
+        let is_for_key = identity.key.public_key().is_none_or(|public| {
+            let mut parts = identity.cert[0].windows(public.len());
+            parts.any(|part| part == &*public)
+        });
+        ensure!(
+            is_for_key,
+            "cannot use the certificate {} with the key {}: it was issued for another key",
+            self.origin,
+            key.origin
+        );
         Ok(identity.into())
     }
 

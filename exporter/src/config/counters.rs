@@ -5,52 +5,91 @@ use std::collections::BTreeMap;
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{Plan, Request};
 use cpucache_pmu::{Kind, Level, event};
+use serde::Deserialize;
 
-use crate::yaml::{Fault, Fields, Node, unknown_key};
+use super::File;
+use crate::yaml::{Block, Fault, Text, unknown_key};
 
-pub fn read(fields: &Fields) -> Result<Request, Fault> {
-    let mut request = Request::default();
-    fields.read("include_kernel", &mut request.include_kernel, Node::flag)?;
-    if let Some(last) = fields.get("events").or(fields.get("cache_events")) {
-        let machine = Machine::detect();
-        fields.read("events", &mut request.events, |list| {
-            list.distinct(|name| event_name(name, &machine))
-        })?;
-        fields.read("cache_events", &mut request.cache_events, |levels| {
-            cache_events(levels, &machine)
-        })?;
-        Plan::new(&machine, &request).map_err(|error| last.fault(error))?;
+pub type CacheEvents = BTreeMap<LevelKey, Block<BTreeMap<KindKey, Text>>>;
+
+/// A level, and its spelling: `l1` and `L1` are different keys.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct LevelKey(Level, String);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct KindKey(Kind);
+
+impl TryFrom<String> for LevelKey {
+    type Error = String;
+
+    fn try_from(key: String) -> Result<Self, String> {
+        let mut levels = Level::ALL.into_iter();
+        match levels.find(|level| key.eq_ignore_ascii_case(level.as_str())) {
+            Some(level) => Ok(Self(level, key)),
+            None => Err(unknown_key(&key, &Level::ALL.map(Level::as_str))),
+        }
     }
+}
+
+impl TryFrom<String> for KindKey {
+    type Error = String;
+
+    fn try_from(key: String) -> Result<Self, String> {
+        match Kind::ALL.into_iter().find(|kind| key == kind.as_str()) {
+            Some(kind) => Ok(Self(kind)),
+            None if key.contains('=') => Err(SPLIT_AT_COMMA.to_owned()),
+            None => Err(unknown_key(&key, &Kind::ALL.map(Kind::as_str))),
+        }
+    }
+}
+
+const SPLIT_AT_COMMA: &str =
+    "YAML splits an event at its commas inside `[]` or `{}`; put the event in quotes";
+
+pub fn read(file: &File) -> Result<Request, Fault> {
+    let mut request = Request::default();
+    file.include_kernel
+        .read(&mut request.include_kernel, Text::flag)?;
+    let cache_events = cache_events(file);
+    let events = file.events.0.iter().flat_map(|list| &list.items);
+    let Some(last) = events.last().or(cache_events.last().map(|(_, name)| *name)) else {
+        return Ok(request);
+    };
+
+    let machine = Machine::detect();
+    file.events.read(&mut request.events, |list| {
+        list.distinct(|name| event_name(name, &machine))
+    })?;
+    for ((level, kind), name) in cache_events {
+        let event = event_name(name, &machine)?;
+        if request.cache_events.insert((level, kind), event).is_some() {
+            return Err(name.fault(format!("the key `{}` appears twice", level.as_str())));
+        }
+    }
+    Plan::new(&machine, &request).map_err(|error| last.fault(error))?;
     Ok(request)
 }
 
-fn event_name(node: &Node, machine: &Machine) -> Result<String, Fault> {
-    node.parse(|name| event::check(machine, name).map(|()| name.to_owned()))
-}
-
-fn cache_events(
-    levels: &Node,
-    machine: &Machine,
-) -> Result<BTreeMap<(Level, Kind), String>, Fault> {
-    let mut events = BTreeMap::new();
-    for entry in levels.entries()? {
-        let level = Level::ALL
-            .into_iter()
-            .find(|level| entry.key.eq_ignore_ascii_case(level.as_str()));
-        let level = level
-            .ok_or_else(|| entry.fault(unknown_key(&entry.key, &Level::ALL.map(Level::as_str))))?;
-        let kinds = entry.value.fields(&Kind::ALL.map(Kind::as_str))?;
-        for (kind, name) in Kind::ALL
-            .into_iter()
-            .filter_map(|kind| Some((kind, kinds.get(kind.as_str())?)))
-        {
-            if events
-                .insert((level, kind), event_name(name, machine)?)
-                .is_some()
-            {
-                return Err(entry.fault(format!("the key `{}` appears twice", level.as_str())));
-            }
+fn cache_events(file: &File) -> Vec<((Level, Kind), &Text)> {
+    let mut events = Vec::new();
+    for (LevelKey(level, _), kinds) in file.cache_events.0.iter().flatten() {
+        for (KindKey(kind), name) in kinds.0.iter().flatten() {
+            events.push(((*level, *kind), name));
         }
     }
-    Ok(events)
+    events
+}
+
+fn event_name(name: &Text, machine: &Machine) -> Result<String, Fault> {
+    let word = name.word()?;
+    match event::check(machine, &word) {
+        Ok(()) => Ok(word),
+        // The first part of `pmu/term,term/` has only the opening slash.
+        Err(_) if word.matches('/').count() == 1 && !word.contains(',') => {
+            Err(name.fault(format!("`{word}` has no closing `/`. {SPLIT_AT_COMMA}")))
+        }
+        Err(error) => Err(name.fault(error)),
+    }
 }

@@ -3,6 +3,7 @@
 mod counters;
 mod pattern;
 mod reach;
+mod selectors;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -13,29 +14,35 @@ use std::time::Duration;
 use anyhow::Context;
 use cpucache_pmu::machine::parse_cpu_list;
 use cpucache_sampler::Settings;
+use serde::Deserialize;
 
 use crate::duration::DAY;
 use crate::otlp;
-use crate::yaml::{self, Fault, Node};
+use crate::yaml::{self, Block, Entries, Fault, Flag, Key, List, Text};
 
-const KEYS: [&str; 10] = [
-    "targets",
-    "include_kernel",
-    "events",
-    "cache_events",
-    "max_processes",
-    "max_targets",
-    "keep_exited",
-    "overhead_budget",
-    "exclude_cpus",
-    "otlp",
-];
 pub const MAX_SERIES_LIMIT: usize = 1_000_000;
 
+/// The configuration, checked and with its defaults.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub sampler: Settings,
     pub otlp: Option<otlp::Config>,
+}
+
+/// The file as it is written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    targets: Key<Entries<targets::Entry>>,
+    include_kernel: Key<Text>,
+    events: Key<List>,
+    cache_events: Block<counters::CacheEvents>,
+    max_processes: Key<Text>,
+    max_targets: Key<Text>,
+    keep_exited: Key<Text>,
+    overhead_budget: Key<Text>,
+    exclude_cpus: Key<List>,
+    otlp: Block<otlp::Config>,
 }
 
 /// With no file, every process is followed.
@@ -43,8 +50,8 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Config> {
     let Some(path) = path else {
         return Ok(Config::default());
     };
-    // More likely a save in progress than a wish to follow everything.
-    yaml::read(path, interpret)?.with_context(|| {
+    // An empty file is more likely a save in progress than a request to follow everything.
+    yaml::read(path, File::resolve)?.with_context(|| {
         format!(
             "{}: the file is empty; add `targets`, or leave out --config to follow everything",
             path.display()
@@ -52,39 +59,43 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Config> {
     })
 }
 
-fn interpret(root: &Node) -> Result<Config, Fault> {
-    let fields = root.fields(&KEYS)?;
-    let mut settings = Settings {
-        counters: counters::read(&fields)?,
-        ..Settings::default()
-    };
-    fields.read("targets", &mut settings.rules, targets::read)?;
-    fields.read("max_processes", &mut settings.max_processes, |limit| {
-        limit.whole_number(0..=MAX_SERIES_LIMIT)
-    })?;
-    fields.read("max_targets", &mut settings.max_targets, |limit| {
-        limit.whole_number(0..=MAX_SERIES_LIMIT)
-    })?;
-    fields.read("keep_exited", &mut settings.keep_exited, |time| {
-        time.duration(Duration::ZERO..=DAY)
-    })?;
-    fields.read(
-        "overhead_budget",
-        &mut settings.overhead_budget,
-        Node::share,
-    )?;
-    fields.read("exclude_cpus", &mut settings.exclude_cpus, cpus)?;
-    Ok(Config {
-        sampler: settings,
-        otlp: fields.optional("otlp", otlp::Config::read)?,
-    })
+impl File {
+    fn resolve(self) -> Result<Config, Fault> {
+        let series_limit = |limit: &Text| limit.whole_number(0..=MAX_SERIES_LIMIT);
+        let mut settings = Settings {
+            counters: counters::read(&self)?,
+            ..Settings::default()
+        };
+        self.targets.read(&mut settings.rules, targets::read)?;
+        self.max_processes
+            .read(&mut settings.max_processes, series_limit)?;
+        self.max_targets
+            .read(&mut settings.max_targets, series_limit)?;
+        self.keep_exited.read(&mut settings.keep_exited, |time| {
+            time.duration(Duration::ZERO..=DAY)
+        })?;
+        self.overhead_budget
+            .read(&mut settings.overhead_budget, |text| text.parse(share))?;
+        self.exclude_cpus.read(&mut settings.exclude_cpus, |list| {
+            parse_cpu_list(&list.words()?.join(",")).map_err(|error| list.fault(error))
+        })?;
+        Ok(Config {
+            sampler: settings,
+            otlp: self.otlp.0,
+        })
+    }
 }
 
-fn cpus(list: &Node) -> Result<Vec<u32>, Fault> {
-    let ranges: Vec<_> = list
-        .items()
-        .iter()
-        .map(Node::word)
-        .collect::<Result<_, _>>()?;
-    parse_cpu_list(&ranges.join(",")).map_err(|error| list.fault(error))
+/// A share above zero, or `None` for `off`.
+fn share(word: &str) -> Result<Option<f64>, String> {
+    let (digits, whole) = word
+        .strip_suffix('%')
+        .map_or((word, 1.0), |digits| (digits.trim_end(), 100.0));
+    match digits.parse().map(|number: f64| number / whole) {
+        Ok(share) if share > 0.0 && share <= 1.0 => Ok(Some(share)),
+        _ if word.parse() == Ok(Flag(false)) => Ok(None),
+        _ => Err(format!(
+            "`{word}` is not `off`, or a share above 0 and up to 1, such as `0.02` or `2%`"
+        )),
+    }
 }

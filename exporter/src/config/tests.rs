@@ -16,7 +16,7 @@ keep_exited: 90s
 "#;
 
 fn parse(bytes: &[u8]) -> anyhow::Result<Config> {
-    yaml::parse(bytes, interpret)?.context("the file is empty")
+    yaml::parse(bytes, File::resolve)?.context("the file is empty")
 }
 
 fn sampler(yaml: &str) -> Settings {
@@ -183,11 +183,15 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("comm:", "selector is empty"),
         ("cmdline: ''", "selector is empty"),
         ("comm: [a, a]", "`a` is listed twice"),
-        ("comm: redis*", "wildcard"),
+        ("comm: redis*", "only `cmdline` takes patterns"),
         ("comm: redis, nginx", "[redis, nginx] for several"),
         ("  comm: a", "indentation"),
         ("comm: !x y", "in quotes"),
         ("exe: bin/java", "relative path"),
+        ("exe: '^etcd$'", "only `cmdline` takes patterns"),
+        ("comm: 'nginx|httpd'", "only `cmdline` takes patterns"),
+        ("exe: '!proxy'", "`except`"),
+        ("cgroup: redis.service", "`unit: redis.service`"),
         ("pids: 0", "from 1 to"),
         ("pids: [-1]", "from 1 to"),
         ("pids: 12, 13", "not a whole number"),
@@ -245,6 +249,12 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         ("max_processes: 2,000", "not a whole number"),
         ("events: [page-fault]", "page-faults"),
         ("events: [cpu-clock, cpu-clock]", "listed twice"),
+        ("events: [cpu/event=0xa3,umask=6/]", "in quotes"),
+        (
+            "cache_events: {l1: {miss: cpu/event=1,umask=6/}}",
+            "in quotes",
+        ),
+        ("process_names: [{exe: [sshd]}]", "`cpucache convert FILE`"),
         ("cache_events: {l4: {miss: cycles}}", "unknown key `l4`"),
         (
             "cache_events: {l1: {misss: cycles}}",
@@ -359,4 +369,47 @@ fn a_damaged_file_is_read_or_refused_with_a_line() {
             );
         }
     }
+}
+
+#[test]
+fn a_file_of_version_1_reads_whole() {
+    let config = parse(include_bytes!("version-1.yaml")).unwrap();
+    let settings = config.sampler;
+    let names: Vec<_> = settings
+        .rules
+        .iter()
+        .map(|it| it.name.to_string())
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "redis",
+            "java/{{app}}",
+            "1.10",
+            "init",
+            "{{namespace}}/{{workload}}",
+            "user/{{user}}"
+        ]
+    );
+    let [redis, java, postgres, init, pods, _] = &settings.rules[..] else {
+        unreachable!()
+    };
+    assert_eq!(redis.comm, ["redis-server", "valkey-server"]);
+    assert_eq!(java.exe, ["java"]);
+    assert_eq!(java.cmdline[0].as_str(), r"-jar (?P<app>\w+)\.jar");
+    assert_eq!(postgres.cgroup, ["/system.slice/postgresql.service"]);
+    assert!(!postgres.per_process && !init.per_process && !init.children);
+    assert_eq!(init.pids, [1]);
+    assert_eq!(pods.kubernetes.as_ref().unwrap().labels["tier"], "2");
+    assert!(settings.counters.include_kernel);
+    assert_eq!(settings.counters.events, ["branch-misses", "cpu-clock"]);
+    assert_eq!(settings.counters.cache_events.len(), 2);
+    assert_eq!(
+        (settings.max_processes, settings.max_targets),
+        (1_000_000, 50)
+    );
+    assert_eq!(settings.keep_exited, Duration::from_secs(90));
+    assert_eq!(settings.overhead_budget, Some(0.05));
+    assert_eq!(settings.exclude_cpus, [2, 3, 8]);
+    assert!(config.otlp.is_some());
 }

@@ -1,6 +1,6 @@
 //! The `otlp` block of the configuration file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -9,64 +9,49 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use hyper::Uri;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
 
-use crate::duration::DAY;
-use crate::yaml::{Fault, Node};
+use crate::duration::{self, DAY};
+use crate::yaml::{Block, Flag, Literal, optional};
 
-const KEYS: [&str; 11] = [
-    "endpoint",
-    "protocol",
-    "interval",
-    "timeout",
-    "compression",
-    "headers",
-    "insecure",
-    "ca_file",
-    "cert_file",
-    "key_file",
-    "resource_attributes",
-];
 /// For intervals and timeouts.
 pub(super) const PERIODS: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY;
 
 /// The `otlp` block. What it leaves out comes from the `OTEL_*` variables.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[serde(deserialize_with = "optional")]
     pub(super) endpoint: Option<Endpoint>,
+    #[serde(deserialize_with = "optional")]
     pub(super) protocol: Option<Protocol>,
-    pub(super) interval: Option<Duration>,
-    pub(super) timeout: Option<Duration>,
+    #[serde(deserialize_with = "optional")]
+    pub(super) interval: Option<Period>,
+    #[serde(deserialize_with = "optional")]
+    pub(super) timeout: Option<Period>,
+    #[serde(deserialize_with = "optional")]
     pub(super) compression: Option<Compression>,
     pub(super) headers: Headers,
-    pub(super) insecure: Option<bool>,
+    #[serde(deserialize_with = "optional")]
+    pub(super) insecure: Option<Flag>,
+    #[serde(deserialize_with = "optional")]
     pub(super) ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "optional")]
     pub(super) cert_file: Option<PathBuf>,
+    #[serde(deserialize_with = "optional")]
     pub(super) key_file: Option<PathBuf>,
-    pub(super) resource_attributes: BTreeMap<String, String>,
+    pub(super) resource_attributes: Block<BTreeMap<String, Literal>>,
 }
 
-impl Config {
-    pub fn read(block: &Node) -> Result<Self, Fault> {
-        let fields = block.fields(&KEYS)?;
-        let period = |key| fields.optional(key, |time| time.duration(PERIODS));
-        let file = |key| fields.optional(key, |path| path.text().map(PathBuf::from));
-        Ok(Self {
-            endpoint: fields.optional("endpoint", |url| url.parse(str::parse))?,
-            protocol: fields.optional("protocol", |name| name.parse(str::parse))?,
-            interval: period("interval")?,
-            timeout: period("timeout")?,
-            compression: fields.optional("compression", |name| name.parse(str::parse))?,
-            headers: fields
-                .optional("headers", Headers::read)?
-                .unwrap_or_default(),
-            insecure: fields.optional("insecure", Node::flag)?,
-            ca_file: file("ca_file")?,
-            cert_file: file("cert_file")?,
-            key_file: file("key_file")?,
-            resource_attributes: fields
-                .optional("resource_attributes", Node::pairs)?
-                .unwrap_or_default(),
-        })
+/// An interval or a timeout.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Period(pub Duration);
+
+impl FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        duration::parse(text, PERIODS).map(Self)
     }
 }
 
@@ -140,37 +125,58 @@ impl FromStr for Compression {
 }
 
 /// Request headers. Their values are secrets: neither `Debug` nor an error shows them.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Block<HashMap<Name, Secret>>")]
 pub(super) struct Headers(pub HeaderMap);
+
+#[derive(PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+struct Name(HeaderName);
+
+#[derive(Deserialize)]
+#[serde(try_from = "Literal")]
+struct Secret(HeaderValue);
 
 impl Headers {
     pub fn insert(&mut self, name: &str, value: &[u8]) -> anyhow::Result<()> {
-        // What stands in a name's place may be a misplaced secret.
-        let name: HeaderName = name
-            .trim()
-            .parse()
-            .context("a header's name may hold no space or separator")?;
-        let mut value = HeaderValue::from_bytes(value.trim_ascii()).with_context(|| {
-            format!("the value of the header `{name}` holds a control character")
-        })?;
-        value.set_sensitive(true);
-        self.0.insert(name, value);
+        let Name(name) = name.to_owned().try_into()?;
+        self.0.insert(name, Secret::new(value)?.0);
         Ok(())
     }
+}
 
-    fn read(map: &Node) -> Result<Self, Fault> {
-        let mut headers = Self::default();
-        for entry in map.entries()? {
-            // The message about a value would begin with its key.
-            let value = entry
-                .value
-                .text()
-                .map_err(|_| entry.fault("write each header as `name: \"value\"`"))?;
-            headers
-                .insert(&entry.key, value.as_bytes())
-                .map_err(|error| entry.fault(error))?;
-        }
-        Ok(headers)
+impl From<Block<HashMap<Name, Secret>>> for Headers {
+    fn from(block: Block<HashMap<Name, Secret>>) -> Self {
+        let pairs = block.0.into_iter().flatten();
+        Self(pairs.map(|(name, value)| (name.0, value.0)).collect())
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = anyhow::Error;
+
+    // What stands in a name's place may be a misplaced secret, so the message does not repeat it.
+    fn try_from(name: String) -> anyhow::Result<Self> {
+        let name = name.trim().parse();
+        name.map(Self)
+            .context("a header's name may hold no space or separator")
+    }
+}
+
+impl Secret {
+    fn new(value: &[u8]) -> anyhow::Result<Self> {
+        let mut value = HeaderValue::from_bytes(value.trim_ascii())
+            .context("a header's value holds a control character")?;
+        value.set_sensitive(true);
+        Ok(Self(value))
+    }
+}
+
+impl TryFrom<Literal> for Secret {
+    type Error = anyhow::Error;
+
+    fn try_from(value: Literal) -> anyhow::Result<Self> {
+        Self::new(value.0.as_bytes())
     }
 }
 
@@ -179,7 +185,7 @@ mod tests {
     use super::*;
 
     fn refusal(yaml: &str) -> String {
-        crate::yaml::parse(yaml.as_bytes(), Config::read)
+        crate::yaml::parse(yaml.as_bytes(), Ok::<Config, _>)
             .unwrap_err()
             .to_string()
     }
@@ -219,7 +225,7 @@ mod tests {
         }
         let config = crate::yaml::parse(
             b"headers: {Authorization: s3cret, tenant: 0x7}",
-            Config::read,
+            Ok::<Config, _>,
         )
         .unwrap()
         .unwrap();

@@ -108,10 +108,15 @@ impl Settings {
             env.get("OTEL_SERVICE_NAME")
                 .map(|name| ("service.name".to_owned(), name)),
         );
-        resource_attributes.extend(block.resource_attributes);
+        let configured = block.resource_attributes.0.into_iter().flatten();
+        resource_attributes.extend(configured.map(|(name, value)| (name, value.0)));
 
         let timeout = env
-            .fill(block.timeout, &env.exporter("TIMEOUT"), time_limit)?
+            .fill(
+                block.timeout.map(|period| period.0),
+                &env.exporter("TIMEOUT"),
+                time_limit,
+            )?
             .unwrap_or(TIMEOUT);
         let push_timeout = env.fill(None, "OTEL_METRIC_EXPORT_TIMEOUT", time_limit)?;
         let compression = env.fill(block.compression, &env.exporter("COMPRESSION"), str::parse)?;
@@ -121,7 +126,11 @@ impl Settings {
             compression: compression.unwrap_or(Compression::Gzip),
             headers,
             interval: env
-                .fill(block.interval, "OTEL_METRIC_EXPORT_INTERVAL", milliseconds)?
+                .fill(
+                    block.interval.map(|period| period.0),
+                    "OTEL_METRIC_EXPORT_INTERVAL",
+                    milliseconds,
+                )?
                 .unwrap_or(INTERVAL),
             timeout,
             push_timeout: push_timeout.unwrap_or(timeout.max(PUSH_TIMEOUT)),
@@ -157,7 +166,7 @@ fn url(block: &Config, protocol: Protocol, env: &Environment) -> anyhow::Result<
     let Endpoint(given) = env
         .fill(block.endpoint.clone(), &variable, str::parse)?
         .context("no endpoint is given: set `otlp.endpoint` or OTEL_EXPORTER_OTLP_ENDPOINT")?;
-    let insecure = block.insecure.or_else(|| {
+    let insecure = block.insecure.map(|flag| flag.0).or_else(|| {
         env.get(&env.exporter("INSECURE"))
             .map(|value| is_true(&value))
     });
@@ -286,7 +295,7 @@ mod tests {
     /// In `variables`, `~` stands for `OTEL_EXPORTER_OTLP_`.
     fn merge(block: Option<&str>, variables: &[&str]) -> anyhow::Result<Option<Settings>> {
         let block =
-            block.and_then(|yaml| crate::yaml::parse(yaml.as_bytes(), Config::read).unwrap());
+            block.and_then(|yaml| crate::yaml::parse(yaml.as_bytes(), Ok::<Config, _>).unwrap());
         let lookup = |name: &str| {
             let mut all = variables
                 .iter()

@@ -1,124 +1,137 @@
-//! A YAML file as editors save it, and errors that name its lines.
+//! Reads a YAML file into a type that derives `Deserialize`. Every error names its line.
 
-mod document;
-mod value;
+mod fault;
+mod values;
 
-use std::borrow::Cow;
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use cpucache_text::printable;
-pub use document::{Fault, Node, Value};
-pub use value::{Fields, unknown_key};
+use anyhow::{Context, ensure};
+pub use fault::{Fault, unknown_key};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use serde_path_to_error::Segment;
+use serde_saphyr::{NonFiniteFloatPolicy, Options, Spanned};
+pub use values::{Block, Entries, Flag, Key, List, Literal, Text, optional};
 
 const MAX_BYTES: usize = 256 << 10;
+const MAX_DEPTH: usize = 16;
+/// These two count an alias as a copy of what it stands for.
+const MAX_VALUES: usize = 100_000;
+const MAX_TEXT_BYTES: usize = 1 << 20;
 
-/// Reads a file and interprets it, unless it is empty. Any error names the file.
-pub fn read<T>(
+// serde passes no context into or out of a `Deserialize` implementation.
+thread_local! {
+    /// The file that is being read.
+    static SOURCE: RefCell<String> = const { RefCell::new(String::new()) };
+    /// The list entry in which reading failed, such as `targets[2]`.
+    static FAILED_ENTRY: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// Reads a file and passes it to `resolve`, unless it is empty. Any error names the file.
+pub fn read<T: DeserializeOwned, U>(
     path: &Path,
-    interpret: impl FnOnce(&Node) -> Result<T, Fault>,
-) -> anyhow::Result<Option<T>> {
+    resolve: impl FnOnce(T) -> Result<U, Fault>,
+) -> anyhow::Result<Option<U>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {}", path.display()))?;
-    parse(&bytes, interpret).with_context(|| path.display().to_string())
+    parse(&bytes, resolve).with_context(|| path.display().to_string())
 }
 
-/// Interprets well-formed YAML that is within the limits and has no key twice.
-pub fn parse<T>(
+pub fn parse<T: DeserializeOwned, U>(
     bytes: &[u8],
-    interpret: impl FnOnce(&Node) -> Result<T, Fault>,
-) -> anyhow::Result<Option<T>> {
+    resolve: impl FnOnce(T) -> Result<U, Fault>,
+) -> anyhow::Result<Option<U>> {
     ensure!(
         bytes.len() <= MAX_BYTES,
         "the file is larger than {} KiB",
         MAX_BYTES >> 10
     );
+    let text = plain_text(bytes).map_err(|fault| fault.into_error(""))?;
+    SOURCE.set(text.to_owned());
+    let document = only_document::<Traced<T>>(text);
+    SOURCE.take();
+    let entry = FAILED_ENTRY.take();
+    let outcome = match document {
+        Ok(document) => document.map(|Traced(file)| resolve(file)).transpose(),
+        // Malformed YAML often shows first as a value of the wrong kind, so the syntax error is preferred.
+        Err(fault) => only_document::<IgnoredAny>(text).and(Err(fault.within(entry))),
+    };
+    outcome.map_err(|fault| fault.into_error(text))
+}
+
+fn plain_text(bytes: &[u8]) -> Result<&str, Fault> {
+    let fault_at = |offset: usize, message| {
+        let line = bytes[..offset].split(|&byte| byte == b'\n').count();
+        Fault::new(line as u64, message)
+    };
     let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()]
-            .split(|&byte| byte == b'\n')
-            .count();
-        anyhow!("line {line}: this is not UTF-8; save the file in that encoding")
+        fault_at(
+            error.valid_up_to(),
+            "this is not UTF-8; save the file in that encoding",
+        )
     })?;
-    if let Some(index) = text
-        .lines()
-        .position(|line| line.contains(|c: char| c.is_control() && !c.is_whitespace()))
-    {
-        bail!(
-            "line {}: there is a control character here; save the file as plain UTF-8",
-            index + 1
-        );
-    }
-    let text = without_editor_marks(text);
-    let outcome = match &document::read(&text).map_err(|error| describe(&error, &text))?[..] {
-        [] => Ok(None),
-        [root] => interpret(root).map(Some),
-        [_, second, ..] => Err(second.fault("a second document begins here; remove the `---`")),
-    };
-    outcome.map_err(|fault| describe(&fault.locate(&text), &text))
-}
-
-/// Puts the line's number first. It never quotes the line, which may hold a secret.
-fn describe(error: &yaml_serde::Error, text: &str) -> anyhow::Error {
-    let Some(at) = error.location() else {
-        return anyhow!("{error}");
-    };
-    let mut message = error.to_string().replacen(
-        &format!(" at line {} column {}", at.line(), at.column()),
-        "",
-        1,
-    );
-    message.extend(likely_cause(&message, text, at.line()).map(|cause| format!("; {cause}")));
-    anyhow!("line {}: {}", at.line(), printable(&abridged(message)))
-}
-
-/// The parser's messages do not name the slips that typing and pasting make.
-fn likely_cause(message: &str, text: &str, line_number: usize) -> Option<String> {
-    let line = |number: usize| text.lines().nth(number.checked_sub(1)?);
-    let start = line(line_number)?.trim_start_matches([' ', '-']);
-    let has_no_break_space =
-        |number: &usize| line(*number).is_some_and(|line| line.contains('\u{a0}'));
-    if start.starts_with('\t') {
-        Some("YAML is indented with spaces, and this line has a tab".to_owned())
-    } else if start.starts_with("```") {
-        Some("remove the Markdown fence".to_owned())
-    } else if message.contains("unknown escape character") {
-        Some("put a pattern in single quotes".to_owned())
-    } else if let Some(number) = [line_number, line_number - 1]
-        .into_iter()
-        .find(has_no_break_space)
-    {
-        Some(format!(
-            "line {number} has a no-break space, which YAML does not take for a space"
-        ))
-    } else {
-        let is_misaligned = ["while parsing a block", "not allowed in this context"]
-            .iter()
-            .any(|it| message.contains(it));
-        is_misaligned.then(|| "check the indentation, and the space after each colon".to_owned())
+    match text.find(|c: char| c.is_control() && !c.is_whitespace()) {
+        Some(offset) => Err(fault_at(
+            offset,
+            "there is a control character here; save the file as plain UTF-8",
+        )),
+        None => Ok(text.trim_start_matches('\u{feff}')),
     }
 }
 
-/// The parser stumbles over a byte-order mark, and over a tab at the start of a comment or a blank line.
-fn without_editor_marks(text: &str) -> String {
-    let lines = text.trim_start_matches('\u{feff}').split_inclusive('\n');
-    let clean = lines.map(|line| match line.trim_ascii_start().bytes().next() {
-        None | Some(b'#') => Cow::Owned(line.replace('\t', " ")),
-        Some(_) => Cow::Borrowed(line),
-    });
-    clean.collect()
+/// Empty documents do not count.
+fn only_document<T: DeserializeOwned>(text: &str) -> Result<Option<T>, Fault> {
+    let mut documents = serde_saphyr::iter_from_str_with_options::<Spanned<T>>(text, options());
+    let first = documents.next().transpose()?;
+    match documents.next().transpose()? {
+        None => Ok(first.map(|document| document.value)),
+        Some(second) => Err(Fault::at(
+            &second,
+            "a second document begins here; remove the `---`",
+        )),
+    }
 }
 
-/// A message quotes what it refuses, which may be a whole file.
-fn abridged(mut message: String) -> String {
-    const KEPT: usize = 200;
-    if message.len() > 2 * KEPT {
-        let middle =
-            message.floor_char_boundary(KEPT)..message.ceil_char_boundary(message.len() - KEPT);
-        message.replace_range(middle, "…");
+fn options() -> Options {
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_VALUES,
+            max_total_scalar_bytes: MAX_TEXT_BYTES,
+            // A thousand targets may well share one anchor.
+            enforce_alias_anchor_ratio: false,
+        },
+        // `exe: !proxy` would otherwise be an empty value with a tag.
+        reject_unsupported_tags: true,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        null_as_string: true,
+        // A quoted line may hold a secret.
+        with_snippet: false,
     }
-    message
+}
+
+/// Sets [`FAILED_ENTRY`]. The rest of the path is left out, since a key may be a misplaced secret.
+struct Traced<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Traced<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let note_entry = |error: serde_path_to_error::Error<D::Error>| {
+            let mut path = error.path().iter();
+            let list = path.next();
+            let index = path.find(|segment| matches!(segment, Segment::Seq { .. }));
+            FAILED_ENTRY.set(
+                list.zip(index)
+                    .map(|(list, index)| format!("{list}{index}")),
+            );
+            error.into_inner()
+        };
+        serde_path_to_error::deserialize(deserializer)
+            .map(Self)
+            .map_err(note_entry)
+    }
 }

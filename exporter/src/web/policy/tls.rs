@@ -159,21 +159,26 @@ fn versions(config: &TlsServer) -> anyhow::Result<&'static [&'static SupportedPr
 
 fn provider(config: &TlsServer) -> anyhow::Result<CryptoProvider> {
     let mut provider = crate::pem::provider();
-    if !config.cipher_suites.is_empty() {
-        // The list is for TLS 1.2, as in the toolkit.
-        let is_tls12 =
-            |suite: &SupportedCipherSuite| matches!(suite, SupportedCipherSuite::Tls12(_));
-        let suites = provider
-            .cipher_suites
-            .extract_if(.., |suite| is_tls12(suite));
-        let suites: Vec<_> = suites
-            .filter_map(|suite| Some((suite.suite().as_str()?, suite)))
-            .collect();
-        for name in &config.cipher_suites {
-            provider
-                .cipher_suites
-                .push(choose("cipher_suites", name, &suites)?);
-        }
+    let known: Vec<_> = provider
+        .cipher_suites
+        .iter()
+        .filter_map(|suite| Some((suite.suite().as_str()?.replace("TLS13_", "TLS_"), *suite)))
+        .collect();
+    let known: Vec<_> = known
+        .iter()
+        .map(|(name, suite)| (&**name, *suite))
+        .collect();
+    let mut chosen = Vec::new();
+    for name in &config.cipher_suites {
+        chosen.push(choose("cipher_suites", name, &known)?);
+    }
+    if !chosen.is_empty() {
+        // As in the toolkit, the list limits TLS 1.2 only. A TLS 1.3 suite is always on, listed or not.
+        let is_tls13 =
+            |suite: &SupportedCipherSuite| matches!(suite, SupportedCipherSuite::Tls13(_));
+        chosen.retain(|suite| !is_tls13(suite));
+        provider.cipher_suites.retain(is_tls13);
+        provider.cipher_suites.extend(chosen);
     }
     if !config.curve_preferences.is_empty() {
         use ring::kx_group::{SECP256R1, SECP384R1, X25519};

@@ -18,7 +18,7 @@ impl Authority {
     /// With a certificate `server` for 127.0.0.1. Without `openssl`, it announces a skip.
     pub fn new() -> Option<Self> {
         let authority = installed("openssl").then(|| Self(tempfile::tempdir().unwrap()))?;
-        authority.openssl("ca", "");
+        authority.create("ca", "");
         authority.issue("server", "IP:127.0.0.1");
         Some(authority)
     }
@@ -26,14 +26,28 @@ impl Authority {
     pub fn issue(&self, name: &str, alternative_names: &str) {
         let extensions =
             format!("-addext basicConstraints=CA:FALSE -addext subjectAltName={alternative_names}");
-        self.openssl(name, &format!("-CA ca.crt -CAkey ca.key {extensions}"));
+        self.create(name, &format!("-CA ca.crt -CAkey ca.key {extensions}"));
     }
 
-    fn openssl(&self, name: &str, more: &str) {
-        let words = format!(
+    /// With no extensions, and 127.0.0.1 as its common name. OpenSSL 3.2 and later make it version 3 all the same.
+    pub fn issue_version_1(&self, name: &str) {
+        self.openssl(&format!(
+            "req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc \
+             -subj /CN=127.0.0.1 -keyout {name}.key -out {name}.csr"
+        ));
+        self.openssl(&format!(
+            "x509 -req -in {name}.csr -CA ca.crt -CAkey ca.key -days 1 -out {name}.crt"
+        ));
+    }
+
+    fn create(&self, name: &str, more: &str) {
+        self.openssl(&format!(
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 1 \
              -subj /CN={name} -keyout {name}.key -out {name}.crt {more}"
-        );
+        ));
+    }
+
+    pub fn openssl(&self, words: &str) {
         stdout_of(
             Command::new("openssl")
                 .current_dir(&self.0)

@@ -8,6 +8,7 @@
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustls::{ClientConfig, ClientConnection, StreamOwned, SupportedProtocolVersion};
@@ -251,6 +252,30 @@ fn inline_certificates_a_chosen_cipher_and_an_optional_client_certificate_work()
 }
 
 #[test]
+fn a_file_that_the_toolkit_accepts_is_served() {
+    let Some(authority) = Authority::new() else {
+        return;
+    };
+    authority.issue_version_1("server");
+    let config = format!(
+        "{TLS}  cipher_suites: [TLS_AES_128_GCM_SHA256, TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256]\n\
+         http_server_config: {{http2: true}}"
+    );
+    let Some(exporter) = start(&authority, &config).filter(|_| installed("curl")) else {
+        return;
+    };
+    // rustls's client refuses such a certificate.
+    let url = format!("https://{}/healthz", exporter.address());
+    for highest_version in ["1.2", "1.3"] {
+        let mut curl = Command::new("curl");
+        curl.args(["-sS", "--noproxy", "*", "--tls-max", highest_version, &url])
+            .arg("--cacert")
+            .arg(authority.path("ca.crt"));
+        assert_eq!(stdout_of(curl.run()), "ok\n");
+    }
+}
+
+#[test]
 fn an_open_connection_does_not_outlive_the_trust_in_its_client() {
     let Some(authority) = Authority::new() else {
         return;
@@ -279,6 +304,9 @@ fn what_cannot_be_honoured_is_refused() {
     let Some(authority) = Authority::new() else {
         return;
     };
+    authority.openssl(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-521 -noenc -subj /CN=a -keyout p521.key -out p521.crt",
+    );
     let tls = |more: &str| format!("{TLS}  {more}");
     for (config, cause) in [
         ("basic_auth_user: {}".to_owned(), "basic_auth_user`"),
@@ -287,8 +315,16 @@ fn what_cannot_be_honoured_is_refused() {
             "not a bcrypt hash",
         ),
         (
-            "http_server_config: {http2: true}".to_owned(),
-            "not supported",
+            "basic_auth_users:\n".to_owned(),
+            "`basic_auth_users` is empty",
+        ),
+        (
+            "tls_server_config:\n  cert_file:\n  key_file:\n".to_owned(),
+            "`cert_file` is empty",
+        ),
+        (
+            "tls_server_config: {cert_file: p521.crt, key_file: p521.key}".to_owned(),
+            "P-521 is not supported",
         ),
         (
             "http_server_config: {headers: {Server: x}}".to_owned(),

@@ -14,6 +14,7 @@
 pub mod count;
 mod error;
 pub mod event;
+mod event_group;
 pub mod machine;
 mod measure;
 pub mod metric;

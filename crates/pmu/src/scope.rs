@@ -41,11 +41,10 @@ impl Scope {
         online_cpus().map(Self::Cpus)
     }
 
-    /// Sets what a group's leader needs in order to follow this scope.
-    pub(crate) fn configure(&self, attr: &mut Attr, leads: bool) {
+    /// Sets what an event needs in order to follow this scope.
+    pub(crate) fn configure(&self, attr: &mut Attr) {
         attr.set_inherit(self.inherits().into());
-        attr.set_disabled(leads.into());
-        attr.set_enable_on_exec((leads && matches!(self, Self::Command(_))).into());
+        attr.set_enable_on_exec(matches!(self, Self::Command(_)).into());
     }
 
     /// The privilege that an event in this scope takes.

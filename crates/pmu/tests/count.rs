@@ -218,3 +218,19 @@ fn a_known_loop_has_its_instructions_with_and_without_system_calls() {
         skip("the kernel does not let user space read counters, so only system calls were tested");
     }
 }
+
+#[test]
+fn an_event_is_read_by_its_name_term() {
+    let named = |terms: &[&str]| {
+        let events = terms
+            .iter()
+            .map(|terms| format!("software/{terms},name=touched/"));
+        Counters::builder().events(events).open()
+    };
+    let mut counters = named(&["config=2"]).unwrap();
+    counters.start().unwrap();
+    FreshPages::new(300).touch();
+    assert_about(counters.read().unwrap().get("touched"), 300);
+    let error = named(&["config=2", "config=5"]).unwrap_err();
+    assert!(error.to_string().contains("both called `touched`"));
+}

@@ -4,9 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use cpucache_pmu::count::Counters;
-use cpucache_pmu::event::catalogue::Core;
 use cpucache_pmu::event::{self, Encoding};
-use cpucache_pmu::machine::{CpuId, Machine};
+use cpucache_pmu::machine::{Choice, Core, CpuId, Machine};
 use cpucache_pmu::{Reason, Unavailable};
 use cpucache_text::Table;
 use serde::Serialize;
@@ -87,19 +86,24 @@ fn chosen_for(id: &CpuId) -> Listing {
     let cores = Core::all_of(Some(id));
     let mut events = Vec::new();
     for core in &cores {
+        let row = |name: &str, choice: Option<Choice>| Row {
+            pmu: (cores.len() > 1).then(|| core.pmu.to_owned()),
+            code: choice.and_then(|choice| choice.code).map(hex),
+            event: choice.map(|choice| choice.event.to_owned()),
+            unavailable: choice.is_none().then(|| Reason::NoSuchEvent.as_str()),
+            ..Row::named(name)
+        };
         for described in event::descriptions()
             .iter()
-            .filter(|described| described.differs_by_cpu())
+            .filter(|it| it.differs_by_cpu())
         {
-            let choice = core.choices().find(|choice| choice.name == described.name);
-            events.push(Row {
-                pmu: (cores.len() > 1).then(|| core.pmu.to_owned()),
-                code: choice.and_then(|choice| choice.code).map(hex),
-                event: choice.map(|choice| choice.event.to_owned()),
-                unavailable: choice.is_none().then(|| Reason::NoSuchEvent.as_str()),
-                ..Row::named(&described.name)
-            });
+            let mut choices = core
+                .choices()
+                .filter(|choice| choice.name == described.name);
+            events.push(row(&described.name, choices.next()));
+            events.extend(choices.map(|addend| row(&described.name, Some(addend))));
         }
+        events.extend(vendor_only(core).map(|choice| row(choice.event, Some(choice))));
     }
     Listing {
         cpu: Some(id.to_string()),
@@ -109,6 +113,11 @@ fn chosen_for(id: &CpuId) -> Listing {
     }
 }
 
+/// The events that have no portable name.
+fn vendor_only(core: &Core) -> impl Iterator<Item = Choice> {
+    core.choices().filter(|choice| choice.name.is_empty())
+}
+
 /// Opens each event to find out. The notes explain what keeps many events out at once.
 fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
     let machine = Machine::detect();
@@ -116,6 +125,8 @@ fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
         .iter()
         .map(|described| described.name.clone())
         .collect();
+    let vendors = machine.cores().iter().take(1).flat_map(vendor_only);
+    names.extend(vendors.map(|choice| choice.event.to_owned()));
     for pmu in machine
         .pmu_names()
         .iter()
@@ -139,14 +150,15 @@ fn countable_here(all: bool) -> anyhow::Result<(Listing, Vec<String>)> {
                 (machine.core_pmus()[(*pmu)?].kind() == *kind).then(|| hex(*config))
             };
             row.code = event
-                .encodings
-                .iter()
+                .parts()
+                .flat_map(|part| &part.encodings)
                 .map(raw_code)
                 .collect::<Option<Vec<_>>>()
                 .map(|codes| codes.join(", "));
-            row.event = Some(event.name).filter(|event| *event != name);
         }
         let counters = Counters::builder().event(&name).open()?;
+        row.event = Some(counters.requested()[0].event.clone())
+            .filter(|event| !event.is_empty() && *event != name);
         if let Some(Unavailable { reason, advice }) = &counters.requested()[0].unavailable {
             row.unavailable = Some(reason.as_str());
             if *reason != Reason::NoSuchEvent && !notes.contains(advice) {

@@ -154,7 +154,8 @@ fn write_sysfs(root: &Path, pmu: &str) {
     for (file, text) in [
         ("type", "4"),
         ("cpus", "0"),
-        ("format/event", "config:0-7"),
+        ("format/event", "config:0-7,32-35"),
+        ("format/cmask", "config:24-31"),
         ("format/umask", "config:8-15"),
     ] {
         write(format!("bus/event_source/devices/{pmu}/{file}"), text);

@@ -17,6 +17,8 @@ use crate::{Error, Measure, RawCount, Scope, event};
 pub struct Builder {
     /// Each counter's name and meaning.
     wanted: Vec<(String, Measure)>,
+    /// The events that have a `name=`, in full.
+    labelled: Vec<String>,
     metrics: Vec<Metric>,
     request: Request,
     scope: Scope,
@@ -25,6 +27,9 @@ pub struct Builder {
 impl Builder {
     /// Adds an event by any [name](crate::event). A repeated one is counted once.
     pub fn event(mut self, name: &str) -> Self {
+        if event::label(name) != name {
+            self.labelled.push(name.to_owned());
+        }
         let measure = measure_named(name);
         let name = if matches!(measure, Measure::PageFaults) {
             name.trim().to_owned()
@@ -88,7 +93,7 @@ impl Builder {
     pub fn open(self) -> Result<Counters, Error> {
         let machine = Machine::detect();
         let request = Request {
-            events: self.wanted.iter().map(|(name, _)| name.clone()).collect(),
+            events: self.labelled,
             ..self.request
         };
         let plan = Plan::of(
@@ -104,6 +109,7 @@ impl Builder {
                 event,
                 scale,
                 slot,
+                addend,
             },
         ): ((String, _), &Planned)| {
             let described = event::describe(&name);
@@ -124,6 +130,7 @@ impl Builder {
                 description: described.map_or("", |described| &described.about),
                 left_kernel_out,
                 scale: *scale,
+                addend: *addend,
                 slot: slot.as_ref().ok().copied(),
                 unavailable: slot.err(),
                 name,
@@ -152,7 +159,7 @@ pub fn measure_named(name: &str) -> Measure {
     let built_in = Request::default()
         .measures()
         .find(|measure| same_word(&measure.to_string(), name));
-    built_in.unwrap_or_else(|| Measure::Event(name.to_owned()))
+    built_in.unwrap_or_else(|| Measure::Event(event::label(name).to_owned()))
 }
 
 /// The events with portable names that the calling thread can count on this machine.

@@ -28,6 +28,7 @@ pub struct Counter {
     pub unavailable: Option<Unavailable>,
     pub(super) scale: u64,
     pub(super) slot: Option<usize>,
+    pub(super) addend: Option<usize>,
 }
 
 /// One counter's result.
@@ -154,9 +155,15 @@ impl Counts {
     }
 
     fn scaled(&self, counter: &Counter) -> Option<Count> {
-        let mut raw = (*self.slots.get(counter.slot?)?)?;
-        raw.count = raw.count.saturating_mul(counter.scale);
-        Count::scale(raw)
+        let of_slot = |slot: usize| Count::scale((*self.slots.get(slot)?)?);
+        let mut count = of_slot(counter.slot?)?;
+        if let Some(slot) = counter.addend {
+            let addend = of_slot(slot)?;
+            count.value = count.value.saturating_add(addend.value);
+            count.counted_share = count.counted_share.min(addend.counted_share);
+        }
+        count.value = count.value.saturating_mul(counter.scale);
+        Some(count)
     }
 
     fn is_stuck(&self, counter: &Counter, count: &Count) -> bool {
@@ -190,6 +197,7 @@ impl Counts {
             left_kernel_out: false,
             unavailable: None,
             scale: 1,
+            addend: None,
             slot: Some(slot),
         };
         let slots = values

@@ -190,7 +190,9 @@ impl<'a> Opener<'a> {
 
     fn attr(&self, slot: usize, encoding: Encoding, leads: bool) -> Attr {
         let mut attr = encoding.attr();
-        self.scope.configure(&mut attr, leads);
+        self.scope.configure(&mut attr);
+        attr.set_disabled(leads.into());
+        attr.set_enable_on_exec(attr.enable_on_exec() & u64::from(leads));
         attr.read_format = if self.scope.inherits() {
             EventFd::FORMAT
         } else {

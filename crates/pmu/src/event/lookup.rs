@@ -1,16 +1,16 @@
 //! Finding the event that each form of name stands for.
 
+use std::ops::Range;
 use std::path::Path;
 use std::{fs, io};
 
 use cpucache_text::{hint, same_word};
 
-use super::catalogue::{Choice, Core};
 use super::failure::{SEE_LIST, no_pmu, no_such_event};
 use super::names::{Description, Rate, Source, describe, descriptions};
 use super::terms::{self, TermError, encode};
 use super::{Encoding, Event};
-use crate::machine::{Machine, Pmu, list, read};
+use crate::machine::{Choice, Core, Machine, Pmu, list, read};
 use crate::sys::abi;
 use crate::{Reason, Unavailable};
 
@@ -20,8 +20,8 @@ const TERMS: &str = "config config1 config2 acr_mask any cmask edge eq event fro
                      offcore_rsp pc rdpmc snoop_rsp threshold threshold_compare threshold_count umask";
 /// Arm's core PMUs are too many to list, and are known by how they begin.
 const CORE_PMUS: [&str; 4] = ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"];
-/// Arm's PMUs list in sysfs which of the codes below this they count. They open any code.
-const FIRST_UNLISTED_ARM_CODE: u64 = 0x40;
+/// Arm's PMUs list in sysfs which of these codes they count. They open any code.
+const LISTED_ARM_CODES: [Range<u64>; 2] = [0..0x40, 0x4000..0x4040];
 
 /// Why a name gives no event.
 pub(super) enum Miss {
@@ -41,7 +41,7 @@ pub(super) fn find(machine: &Machine, name: &str) -> Found {
         let terms = terms.ok_or_else(|| {
             Miss::Bad("An event of a PMU is written `pmu/term=value,.../`.".into())
         })?;
-        with_terms(machine, name, pmu, terms)
+        with_terms(machine, name, pmu, &without_label(terms)?)
     } else if let Some((subsystem, point)) = name.split_once(':') {
         tracepoint(machine, subsystem, point)
     } else if let Some(description) = describe(name) {
@@ -55,6 +55,32 @@ pub(super) fn find(machine: &Machine, name: &str) -> Found {
     }
 }
 
+/// Checks the `name=` term, and returns the others.
+fn without_label(terms: &str) -> Result<String, Miss> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
+    let mut others = Vec::new();
+    for term in terms.split(',') {
+        match terms::label(term) {
+            None => others.push(term),
+            Some(label) if label.is_empty() || !label.chars().all(is_allowed) => {
+                return Err(Miss::Bad(
+                    "`name=` takes letters, digits, `_`, `-` and `.`.".into(),
+                ));
+            }
+            Some(label) if describe(label).is_some() || same_word(label, "runqueue_wait") => {
+                return Err(Miss::Bad(format!(
+                    "`{label}` is a built-in name. Choose another for `name=`."
+                )));
+            }
+            Some(_) => {}
+        }
+    }
+    if others.is_empty() {
+        return Err(Miss::Bad("It has no term but `name=`.".into()));
+    }
+    Ok(others.join(","))
+}
+
 fn portable(machine: &Machine, description: &Description) -> Found {
     let event = match description.source {
         Source::Software(id) => Event::on_any_cpu(
@@ -66,11 +92,26 @@ fn portable(machine: &Machine, description: &Description) -> Found {
         })?,
     };
     Ok(Event {
+        addend: addend(machine, description),
         scale: description.scale(machine),
         rate: description.rate,
         source: Some(description.source),
         ..event
     })
+}
+
+/// The second counter of a measure that the catalogue gives as a sum.
+fn addend(machine: &Machine, of: &Description) -> Option<Box<Event>> {
+    let event = on_every_core(machine, |pmu, core| {
+        let second = core
+            .choices()
+            .filter(|choice| choice.name == of.name)
+            .nth(1);
+        second
+            .and_then(|choice| chosen(machine, pmu, core, choice))
+            .ok_or_else(|| absent(String::new()))
+    });
+    event.ok().map(Box::new)
 }
 
 fn portable_on_core(
@@ -102,7 +143,7 @@ fn portable_on_core(
 fn chosen(machine: &Machine, pmu: &Pmu, core: &Core, choice: Choice) -> Option<(String, Encoding)> {
     let encoding = match choice.code {
         Some(code) => {
-            if core.is_pmuv3() && code < FIRST_UNLISTED_ARM_CODE {
+            if core.is_pmuv3() && LISTED_ARM_CODES.iter().any(|codes| codes.contains(&code)) {
                 pmu.read(&format!("events/{}", choice.event.to_lowercase()))?;
             }
             Encoding::new(pmu.kind(), code)
@@ -157,6 +198,7 @@ fn on_every_core(
         name: labels.join(", "),
         encodings,
         scale: 1,
+        addend: None,
         rate: Rate::Unknown,
         source: None,
     })
@@ -193,7 +235,7 @@ fn alias_or_vendor_name(machine: &Machine, name: &str) -> Found {
             .flat_map(Pmu::aliases),
     );
     if !known.iter().any(|word| same_word(word, name)) {
-        let hint = hint(name, known.iter().map(String::as_str));
+        let hint = hint(&in_our_words(name), known.iter().map(String::as_str));
         return Err(Miss::Bad(format!(
             "No event has that name.{hint} {SEE_LIST}"
         )));
@@ -221,6 +263,27 @@ fn alias_or_vendor_name(machine: &Machine, name: &str) -> Found {
         rate: described.map_or(Rate::Unknown, |described| described.rate),
         ..event
     })
+}
+
+/// Rewrites the usual other ways to name a cache measure, such as `l3_misses`, so that the hint finds ours.
+fn in_our_words(name: &str) -> String {
+    let name = name.to_lowercase().replace('-', "_");
+    let Some((level, rest)) = name.split_once('_') else {
+        return name;
+    };
+    let level = match level {
+        "l3" | "ll" | "llc" => "llc",
+        "l1" | "l1d" => "l1",
+        "l2" => "l2",
+        _ => return name,
+    };
+    let kind = match rest.trim_start_matches("cache_") {
+        "miss" | "misses" => "miss",
+        "access" | "accesses" | "reads" | "references" => "access",
+        "fill" | "fills" | "fill_bytes" => "fill",
+        _ => return name,
+    };
+    format!("{level}_{kind}")
 }
 
 fn with_terms(machine: &Machine, name: &str, pmu_name: &str, terms: &str) -> Found {
@@ -284,6 +347,7 @@ fn with_terms(machine: &Machine, name: &str, pmu_name: &str, terms: &str) -> Fou
     {
         let (_, encoding) = portable_on_core(machine, &pmu, &machine.cores()[index], description)?;
         return Ok(Event {
+            addend: addend(machine, description),
             scale: description.scale(machine),
             source: Some(description.source),
             ..on_this_pmu(encoding)

@@ -5,7 +5,7 @@
 //! | a portable or generic name | `llc_miss`, `MemReads`, `branch-misses`, `dTLB-load-misses`, `page-faults` |
 //! | an alias from sysfs, or a vendor's name from the catalogue | `l1d_cache_refill`, `MEM_LOAD_RETIRED.L3_MISS` |
 //! | a raw code | `r20d1` |
-//! | a PMU's terms | `cpu/event=0xd1,umask=0x20/`, `msr/tsc/` |
+//! | a PMU's terms | `cpu/event=0xd1,umask=0x20/`, `msr/tsc/`, `cpu/r6a3,cmask=6,name=l3_stalls/` |
 //! | a tracepoint | `syscalls:sys_enter_write` |
 //!
 //! Case, hyphens and underscores do not matter. The suffix `:u` counts user space only, `:k` the kernel only, and
@@ -23,7 +23,6 @@
 //! # Ok::<(), event::NameError>(())
 //! ```
 
-pub mod catalogue;
 mod failure;
 mod lookup;
 mod names;
@@ -35,7 +34,6 @@ pub use failure::explain_failure;
 use lookup::Miss;
 pub use names::{Description, describe, descriptions};
 pub(crate) use names::{MISS, Rate, Source};
-pub(crate) use terms::parse_number;
 pub use terms::{TermError, encode};
 
 use crate::Unavailable;
@@ -110,6 +108,8 @@ pub struct Event {
     pub encodings: Vec<(Option<usize>, Encoding)>,
     /// What one count is worth in the name's unit: the size of a cache line for `llc_fill`, and otherwise 1.
     pub scale: u64,
+    /// A second counter, whose count is added.
+    addend: Option<Box<Event>>,
     pub(crate) rate: Rate,
     pub(crate) source: Option<Source>,
 }
@@ -120,8 +120,27 @@ impl Event {
             name: name.to_owned(),
             encodings: vec![(None, encoding)],
             scale: 1,
+            addend: None,
             rate: Rate::Unknown,
             source: None,
+        }
+    }
+
+    /// This event, and then any other whose count is added to it.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |part| part.addend.as_deref())
+    }
+
+    fn restrict(&mut self, modes: &str, modifier: Option<&str>) {
+        for (_, encoding) in &mut self.encodings {
+            encoding.exclude_user = !modes.contains(['u', 'U']);
+            encoding.exclude_kernel = !modes.contains(['k', 'K']);
+        }
+        if let Some(modifier) = modifier {
+            self.name = format!("{}:{modifier}", self.name);
+        }
+        if let Some(addend) = &mut self.addend {
+            addend.restrict(modes, modifier);
         }
     }
 
@@ -189,13 +208,7 @@ pub fn resolve(
         } else {
             "uk"
         });
-        for (_, encoding) in &mut event.encodings {
-            encoding.exclude_user = !modes.contains(['u', 'U']);
-            encoding.exclude_kernel = !modes.contains(['k', 'K']);
-        }
-        if let Some(modifier) = modifier {
-            event.name = format!("{}:{modifier}", event.name);
-        }
+        event.restrict(modes, modifier);
     }
     Ok(Ok(event))
 }
@@ -204,6 +217,16 @@ pub fn resolve(
 /// serve a mixed fleet.
 pub fn check(machine: &Machine, name: &str) -> Result<(), NameError> {
     resolve(machine, name, false).map(drop)
+}
+
+/// What an event's count is called: the value of its `name=` term, or else the text itself.
+pub fn label(name: &str) -> &str {
+    let terms = name.split('/').nth(1).unwrap_or_default();
+    terms
+        .split(',')
+        .filter_map(terms::label)
+        .next_back()
+        .unwrap_or(name)
 }
 
 /// Takes off `:u`, `:k` or `:uk`, which after a PMU's terms may also be written without the colon.

@@ -3,7 +3,7 @@
 use cpucache_text::same_word;
 
 use super::Encoding;
-use crate::machine::Pmu;
+use crate::machine::{Pmu, parse_number};
 
 /// Terms that a PMU cannot encode.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,12 +50,10 @@ pub(super) fn parse(term: &str) -> Result<(&str, u64), TermError> {
     }
 }
 
-/// A decimal number, or one in hex after `0x`.
-pub(crate) fn parse_number(text: &str) -> Option<u64> {
-    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
-        Some(digits) => u64::from_str_radix(digits, 16).ok(),
-        None => text.parse().ok(),
-    }
+/// The value of a `name=` term, with any quotes taken off.
+pub(super) fn label(term: &str) -> Option<&str> {
+    let (key, value) = term.split_once('=')?;
+    same_word(key.trim(), "name").then(|| value.trim().trim_matches(['\'', '"']))
 }
 
 /// The code in `rNNNN`.

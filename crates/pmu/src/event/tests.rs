@@ -219,3 +219,84 @@ fn no_name_causes_a_panic() {
         }
     }
 }
+
+#[test]
+fn the_catalogue_uses_only_portable_names() {
+    let mut named = crate::machine::Choice::all().filter(|choice| !choice.name.is_empty());
+    assert!(named.all(|choice| describe(choice.name).is_some()));
+}
+
+#[test]
+fn stalls_go_by_the_vendors_names_too() {
+    let fixture = Fixture::x86(SAPPHIRE_RAPIDS);
+    assert_eq!(codes(&fixture, "memory_stall"), [(4, 0x0500_21a6)]);
+    assert_eq!(
+        codes(&fixture, "cycle_activity.stalls_l3_miss"),
+        [(4, 0x0600_06a3)]
+    );
+    let zen2 = Fixture::x86("AuthenticAMD-23-31-0");
+    for name in ["memory_stall", "cycle_activity.stalls_l3_miss"] {
+        assert_eq!(reason(&zen2, name), Reason::NoSuchEvent);
+    }
+    // Neoverse N1 opens the code and does not list it.
+    assert_eq!(
+        reason(&Fixture::arm(&[0xd0c], &[]), "memory_stall"),
+        Reason::NoSuchEvent
+    );
+    let v2 = Fixture::arm(&[0xd4f], &[("stall_backend_mem", 0x4005)]);
+    assert_eq!(codes(&v2, "memory_stall"), [(8, 0x4005)]);
+}
+
+#[test]
+fn fills_on_zen_4_are_demand_fills_and_prefetches_in_bytes() {
+    let fixture = Fixture::x86("AuthenticAMD-25-11-1");
+    let event = resolve(&fixture.machine(), "llc_fill", false)
+        .unwrap()
+        .unwrap();
+    let parts = event.parts().map(|part| part.encodings[0].1);
+    let parts: Vec<_> = parts.map(|it| (it.config, it.exclude_kernel)).collect();
+    assert_eq!(
+        (parts, event.scale),
+        (vec![(0xdc43, true), (0xff72, true)], 64)
+    );
+}
+
+#[test]
+fn a_name_term_labels_an_event_and_may_not_pose_as_a_built_in() {
+    let fixture = Fixture::x86(SAPPHIRE_RAPIDS);
+    for name in [
+        "cpu/event=0xa3,umask=6,name=l3_stalls/",
+        "cpu/Name = 'l3_stalls',r6a3/u",
+    ] {
+        assert_eq!(
+            (label(name), codes(&fixture, name)),
+            ("l3_stalls", vec![(4, 0x06a3)])
+        );
+    }
+    assert_eq!(label("cpu/r6a3/"), "cpu/r6a3/");
+    for terms in [
+        "r1,name=llc_miss",
+        "r1,name=Cycles",
+        "r1,name=",
+        "r1,name=a b",
+        "name=x",
+    ] {
+        assert!(
+            check(&fixture.machine(), &format!("cpu/{terms}/")).is_err(),
+            "{terms}"
+        );
+    }
+}
+
+#[test]
+fn other_usual_names_for_a_cache_measure_lead_to_ours() {
+    for (name, ours) in [
+        ("l3_misses", "llc_miss"),
+        ("L3-cache-miss", "llc_miss"),
+        ("l3_references", "llc_access"),
+        ("l1d_misses", "l1_miss"),
+    ] {
+        let error = check(&Fixture::x86(SAPPHIRE_RAPIDS).machine(), name).unwrap_err();
+        assert!(error.to_string().contains(&format!("`{ours}`?")), "{error}");
+    }
+}

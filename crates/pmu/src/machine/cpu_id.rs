@@ -48,7 +48,7 @@ pub(super) fn stanzas(cpuinfo: impl BufRead) -> impl Iterator<Item = Stanza> {
 
 impl CpuId {
     pub(super) fn from_stanza(stanza: &Stanza) -> Option<Self> {
-        let number = |key: &str| u32::try_from(crate::event::parse_number(stanza.get(key)?)?).ok();
+        let number = |key: &str| u32::try_from(super::parse_number(stanza.get(key)?)?).ok();
         let Some(vendor) = stanza.get("vendor_id") else {
             let model = number("CPU implementer")? << 24 | 0xf << 16 | number("CPU part")? << 4;
             return Some(Self::Arm(

@@ -6,6 +6,7 @@
 //! ```
 
 mod caches;
+mod catalogue;
 mod cpu_id;
 mod cpu_list;
 #[cfg(test)]
@@ -23,13 +24,12 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 pub use caches::Cache;
+pub use catalogue::{Choice, Core};
 pub use cpu_id::{BadCpuId, CpuId};
 pub use cpu_list::{BadCpuList, format_cpu_list, parse_cpu_list};
 pub use pmu::Pmu;
 pub(crate) use pmu::covers;
 pub use privilege::{Capabilities, Privilege};
-
-use crate::event::catalogue::Core;
 
 const CPUS: &str = "sys/devices/system/cpu";
 const PMUS: &str = "sys/bus/event_source/devices";
@@ -145,6 +145,16 @@ impl Machine {
             .is_some_and(|on| on == "1")
     }
 
+    /// Whether KVM hands the PMU itself to its guests.
+    pub(crate) fn has_mediated_pmu(&self) -> bool {
+        ["kvm_intel", "kvm_amd"].iter().any(|module| {
+            self.read(&format!(
+                "sys/module/{module}/parameters/enable_mediated_pmu"
+            ))
+            .is_some_and(|on| on == "Y")
+        })
+    }
+
     /// `kernel.perf_event_paranoid`. `None` if the kernel has no perf events.
     pub fn paranoid(&self) -> Option<i32> {
         self.read("proc/sys/kernel/perf_event_paranoid")?
@@ -206,6 +216,14 @@ pub(crate) fn read(path: &Path) -> Option<String> {
     fs::read_to_string(path)
         .ok()
         .map(|text| text.trim().to_owned())
+}
+
+/// A decimal number, or one in hex after `0x`.
+pub(crate) fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
 }
 
 /// The names in a folder, in order.

@@ -1,8 +1,7 @@
 //! Whether a set of events can be on a PMU at once.
 
-use crate::event::catalogue::Core;
 use crate::event::{Encoding, Event, Source};
-use crate::machine::Machine;
+use crate::machine::{Core, Machine};
 use crate::sys::abi::{
     PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS, PERF_COUNT_HW_REF_CPU_CYCLES,
 };

@@ -98,6 +98,11 @@ impl CpuCounters {
         self.plan.measures.get(measure)?.slot.as_ref().ok().copied()
     }
 
+    /// The slots whose counts add up to the measure at this index, whether or not they are being counted now.
+    pub fn slots_of(&self, measure: usize) -> Vec<usize> {
+        self.plan.measures[measure].slots().collect()
+    }
+
     /// What to multiply each measure's count by.
     pub fn scales(&self) -> Vec<u64> {
         self.plan.measures.iter().map(|it| it.scale).collect()

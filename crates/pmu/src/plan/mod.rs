@@ -65,15 +65,35 @@ impl Request {
     /// The built-in measures, then the further events.
     pub fn measures(&self) -> impl Iterator<Item = Measure> {
         let built_in = self.built_ins.iter().flat_map(|it| it.measures());
-        built_in.chain(self.events.iter().cloned().map(Measure::Event))
+        let further = self.events.iter().map(|name| event::label(name).to_owned());
+        built_in.chain(further.map(Measure::Event))
     }
 
     fn event_name(&self, measure: &Measure) -> String {
         match measure {
             Measure::Reads(level, kind) => self.cache_events.get(&(*level, *kind)).cloned(),
+            Measure::Event(label) => self.named(label).next().cloned(),
             _ => None,
         }
         .unwrap_or_else(|| measure.to_string())
+    }
+
+    fn named(&self, label: &str) -> impl Iterator<Item = &String> {
+        let events = self.events.iter();
+        events.filter(move |name| event::label(name) == label)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        if self.events.len() > MAX_EVENTS {
+            return Err(Error::TooMany);
+        }
+        for name in &self.events {
+            let label = event::label(name);
+            if self.named(label).any(|other| other != name) {
+                return Err(Error::SameName(label.to_owned()));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -88,6 +108,9 @@ pub enum Error {
         "too many events: at most {MAX_SLOTS} distinct counters, built-in ones included, and {MAX_EVENTS} names"
     )]
     TooMany,
+    /// Two events have one `name=`.
+    #[error("two different events are both called `{}`. Give each its own `name=`.", .0.escape_debug())]
+    SameName(String),
     /// The kernel's list of CPUs is unreadable.
     #[error(transparent)]
     Cpus(#[from] io::Error),
@@ -119,6 +142,17 @@ pub struct Planned {
     pub scale: u64,
     /// The counter's index among the slots, or why there is none.
     pub slot: Result<usize, Unavailable>,
+    /// The slot of a second counter, whose count is added.
+    pub addend: Option<usize>,
+}
+
+impl Planned {
+    /// The slots whose counts add up to the measure. The one that is likelier to take turns comes first.
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
+        self.addend
+            .into_iter()
+            .chain(self.slot.as_ref().ok().copied())
+    }
 }
 
 /// One distinct counter.
@@ -186,11 +220,12 @@ impl Plan {
         measures: impl IntoIterator<Item = Measure>,
         trial: impl Fn(&Measure, &Event) -> Result<Option<Unavailable>, Error>,
     ) -> Result<Self, Error> {
-        if request.events.len() > MAX_EVENTS {
-            return Err(Error::TooMany);
-        }
+        request.check()?;
         let mut resolved: Vec<(Measure, String, Result<Event, Unavailable>)> = Vec::new();
         for measure in measures {
+            if resolved.len() > MAX_EVENTS + MAX_SLOTS {
+                return Err(Error::TooMany);
+            }
             if resolved.iter().any(|(earlier, ..)| *earlier == measure) {
                 continue;
             }
@@ -200,7 +235,7 @@ impl Plan {
                 request.include_kernel,
             )? {
                 Ok(event) => (
-                    event.name.clone(),
+                    Vec::from_iter(event.parts().map(|part| &*part.name)).join(" + "),
                     trial(&measure, &event)?.map_or(Ok(event), Err),
                 ),
                 Err(unavailable) => (String::new(), Err(unavailable)),
@@ -225,11 +260,14 @@ impl Plan {
         let mut plan = Self::default();
         for (measure, name, event) in resolved {
             let scale = event.as_ref().map_or(1, |event| event.scale);
+            let addend = event.as_ref().ok().and_then(|event| event.parts().nth(1));
+            let addend = addend.map(|event| plan.slot_for(&measure, event.clone(), levels_share));
             let slot = event.map(|event| plan.slot_for(&measure, event, levels_share));
             plan.measures.push(Planned {
                 measure,
                 event: name,
                 scale,
+                addend,
                 slot,
             });
         }

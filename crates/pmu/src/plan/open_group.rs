@@ -4,7 +4,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::Group;
-use crate::sys::{EventFd, RawCount, Subject};
+use crate::event_group::EventGroup;
+use crate::sys::{Attr, EventFd, RawCount, Subject};
 
 /// Long enough for each of the most groups to have had a turn, at the slowest tick.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -22,21 +23,19 @@ pub(super) enum Health {
 pub(super) struct OpenGroup {
     pub group: Group,
     pub health: Health,
-    counters: Vec<EventFd>,
+    counters: EventGroup,
     last_reading: RawCount,
     next_check: Instant,
 }
 
 impl OpenGroup {
     pub fn open(group: &Group, cpu: u32) -> io::Result<Self> {
-        let mut counters: Vec<EventFd> = Vec::new();
-        for (_, encoding) in &group.members {
-            let mut attr = encoding.attr();
-            attr.read_format = EventFd::FORMAT;
-            attr.set_disabled(counters.is_empty().into());
-            counters.push(EventFd::open(&attr, Subject::Cpu(cpu), counters.first())?);
-        }
-        counters[0].enable()?;
+        let attrs = group.members.iter().map(|(_, encoding)| Attr {
+            read_format: EventFd::FORMAT,
+            ..encoding.attr()
+        });
+        let counters = EventGroup::open(attrs, Subject::Cpu(cpu))?;
+        counters.enable()?;
         let health = if group.pmu.is_some() {
             Health::Untested
         } else {
@@ -57,7 +56,7 @@ impl OpenGroup {
             .members
             .iter()
             .map(|(slot, _)| *slot)
-            .zip(&self.counters)
+            .zip(self.counters.members())
     }
 
     /// Updates `health`, if a look is due.
@@ -65,7 +64,7 @@ impl OpenGroup {
         if self.group.pmu.is_none() || now < self.next_check {
             return;
         }
-        let Ok(Some(reading)) = self.counters[0].read() else {
+        let Ok(Some(reading)) = self.counters.members()[0].read() else {
             return;
         };
         if reading.running > self.last_reading.running {
@@ -83,7 +82,8 @@ impl Drop for OpenGroup {
     /// An eBPF map keeps an event alive, and on the PMU, after its descriptor is closed. Closing a leader also makes
     /// each member a group of its own, so the members are stopped too.
     fn drop(&mut self) {
-        for counter in &self.counters {
+        let _ = self.counters.disable();
+        for counter in self.counters.members() {
             let _ = counter.disable();
         }
     }

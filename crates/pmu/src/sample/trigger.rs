@@ -36,16 +36,15 @@ impl Code {
     }
 
     fn attr(self, include_kernel: bool) -> Attr {
-        let mut attr = Attr {
-            type_: self.pmu_type,
+        let encoding = Encoding {
+            kind: self.pmu_type,
             config: self.config,
-            ..Attr::default()
+            config1: self.config1,
+            config2: self.config2,
+            exclude_user: false,
+            exclude_kernel: !include_kernel,
         };
-        attr.config1 = self.config1;
-        attr.config2 = self.config2;
-        attr.set_exclude_kernel((!include_kernel).into());
-        attr.set_exclude_hv((!include_kernel).into());
-        attr
+        encoding.attr()
     }
 }
 
@@ -128,7 +127,7 @@ impl Trigger {
         }
     }
 
-    /// The triggers for an event of any [name](crate::event): one for each kind of core. They fire in user space,
+    /// The triggers for an event of any [name](crate::event): one for each kind of core, and each counter of a sum. They fire in user space,
     /// and with the suffix `:uk`, or for an event that only the kernel causes, there too.
     pub fn named(name: &str, rate: Rate) -> Result<Vec<Self>, Error> {
         let machine = Machine::detect();
@@ -149,7 +148,8 @@ impl Trigger {
             cpus: pmu.and_then(|pmu| machine.core_pmus()[pmu].cpus()),
             ..Self::new(encoding.into(), rate)
         };
-        Ok(event.encodings.iter().map(trigger).collect())
+        let encodings = event.parts().flat_map(|part| &part.encodings);
+        Ok(encodings.map(trigger).collect())
     }
 
     /// A hardware breakpoint that fires at every access to the 1, 2, 4 or 8 aligned bytes at `address`. A CPU has about

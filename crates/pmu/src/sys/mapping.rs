@@ -7,6 +7,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::fork::OwningProcess;
 use super::{EventFd, abi};
 
 /// Loads a field of a mapping's control page.
@@ -24,6 +25,7 @@ pub(super) use control_field;
 pub struct Mapping {
     start: *mut u8,
     length: usize,
+    owner: OwningProcess,
 }
 
 // SAFETY: the pages belong to the process, not to a thread, and only this value unmaps them.
@@ -34,6 +36,7 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps for writing too, which tells the kernel not to overwrite records that are still unread.
     pub fn new(event: &EventFd, offset: usize, length: usize) -> io::Result<Self> {
+        let owner = OwningProcess::current()?;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so no existing memory is replaced.
         let start = unsafe {
@@ -49,7 +52,14 @@ impl Mapping {
         Ok(Self {
             start: start.cast(),
             length,
+            owner,
         })
+    }
+
+    /// False in a forked child, which does not inherit the pages and may have others at their address.
+    #[inline]
+    pub fn exists(&self) -> bool {
+        self.owner.is_current()
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -82,7 +92,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this is the range that `new` mapped, and nothing borrows from it any more.
-        let _ = unsafe { munmap(self.start.cast(), self.length) };
+        if self.exists() {
+            // SAFETY: this is the range that `new` mapped, and nothing borrows from it any more.
+            let _ = unsafe { munmap(self.start.cast(), self.length) };
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 mod clock;
 mod event_fd;
+mod fork;
 mod held;
 mod mapping;
 mod ring;

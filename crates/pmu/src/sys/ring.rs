@@ -41,12 +41,15 @@ impl Ring {
 
     /// How the CPU's ticks relate to the times in records, if the kernel says.
     pub fn clock(&self) -> Option<Clock> {
-        Clock::read(&self.main)
+        self.main.exists().then(|| Clock::read(&self.main))?
     }
 
     /// Passes each waiting record's type, flags and body to `each`. A range of AUX data that it takes, and all before
-    /// that, goes back to the kernel when it returns.
+    /// that, goes back to the kernel when it returns. A forked child gets no records.
     pub fn drain(&mut self, mut each: impl FnMut(u32, u16, &[u8], &mut AuxReader<'_>)) {
+        if !self.main.exists() {
+            return;
+        }
         let control = self.main.control();
         // SAFETY: the words are aligned and outlive this call, and the kernel accesses them atomically.
         let [head, tail, aux_head, aux_tail] = unsafe {

@@ -26,10 +26,10 @@ impl UserPage {
     }
 
     /// The count now. `None` if only the kernel can tell: it forbids the read, the counter is off the PMU, or the
-    /// caller is another thread, whose CPU holds other counters.
+    /// caller is another thread or a forked child, whose CPU holds other counters.
     #[inline]
     pub fn read(&self) -> Option<RawCount> {
-        if this_thread() != self.owner {
+        if this_thread() != self.owner || !self.page.exists() {
             return None;
         }
         let page = &self.page;

@@ -5,6 +5,7 @@ use std::io;
 
 use super::Options;
 use crate::event::explain_failure;
+use crate::event_group::EventGroup;
 use crate::machine::Machine;
 use crate::sample::{Code, Fields, Layout, Rate, Trigger};
 use crate::sys::{Attr, EventFd, Ring, Subject, abi};
@@ -24,20 +25,25 @@ pub struct Lane {
 /// An opened trigger, or the event that carries only side-band records.
 #[derive(Debug)]
 pub struct Writer {
-    pub event: EventFd,
-    leader: Option<EventFd>,
+    /// The event, after its leader if it needs one.
+    group: EventGroup,
     pub trigger: Option<usize>,
 }
 
 impl Writer {
     /// The event that starts and stops this one.
     pub fn switch(&self) -> &EventFd {
-        self.leader.as_ref().unwrap_or(&self.event)
+        &self.group.members()[0]
+    }
+
+    /// The event that writes the records.
+    pub fn event(&self) -> &EventFd {
+        self.group.members().last().expect("an opened event")
     }
 
     /// The event's id, and how many of its records found no room. Before Linux 6.0 the second is always 0.
     pub fn id_and_lost(&self) -> io::Result<(u64, u64)> {
-        let [_count, id, lost] = self.event.read_words()?.unwrap_or_default();
+        let [_count, id, lost] = self.event().read_words()?.unwrap_or_default();
         Ok((id, lost))
     }
 }
@@ -71,11 +77,11 @@ impl Opener<'_> {
         } else {
             0
         };
-        let ring = Ring::map(&owner.event, data_bytes, aux_bytes).map_err(ring_error)?;
+        let ring = Ring::map(owner.event(), data_bytes, aux_bytes).map_err(ring_error)?;
         for writer in others {
             writer
-                .event
-                .redirect_to(&owner.event)
+                .event()
+                .redirect_to(owner.event())
                 .map_err(|e| Error::system("share a ring between events", e))?;
         }
         let mut trigger_by_id = HashMap::new();
@@ -110,14 +116,12 @@ impl Opener<'_> {
                 self.options.ask_for_side_band(&mut attr);
                 side_band_is_due = false;
             }
-            let leader = trigger
-                .leader_attr()
-                .map(|attr| self.open(trigger, attr, subject, None))
-                .transpose()?;
-            let event = self.open(trigger, attr, subject, leader.as_ref())?;
+            let mut group = EventGroup::default();
+            for attr in trigger.leader_attr().into_iter().chain([attr]) {
+                self.add(trigger, attr, subject, &mut group)?;
+            }
             writers.push(Writer {
-                event,
-                leader,
+                group,
                 trigger: Some(index),
             });
         }
@@ -130,26 +134,27 @@ impl Opener<'_> {
             attr.sample_type = self.layout.fields.0 & Fields::ORIGIN.0;
             attr.set_sample_id_all(1);
             self.options.ask_for_side_band(&mut attr);
+            let mut group = EventGroup::default();
+            self.add(&silent, attr, subject, &mut group)?;
             writers.push(Writer {
-                event: self.open(&silent, attr, subject, None)?,
-                leader: None,
+                group,
                 trigger: None,
             });
         }
         Ok(writers)
     }
 
-    fn open(
+    fn add(
         &self,
         trigger: &Trigger,
         mut attr: Attr,
         subject: Subject<'_>,
-        leader: Option<&EventFd>,
-    ) -> Result<EventFd, Error> {
-        self.scope.configure(&mut attr, leader.is_none());
+        group: &mut EventGroup,
+    ) -> Result<(), Error> {
+        self.scope.configure(&mut attr);
         let mut open_with = |read_format: u32| {
             attr.read_format = read_format.into();
-            EventFd::open(&attr, subject, leader)
+            group.add(attr, subject).map(drop)
         };
         match open_with(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST) {
             Err(old_kernel) if old_kernel.kind() == io::ErrorKind::InvalidInput => {

@@ -118,7 +118,7 @@ impl Recorder {
             .lanes
             .iter()
             .filter_map(|lane| lane.writers.get(lane.first_alive))
-            .map(|writer| PollFd::new(&writer.event, PollFlags::IN))
+            .map(|writer| PollFd::new(writer.event(), PollFlags::IN))
             .collect();
         if polled.is_empty() {
             return Ok(false);
@@ -182,7 +182,7 @@ impl Recorder {
                 let resumed = lane
                     .writers
                     .iter()
-                    .try_for_each(|writer| writer.event.enable());
+                    .try_for_each(|writer| writer.event().enable());
                 resumed.map_err(|e| Error::system("resume sampling", e))?;
             }
         }

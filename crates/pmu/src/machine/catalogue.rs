@@ -1,6 +1,6 @@
 //! The built-in choice of events for each CPU, from the tables in `data/`.
 
-use crate::machine::CpuId;
+use super::CpuId;
 
 const CPUS: &str = include_str!("../../data/cpus.tsv");
 const EVENTS: &str = include_str!("../../data/events.tsv");
@@ -23,7 +23,8 @@ pub struct Core {
 /// The event that a core uses for a cache measure or a portable name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choice {
-    /// Such as `l1_miss` or `MemReads`.
+    /// Such as `l1_miss` or `MemReads`. Empty for an event that is known by the vendor's name alone. Where a core has
+    /// two choices of one name, their counts are added.
     pub name: &'static str,
     /// The vendor's name for the event. `a.b+c` is one counter for `a.b` and `a.c` together.
     pub event: &'static str,
@@ -108,7 +109,7 @@ impl Choice {
     pub fn label(&self) -> String {
         match (self.event.split_once('.'), self.code) {
             (Some((event, umasks)), Some(code)) if umasks.contains('+') => {
-                format!("{event}.{:#04x}", code >> 8)
+                format!("{event}.{:#04x}", code >> 8 & 0xff)
             }
             _ => self.event.to_owned(),
         }
@@ -120,9 +121,11 @@ fn choices(for_cores: impl Fn(&str) -> bool) -> impl Iterator<Item = Choice> {
         .filter(move |[.., cores]| for_cores(cores))
         .flat_map(|[names, code, event, _]| {
             names.split(',').map(move |name| Choice {
-                name,
+                name: name.trim_start_matches('-'),
                 event,
-                code: super::parse_number(code),
+                code: code
+                    .strip_prefix("0x")
+                    .map(|digits| u64::from_str_radix(digits, 16).expect("a code in hex")),
             })
         })
 }
@@ -176,7 +179,9 @@ mod tests {
         for core in Core::all() {
             let mut seen = HashSet::new();
             assert!(
-                core.choices().all(|choice| seen.insert(choice.name)),
+                core.choices()
+                    .all(|choice| ["", "llc_fill"].contains(&choice.name)
+                        || seen.insert(choice.name)),
                 "{core:?} has two events for one name"
             );
             assert!(
@@ -188,7 +193,6 @@ mod tests {
                     && core.load_counters() <= core.counters(false)
             );
         }
-        assert!(Choice::all().all(|choice| crate::event::describe(choice.name).is_some()));
     }
 
     #[test]
@@ -219,6 +223,11 @@ mod tests {
             ("AuthenticAMD-23-31-0", "zen2"),
             ("AuthenticAMD-25-1-1", "zen3"),
             ("AuthenticAMD-25-11-1", "zen4"),
+            ("AuthenticAMD-26-44-0", "zen5"),
+            ("AuthenticAMD-26-50-0", "zen6"),
+            ("GenuineIntel-6-DD-0", "clearwaterforest"),
+            ("GenuineIntel-6-CC-2", "pantherlake"),
+            ("0x6d0fd490", "cobalt-100"),
             ("0x413fd0c1", "neoverse-n1"),
             ("0x480fd010", "tsv110"),
             ("0x510fd0c0", "generic-pmuv3"),
@@ -232,7 +241,7 @@ mod tests {
         for (id, levels) in [
             ("GenuineIntel-6-FE", 2),
             ("GenuineIntel-19-8F", 2),
-            ("AuthenticAMD-26-50", 1),
+            ("AuthenticAMD-27-1", 1),
             ("HygonGenuine-24-1", 1),
         ] {
             let [core] = cores(id)[..] else {

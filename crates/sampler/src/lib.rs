@@ -20,7 +20,10 @@ mod snapshot;
 pub use container::{Pod, PodDirectory};
 pub use error::Error;
 pub use sampler::Sampler;
-pub use select::{PodSelector, Rule, RuleError, Survey, SurveyedProcess, Template, survey};
+pub use select::{
+    PodSelector, Rule, RuleError, Selectors, Survey, SurveyedProcess, Template, check_selector,
+    survey,
+};
 pub use settings::Settings;
 pub use snapshot::{
     Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals,

@@ -1,5 +1,6 @@
 //! What a sampler follows and counts, and its limits.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use cpucache_pmu::plan::Request;
@@ -25,6 +26,10 @@ pub struct Settings {
     pub exclude_cpus: Vec<u32>,
     /// The node's pods. `None` outside Kubernetes.
     pub pods: Option<PodDirectory>,
+    /// Where the host's `/` is mounted. Links in `exe` paths, user names and Docker's names are read there.
+    pub host_root: PathBuf,
+    /// Whether to give freed memory back to the kernel after a burst. That locks the whole program's heap briefly.
+    pub trim_heap: bool,
 }
 
 /// Follows every user-space process, in targets named `{{comm}}`.
@@ -39,6 +44,8 @@ impl Default for Settings {
             overhead_budget: Some(0.02),
             exclude_cpus: Vec::new(),
             pods: None,
+            host_root: "/".into(),
+            trim_heap: false,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod identity;
 mod rule;
+mod selectors;
 mod survey;
 mod template;
 #[cfg(test)]
@@ -15,7 +16,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub(crate) use identity::{Cgroups, Identity, Program, join_arguments};
-pub use rule::{PodSelector, Rule, RuleError};
+pub use rule::{Rule, RuleError};
+pub use selectors::{PodSelector, Selectors, check_selector};
 pub use survey::{Survey, SurveyedProcess, survey};
 pub use template::Template;
 

@@ -1,14 +1,20 @@
 //! One entry of `targets`: which processes, under which name.
 
-use std::collections::BTreeMap;
-
 use cpucache_text::nearest;
 use regex::Regex;
 
-use super::Template;
-use crate::Pod;
+use super::{PodSelector, Selectors, Template};
 
-const BUILT_IN_VARIABLES: [&str; 5] = ["comm", "exe", "user", "namespace", "workload"];
+const BUILT_IN_VARIABLES: [&str; 8] = [
+    "comm",
+    "exe",
+    "user",
+    "unit",
+    "container",
+    "cgroup",
+    "namespace",
+    "workload",
+];
 
 /// Selects processes for a target. Every selector that is not empty must hold.
 ///
@@ -30,23 +36,22 @@ pub struct Rule {
     pub exe: Vec<String>,
     /// All of these patterns, in the arguments joined by spaces.
     pub cmdline: Vec<Regex>,
-    /// In or below any of these cgroups, in any hierarchy.
+    /// In or below any of these cgroups, in any hierarchy. `*` and `?` match within one level.
     pub cgroup: Vec<String>,
+    /// In any of these systemd units. `*` and `?` are wildcards, and `nginx` means `nginx.service`.
+    pub unit: Vec<String>,
+    /// Running as any of these users, by name or by effective uid.
+    pub user: Vec<String>,
     /// In one of these pods.
     pub kubernetes: Option<PodSelector>,
+    /// A process that any of these selects goes on to the next rule.
+    pub except: Vec<Selectors>,
     /// Whether descendants that no rule matches count toward this target.
     pub children: bool,
     /// Whether each process gets series of its own.
     pub per_process: bool,
-}
-
-/// Selects pods. An empty one selects them all.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PodSelector {
-    /// Any of these namespaces.
-    pub namespaces: Vec<String>,
-    /// All of these labels.
-    pub labels: BTreeMap<String, String>,
+    /// Whether the target also gets series by thread name.
+    pub per_thread: bool,
 }
 
 /// Why a rule cannot be used.
@@ -60,9 +65,22 @@ pub enum RuleError {
     Unclosed(String),
     /// Nothing selects a process.
     #[error(
-        "the target `{0}` has no selector: give it `pids`, `comm`, `exe`, `cmdline`, `cgroup` or `kubernetes`"
+        "the target `{0}` has no selector: give it `pids`, `comm`, `exe`, `cmdline`, `cgroup`, `unit`, `user` or `kubernetes`"
     )]
     NoSelector(String),
+    /// An `except` has no selector, and so would take every process.
+    #[error("an `except` of the target `{0}` has no selector")]
+    EmptyExcept(String),
+    /// No process can ever have this value.
+    #[error("`{key}: {value}` can never match: {advice}")]
+    NeverMatches {
+        /// The selector.
+        key: &'static str,
+        /// The value as written.
+        value: String,
+        /// What to write instead.
+        advice: String,
+    },
     /// A variable is neither built in nor captured.
     #[error("`{{{{{variable}}}}}` is neither built in nor captured by `cmdline`; {}", hint(nearest.as_deref()))]
     UnknownVariable {
@@ -90,9 +108,13 @@ impl Rule {
             exe: Vec::new(),
             cmdline: Vec::new(),
             cgroup: Vec::new(),
+            unit: Vec::new(),
+            user: Vec::new(),
             kubernetes: None,
+            except: Vec::new(),
             children: true,
             per_process: true,
+            per_thread: false,
         }
     }
 
@@ -106,14 +128,15 @@ impl Rule {
 
     /// Checks that the rule has a selector, and a value for each variable in its name.
     pub fn validate(&self) -> Result<(), RuleError> {
-        let selectors = self.pids.len()
-            + self.comm.len()
-            + self.exe.len()
-            + self.cmdline.len()
-            + self.cgroup.len();
-        if selectors == 0 && self.kubernetes.is_none() {
+        let selectors = self.selectors();
+        if selectors.is_empty() {
             return Err(RuleError::NoSelector(self.name.to_string()));
         }
+        if self.except.iter().any(Selectors::is_empty) {
+            return Err(RuleError::EmptyExcept(self.name.to_string()));
+        }
+        selectors.validate()?;
+        self.except.iter().try_for_each(Selectors::validate)?;
         let captures = || {
             self.cmdline
                 .iter()
@@ -133,6 +156,24 @@ impl Rule {
         }
     }
 
+    /// Whether it selects or leaves out pods, which only a sampler with [`Settings::pods`](crate::Settings) knows.
+    pub fn needs_pods(&self) -> bool {
+        self.kubernetes.is_some() || self.except.iter().any(|it| it.kubernetes.is_some())
+    }
+
+    pub(super) fn selectors(&self) -> Selectors {
+        Selectors {
+            pids: self.pids.clone(),
+            comm: self.comm.clone(),
+            exe: self.exe.clone(),
+            cmdline: self.cmdline.clone(),
+            cgroup: self.cgroup.clone(),
+            unit: self.unit.clone(),
+            user: self.user.clone(),
+            kubernetes: self.kubernetes.clone(),
+        }
+    }
+
     pub(super) fn looks_at_program(&self) -> bool {
         !self.exe.is_empty() || !self.cmdline.is_empty()
     }
@@ -144,40 +185,11 @@ impl Rule {
 
 impl PartialEq for Rule {
     fn eq(&self, other: &Self) -> bool {
-        let Self {
-            name,
-            pids,
-            comm,
-            exe,
-            cmdline,
-            cgroup,
-            kubernetes,
-            children,
-            per_process,
-        } = self;
-        (name, pids, comm, exe, cgroup)
-            == (
-                &other.name,
-                &other.pids,
-                &other.comm,
-                &other.exe,
-                &other.cgroup,
-            )
-            && (kubernetes, children, per_process)
-                == (&other.kubernetes, &other.children, &other.per_process)
-            && cmdline
-                .iter()
-                .map(Regex::as_str)
-                .eq(other.cmdline.iter().map(Regex::as_str))
-    }
-}
-
-impl PodSelector {
-    pub(super) fn selects(&self, pod: &Pod) -> bool {
-        (self.namespaces.is_empty() || self.namespaces.contains(&pod.namespace))
-            && self
-                .labels
-                .iter()
-                .all(|(key, value)| pod.labels.get(key) == Some(value))
+        self.name == other.name
+            && self.selectors() == other.selectors()
+            && self.except == other.except
+            && self.children == other.children
+            && self.per_process == other.per_process
+            && self.per_thread == other.per_thread
     }
 }

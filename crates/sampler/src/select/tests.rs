@@ -150,11 +150,9 @@ fn a_misspelt_variable_names_the_nearest() {
             nearest: Some("comm".into())
         }
     );
-    assert!(
-        error("{{port}}")
-            .to_string()
-            .ends_with("built in are `comm`, `exe`, `user`, `namespace`, `workload`")
-    );
+    assert!(error("{{port}}").to_string().ends_with(
+        "built in are `comm`, `exe`, `user`, `unit`, `container`, `cgroup`, `namespace`, `workload`"
+    ));
 }
 
 #[test]

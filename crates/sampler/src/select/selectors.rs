@@ -1,0 +1,155 @@
+//! The selectors of a rule or of its `except`, and the values that no process can have.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+
+use super::RuleError;
+use crate::Pod;
+
+/// The sampler sees no more of a cgroup's path.
+const MAX_CGROUP_LEVELS: usize = 15;
+/// The kinds of systemd unit that hold processes.
+pub(crate) const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
+
+/// Selects processes. Every field that is not empty must hold, and means what it does in [`Rule`](crate::Rule).
+#[derive(Clone, Debug, Default)]
+#[expect(missing_docs, reason = "`Rule` describes each field")]
+pub struct Selectors {
+    pub pids: Vec<u32>,
+    pub comm: Vec<String>,
+    pub exe: Vec<String>,
+    pub cmdline: Vec<Regex>,
+    pub cgroup: Vec<String>,
+    pub unit: Vec<String>,
+    pub user: Vec<String>,
+    pub kubernetes: Option<PodSelector>,
+}
+
+/// Selects pods. An empty one selects them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodSelector {
+    /// Any of these namespaces.
+    pub namespaces: Vec<String>,
+    /// All of these labels.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Selectors {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn validate(&self) -> Result<(), RuleError> {
+        for (key, values) in self.names() {
+            for value in values {
+                check_selector(key, value)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn patterns(&self) -> impl Iterator<Item = &str> {
+        self.cmdline.iter().map(Regex::as_str)
+    }
+
+    fn names(&self) -> [(&'static str, &[String]); 5] {
+        [
+            ("comm", &self.comm),
+            ("exe", &self.exe),
+            ("cgroup", &self.cgroup),
+            ("unit", &self.unit),
+            ("user", &self.user),
+        ]
+    }
+}
+
+impl PartialEq for Selectors {
+    fn eq(&self, other: &Self) -> bool {
+        self.pids == other.pids
+            && self.names() == other.names()
+            && self.patterns().eq(other.patterns())
+            && self.kubernetes == other.kubernetes
+    }
+}
+
+impl PodSelector {
+    pub(super) fn selects(&self, pod: &Pod) -> bool {
+        (self.namespaces.is_empty() || self.namespaces.contains(&pod.namespace))
+            && self
+                .labels
+                .iter()
+                .all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
+}
+
+/// Refuses a value of `comm`, `exe`, `cgroup`, `unit` or `user` that no process can have.
+///
+/// ```
+/// assert!(cpucache_sampler::check_selector("exe", "etcd").is_ok());
+/// assert!(cpucache_sampler::check_selector("exe", "^etcd$").is_err());
+/// ```
+pub fn check_selector(key: &'static str, value: &str) -> Result<(), RuleError> {
+    match advice(key, value) {
+        None => Ok(()),
+        Some(advice) => Err(RuleError::NeverMatches {
+            key,
+            value: value.to_owned(),
+            advice,
+        }),
+    }
+}
+
+fn advice(key: &str, value: &str) -> Option<String> {
+    let takes_wildcards = matches!(key, "cgroup" | "unit");
+    // The names of Samba's machine accounts end in `$`.
+    let is_anchored = value.starts_with('^') || (value.ends_with('$') && key != "user");
+    if let Some(negated) = value.strip_prefix('!') {
+        return Some(format!(
+            "to leave processes out, write `except: {{{key}: {negated}}}`"
+        ));
+    }
+    if is_anchored || value.contains(".*") && !takes_wildcards {
+        return Some("only `cmdline` takes patterns, so write the plain name".into());
+    }
+    if value.contains('*') && !takes_wildcards {
+        return Some(
+            "only `cgroup` and `unit` take a wildcard, and only `cmdline` takes patterns".into(),
+        );
+    }
+    match key {
+        "exe" if value.contains('/') && !value.starts_with('/') => {
+            Some("it is a relative path; give the base name, or the path from `/`".into())
+        }
+        "exe" if value.ends_with('/') => Some("it is a folder; give the file's path".into()),
+        "unit" if value.contains('/') || value.ends_with(".slice") => Some(
+            "a slice or a path is selected with `cgroup`, as in `cgroup: /system.slice`".into(),
+        ),
+        "unit" => [".timer", ".path", ".target"]
+            .iter()
+            .any(|suffix| value.ends_with(suffix))
+            .then(|| "such a unit has no processes; name the service that it starts".into()),
+        "cgroup" => cgroup_advice(value),
+        _ => None,
+    }
+}
+
+fn cgroup_advice(path: &str) -> Option<String> {
+    let levels = path.split('/').filter(|level| !level.is_empty()).count();
+    let is_unit = UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix));
+    if path.starts_with("/sys/fs/cgroup") || path.contains(":/") {
+        Some("write it as the last field of /proc/PID/cgroup has it, such as `/system.slice/cron.service`".into())
+    } else if is_unit && !path.contains('/') && path != "init.scope" {
+        Some(format!(
+            "a path starts at the root, so write `unit: {path}` or `cgroup: /system.slice/{path}`"
+        ))
+    } else if path.contains("**") {
+        Some("`*` matches within one level, and a cgroup already includes all below it".into())
+    } else if levels > MAX_CGROUP_LEVELS {
+        Some(format!(
+            "the path has more than {MAX_CGROUP_LEVELS} levels; select a cgroup above it"
+        ))
+    } else {
+        None
+    }
+}

@@ -36,6 +36,18 @@ exec_cargo() {
     exec cargo "$1" "${runner[@]}" --locked --manifest-path "$ROOT/Cargo.toml" "${@:2}"
 }
 
+# cargo_build ARGUMENT...: build, and keep Cargo's messages for `executable`.
+cargo_build() {
+    apt_install jq
+    CARGO_MESSAGES=$(cargo build --quiet --manifest-path "$ROOT/Cargo.toml" --message-format json-render-diagnostics "$@")
+}
+
+# executable KIND NAME: the path of a target of the last `cargo_build`.
+executable() {
+    jq -r --arg kind "$1" --arg name "$2" \
+        'select(.target.kind[0] == $kind and .target.name == $name).executable // empty' <<<"$CARGO_MESSAGES"
+}
+
 # build_workload FILE: the tests' workload, as a static program for this machine.
 build_workload() {
     rustc --edition 2024 -O -C target-feature=+crt-static -C strip=symbols -o "$1" "$ROOT/exporter/tests/workload/main.rs"
@@ -125,13 +137,16 @@ debian_apt() {
 }
 
 debian_fetch_lists() {
-    local suite=$1 arch=$2 mirror
+    local suite=$1 arch=$2 mirror source
     apt_install debian-archive-keyring
     mirror=$(debian_mirror)
     [[ $suite != *-security ]] || mirror+=-security
     mkdir -p lists/partial cache/archives/partial empty
     touch status
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >sources.list
+    # Backports depend on their base suite.
+    for source in "$suite" "${suite%-backports}"; do
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $source main"
+    done | uniq >sources.list
     cat >apt.conf <<CONF
 Dir::State::lists "$PWD/lists";
 Dir::State::status "$PWD/status";
@@ -140,6 +155,7 @@ Dir::Etc::sourcelist "$PWD/sources.list";
 Dir::Etc::sourceparts "$PWD/empty";
 APT::Architecture "$arch";
 APT::Architectures { "$arch"; };
+APT::Default-Release "$suite";
 APT::Sandbox::User "root";
 CONF
     APT_CONFIG=$PWD/apt.conf apt-get -qq update --error-on=any
@@ -147,8 +163,26 @@ CONF
 
 # debian_unpack SUITE ARCH PACKAGE...: unpack packages, without their dependencies, into the current folder.
 debian_unpack() {
-    local archive
     debian_apt "$1" "$2" apt-get -qq download "${@:3}" >&2
+    unpack_archives
+}
+
+# debian_unpack_program SUITE PACKAGE PROGRAM: unpack an amd64 package and its dependencies into the current folder,
+# and write ./PROGRAM, which runs the program with those libraries.
+debian_unpack_program() {
+    mkdir partial
+    debian_apt "$1" amd64 apt-get -qq -y -d -o "Dir::Cache::archives=$PWD" --no-install-recommends install "$2"
+    unpack_archives
+    cat >"$3" <<SCRIPT
+#!/bin/sh
+libraries='$PWD/usr/lib/x86_64-linux-gnu'
+exec "\$libraries/ld-linux-x86-64.so.2" --library-path "\$libraries" '$PWD/usr/bin/$3' "\$@"
+SCRIPT
+    chmod +x "$3"
+}
+
+unpack_archives() {
+    local archive
     for archive in ./*.deb; do
         dpkg-deb --extract "$archive" .
         rm "$archive"

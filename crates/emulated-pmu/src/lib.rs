@@ -1,0 +1,17 @@
+//! A QEMU plugin that gives an x86-64 guest an Intel or AMD PMU, fed by a model of three cache levels.
+//!
+//! The guest's own perf driver finds the PMU, schedules events on it and takes its overflow interrupts.
+//! `docs/emulated-pmu.md` describes the model and its limits.
+//!
+//! ```text
+//! instructions, loads and stores -> cache -> Activity -> events -> registers -> rdmsr, rdpmc, NMI
+//! ```
+
+mod activity;
+mod cache;
+mod cpuid;
+mod events;
+mod model;
+mod plugin;
+mod qemu;
+mod registers;

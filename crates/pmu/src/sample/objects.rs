@@ -90,7 +90,7 @@ impl Accesses {
     }
 }
 
-/// The caller's objects, and a tally of sampled accesses by type and field. It prints as a table.
+/// The caller's objects, and counts of sampled accesses by type and field. It prints as a table.
 ///
 /// ```
 /// use std::sync::atomic::{AtomicU64, Ordering};
@@ -127,7 +127,7 @@ impl Accesses {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
-    /// Each type, with a tally for each field and a last one for the bytes between them.
+    /// Each type, with the accesses to each field and lastly to the bytes between them.
     types: Vec<(Type, Vec<Accesses>)>,
     /// By first address: the end, and the type of the objects that fill the range.
     ranges: BTreeMap<u64, (u64, TypeId)>,
@@ -179,12 +179,12 @@ impl Objects {
         Ok(())
     }
 
-    /// Forgets what was registered at this place, before it moves or is freed. Its tallies stay.
+    /// Forgets what was registered at this place, before it moves or is freed. Its counts stay.
     pub fn remove<T: ?Sized>(&mut self, objects: &T) {
         self.ranges.remove(&address_of(objects));
     }
 
-    /// Adds a sample to the tally of the field that its data address lies in.
+    /// Adds a sample to the counts of the field that its data address lies in.
     pub fn count(&mut self, sample: &Sample<'_>) {
         let tally = match sample.address.and_then(|address| self.locate(address)) {
             Some((kind, field)) => &mut self.types[kind.0].1[field],
@@ -193,7 +193,7 @@ impl Objects {
         tally.add(sample);
     }
 
-    /// The type's name, the field's name and the tally, for each field that was sampled.
+    /// The type's name, the field's name and its accesses, for each field that was sampled.
     pub fn accesses(&self) -> impl Iterator<Item = (&str, &str, Accesses)> {
         self.types.iter().flat_map(|(kind, tallies)| {
             let names = kind

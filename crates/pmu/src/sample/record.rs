@@ -18,6 +18,11 @@ impl Record<'_> {
     pub fn in_kernel(&self) -> bool {
         u32::from(self.misc) & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL
     }
+
+    /// Whether a sample's instruction pointer is that of the very instruction that caused the event.
+    pub fn has_exact_ip(&self) -> bool {
+        u32::from(self.misc) & abi::PERF_RECORD_MISC_EXACT_IP != 0
+    }
 }
 
 /// Where and when a record was made, as far as its [`Fields`](super::Fields) say.

@@ -21,6 +21,8 @@ pub struct Code {
 impl Code {
     /// A timer, whose period is in nanoseconds of CPU time.
     pub const CPU_CLOCK: Self = Self::software(abi::PERF_COUNT_SW_CPU_CLOCK);
+    /// Likewise, by the clock of the thread that is followed.
+    pub const TASK_CLOCK: Self = Self::software(abi::PERF_COUNT_SW_TASK_CLOCK);
     /// Page faults. Their samples have a data address.
     pub const PAGE_FAULTS: Self = Self::software(abi::PERF_COUNT_SW_PAGE_FAULTS);
     /// Never fires.
@@ -139,12 +141,12 @@ impl Trigger {
                 "cannot sample `{name}`: a trigger always fires in user space too"
             )));
         }
-        let follows_the_name = event.class() == Class::Kernel
+        let name_decides_modes = event.class() == Class::Kernel
             || event.class() == Class::Hardware
             || name.contains(':');
         let trigger = |&(pmu, encoding): &(Option<usize>, Encoding)| Self {
             name: name.to_owned(),
-            include_kernel: follows_the_name && !encoding.exclude_kernel,
+            include_kernel: name_decides_modes && !encoding.exclude_kernel,
             cpus: pmu.and_then(|pmu| machine.core_pmus()[pmu].cpus()),
             ..Self::new(encoding.into(), rate)
         };

@@ -1,11 +1,11 @@
 //! Opens triggers and collects their records.
 
-mod lane;
+mod buffer;
 mod options;
 
 use std::time::Duration;
 
-use lane::{Lane, Opener, Writer};
+use buffer::{Opener, RingBuffer, Writer};
 pub use options::Options;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -19,6 +19,10 @@ use crate::{Error, Scope};
 pub struct Entry<'a> {
     /// The record.
     pub record: Record<'a>,
+    /// Its type. With its flags and `body`, this lets another process parse it again.
+    pub kind: u32,
+    /// Its bytes after the header.
+    pub body: &'a [u8],
     /// The index of the trigger that wrote it.
     pub trigger: Option<usize>,
     /// The CPU whose ring held it. A thread's own ring has none.
@@ -33,8 +37,10 @@ pub struct Entry<'a> {
 #[derive(Debug)]
 pub struct Recorder {
     layout: Layout,
-    lanes: Vec<Lane>,
+    buffers: Vec<RingBuffer>,
     running: bool,
+    /// Whether each thread has an event on every CPU.
+    is_inherited: bool,
     reported_lost: u64,
     dropped_by_hardware: u64,
 }
@@ -62,20 +68,21 @@ impl Recorder {
             layout: &layout,
         };
         // The kernel maps no ring for an inherited event that may run on any CPU.
-        let lanes: Vec<_> = scope.attach(scope.inherits(), |subjects| {
+        let buffers: Vec<_> = scope.attach(scope.inherits(), |subjects| {
             let sharing_a_ring = subjects.chunk_by(|a, b| a.cpu().is_some() && a.cpu() == b.cpu());
             sharing_a_ring
-                .filter_map(|subjects| opener.lane(subjects).transpose())
+                .filter_map(|subjects| opener.buffer(subjects).transpose())
                 .collect()
         })?;
-        if lanes.is_empty() {
+        if buffers.is_empty() {
             return Err(scope.empty());
         }
         let running = matches!(scope, Scope::Command(_));
         Ok(Self {
             layout,
-            lanes,
+            buffers,
             running,
+            is_inherited: scope.inherits(),
             reported_lost: 0,
             dropped_by_hardware: 0,
         })
@@ -85,7 +92,7 @@ impl Recorder {
     pub fn start(&mut self) -> Result<(), Error> {
         self.running = true;
         self.writers()
-            .map(Writer::switch)
+            .map(Writer::leader)
             .try_for_each(EventFd::enable)
             .map_err(|e| Error::system("start sampling", e))
     }
@@ -94,7 +101,7 @@ impl Recorder {
     pub fn stop(&mut self) -> Result<(), Error> {
         self.running = false;
         self.writers()
-            .map(Writer::switch)
+            .map(Writer::leader)
             .try_for_each(EventFd::disable)
             .map_err(|e| Error::system("stop sampling", e))
     }
@@ -105,7 +112,7 @@ impl Recorder {
         let mut triggers = self
             .writers()
             .filter(|writer| self.running && writer.trigger.is_some())
-            .map(Writer::switch);
+            .map(Writer::leader);
         let flushed = triggers.try_for_each(|event| event.disable().and_then(|()| event.enable()));
         flushed.map_err(|e| Error::system("flush the AUX rings", e))
     }
@@ -115,9 +122,9 @@ impl Recorder {
     pub fn wait(&mut self, timeout: Duration) -> Result<bool, Error> {
         // Any writer signals for its whole ring, but one whose thread has ended only reports that, again and again.
         let mut polled: Vec<_> = self
-            .lanes
+            .buffers
             .iter()
-            .filter_map(|lane| lane.writers.get(lane.first_alive))
+            .filter_map(|buffer| buffer.writers.get(buffer.first_alive))
             .map(|writer| PollFd::new(writer.event(), PollFlags::IN))
             .collect();
         if polled.is_empty() {
@@ -132,24 +139,24 @@ impl Recorder {
             .iter()
             .map(|fd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR))
             .collect();
-        let is_alive = |lane: &Lane| lane.first_alive < lane.writers.len();
-        for (lane, ended) in self
-            .lanes
+        let is_alive = |buffer: &RingBuffer| buffer.first_alive < buffer.writers.len();
+        for (buffer, ended) in self
+            .buffers
             .iter_mut()
-            .filter(|lane| is_alive(lane))
+            .filter(|buffer| is_alive(buffer))
             .zip(ended)
         {
-            lane.first_alive += usize::from(ended);
+            buffer.first_alive += usize::from(ended);
         }
-        Ok(self.lanes.iter().any(is_alive))
+        Ok(self.buffers.iter().any(is_alive))
     }
 
     /// Passes every waiting record to `each`, ring by ring, without allocating. Records are in order within a ring.
     pub fn drain(&mut self, mut each: impl FnMut(Entry<'_>)) -> Result<(), Error> {
         let mut malformed = None;
-        for lane in &mut self.lanes {
+        for buffer in &mut self.buffers {
             let mut aux_was_full = false;
-            lane.ring.drain(|kind, misc, body, aux_reader| {
+            buffer.ring.drain(|kind, misc, body, aux_reader| {
                 let Ok(record) = self
                     .layout
                     .parse(kind, misc, body)
@@ -170,16 +177,18 @@ impl Recorder {
                 let trigger = record
                     .origin
                     .id
-                    .and_then(|id| lane.trigger_by_id.get(&id).copied());
+                    .and_then(|id| buffer.trigger_by_id.get(&id).copied());
                 each(Entry {
                     record,
+                    kind,
+                    body,
                     trigger,
-                    cpu: lane.cpu,
+                    cpu: buffer.cpu,
                     aux,
                 });
             });
             if aux_was_full && self.running {
-                let resumed = lane
+                let resumed = buffer
                     .writers
                     .iter()
                     .try_for_each(|writer| writer.event().enable());
@@ -195,18 +204,48 @@ impl Recorder {
     pub fn lost(&self) -> u64 {
         let counted: u64 = self
             .writers()
-            .filter_map(|writer| writer.id_and_lost().ok())
-            .map(|(_, lost)| lost)
+            .filter_map(|writer| writer.status().ok())
+            .map(|status| status.lost)
             .sum();
         counted.max(self.reported_lost) + self.dropped_by_hardware
     }
 
+    /// The share of the time in which the triggers had a counter. It is below 1 if they took turns with other events.
+    pub fn counted_share(&self) -> f64 {
+        let (mut enabled, mut running, mut cpus) = (0.0, 0.0, 0.0);
+        for buffer in &self.buffers {
+            let triggers = buffer
+                .writers
+                .iter()
+                .filter(|writer| writer.trigger.is_some());
+            cpus += f64::from(triggers.clone().next().is_some());
+            for status in triggers.filter_map(|writer| writer.status().ok()) {
+                enabled += status.enabled as f64;
+                running += status.running as f64;
+            }
+        }
+        // A thread's events are enabled on every CPU at once, and run only on the one that it is on.
+        if self.is_inherited {
+            enabled /= cpus;
+        }
+        if enabled > 0.0 {
+            (running / enabled).min(1.0)
+        } else {
+            1.0
+        }
+    }
+
+    /// How to parse the records.
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
     /// How the CPU's ticks relate to the times in records, if the kernel says.
     pub fn clock(&self) -> Option<Clock> {
-        self.lanes.iter().find_map(|lane| lane.ring.clock())
+        self.buffers.iter().find_map(|buffer| buffer.ring.clock())
     }
 
     fn writers(&self) -> impl Iterator<Item = &Writer> {
-        self.lanes.iter().flat_map(|lane| &lane.writers)
+        self.buffers.iter().flat_map(|buffer| &buffer.writers)
     }
 }

@@ -13,7 +13,7 @@ use crate::{Error, Scope};
 
 /// A ring for one CPU or one thread, and the events that write to it.
 #[derive(Debug)]
-pub struct Lane {
+pub struct RingBuffer {
     pub cpu: Option<u32>,
     pub ring: Ring,
     pub writers: Vec<Writer>,
@@ -32,7 +32,7 @@ pub struct Writer {
 
 impl Writer {
     /// The event that starts and stops this one.
-    pub fn switch(&self) -> &EventFd {
+    pub fn leader(&self) -> &EventFd {
         &self.group.members()[0]
     }
 
@@ -41,14 +41,30 @@ impl Writer {
         self.group.members().last().expect("an opened event")
     }
 
-    /// The event's id, and how many of its records found no room. Before Linux 6.0 the second is always 0.
-    pub fn id_and_lost(&self) -> io::Result<(u64, u64)> {
-        let [_count, id, lost] = self.event().read_words()?.unwrap_or_default();
-        Ok((id, lost))
+    /// All zeros for a pinned event that found no counter.
+    pub fn status(&self) -> io::Result<WriterStatus> {
+        let [_count, enabled, running, id, lost] = self.event().read_words()?.unwrap_or_default();
+        Ok(WriterStatus {
+            enabled,
+            running,
+            id,
+            lost,
+        })
     }
 }
 
-/// Everything that lanes are opened from.
+/// What reading a [`Writer`]'s event gives.
+pub struct WriterStatus {
+    /// The nanoseconds for which it was started.
+    pub enabled: u64,
+    /// Those in which it had a counter.
+    pub running: u64,
+    pub id: u64,
+    /// How many of its records found no room. Before Linux 6.0 it is always 0.
+    pub lost: u64,
+}
+
+/// Everything that buffers are opened from.
 pub struct Opener<'a> {
     pub triggers: &'a [Trigger],
     pub scope: &'a Scope,
@@ -57,8 +73,8 @@ pub struct Opener<'a> {
 }
 
 impl Opener<'_> {
-    /// Opens a lane for subjects that may share a ring. `None` if there is nothing to record on them.
-    pub fn lane(&self, subjects: &[Subject<'_>]) -> Result<Option<Lane>, Error> {
+    /// Opens a buffer for subjects that may share a ring. `None` if there is nothing to record on them.
+    pub fn buffer(&self, subjects: &[Subject<'_>]) -> Result<Option<RingBuffer>, Error> {
         let mut writers = Vec::new();
         for &subject in subjects {
             writers.extend(
@@ -86,12 +102,12 @@ impl Opener<'_> {
         }
         let mut trigger_by_id = HashMap::new();
         for writer in &writers {
-            let (id, _) = writer
-                .id_and_lost()
+            let WriterStatus { id, .. } = writer
+                .status()
                 .map_err(|e| Error::system("read an event's id", e))?;
             trigger_by_id.extend(writer.trigger.map(|trigger| (id, trigger)));
         }
-        Ok(Some(Lane {
+        Ok(Some(RingBuffer {
             cpu: subjects[0].cpu(),
             ring,
             writers,
@@ -102,7 +118,7 @@ impl Opener<'_> {
 
     fn writers(&self, subject: Subject<'_>) -> Result<Vec<Writer>, Error> {
         let mut writers = Vec::new();
-        let mut side_band_is_due = self.options.wants_side_band();
+        let mut needs_side_band = self.options.wants_side_band();
         for (index, trigger) in self
             .triggers
             .iter()
@@ -112,9 +128,9 @@ impl Opener<'_> {
             let mut attr = trigger.attr();
             self.options.ask_for_samples(self.layout, &mut attr);
             // A full AUX ring disables its event, which would silence the side band too.
-            if side_band_is_due && self.options.aux_bytes == 0 {
+            if needs_side_band && self.options.aux_bytes == 0 {
                 self.options.ask_for_side_band(&mut attr);
-                side_band_is_due = false;
+                needs_side_band = false;
             }
             let mut group = EventGroup::default();
             for attr in trigger.leader_attr().into_iter().chain([attr]) {
@@ -125,17 +141,17 @@ impl Opener<'_> {
                 trigger: Some(index),
             });
         }
-        if side_band_is_due {
-            let silent = Trigger {
+        if needs_side_band {
+            let dummy = Trigger {
                 name: "dummy".into(),
                 ..Trigger::new(Code::DUMMY, Rate::Period(1))
             };
-            let mut attr = silent.attr();
+            let mut attr = dummy.attr();
             attr.sample_type = self.layout.fields.0 & Fields::ORIGIN.0;
             attr.set_sample_id_all(1);
             self.options.ask_for_side_band(&mut attr);
             let mut group = EventGroup::default();
-            self.add(&silent, attr, subject, &mut group)?;
+            self.add(&dummy, attr, subject, &mut group)?;
             writers.push(Writer {
                 group,
                 trigger: None,
@@ -156,9 +172,12 @@ impl Opener<'_> {
             attr.read_format = read_format.into();
             group.add(attr, subject).map(drop)
         };
-        match open_with(abi::PERF_FORMAT_ID | abi::PERF_FORMAT_LOST) {
+        let always = abi::PERF_FORMAT_TOTAL_TIME_ENABLED
+            | abi::PERF_FORMAT_TOTAL_TIME_RUNNING
+            | abi::PERF_FORMAT_ID;
+        match open_with(always | abi::PERF_FORMAT_LOST) {
             Err(old_kernel) if old_kernel.kind() == io::ErrorKind::InvalidInput => {
-                open_with(abi::PERF_FORMAT_ID)
+                open_with(always)
             }
             opened => opened,
         }

@@ -5,5 +5,3 @@ scrape_configs:
   - job_name: cpucache
     static_configs:
       - targets: [cpucache:10164]
-        # The dashboards tell machines apart by this label.
-        labels: {node: localhost}

@@ -1,6 +1,21 @@
 groups:
   - name: cpucache-alerts
     rules:
+      # A target that hardly runs can lose a large share of next to nothing.
+      - alert: CpucacheSlowedByNeighbour
+        expr: |
+          rate(cpucache_target_interference_cycles_total{culprit!="other"}[5m])
+            / ignoring (culprit) group_left () rate(cpucache_target_cycles_total[5m]) > 0.1
+          and ignoring (culprit) rate(cpucache_target_cpu_seconds_total[5m]) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.target }} has lost {{ $value | humanizePercentage }} of its cycles to {{ $labels.culprit }}
+            on {{ or $labels.node $labels.instance }} for ten minutes.
+          description: They share a last-level cache. Move one of them, or pin them to CPUs with different caches.
+
       # All three must hold, since any one alone happens daily: it is busy, it misses more, and that slows it.
       - alert: CpucacheWorkloadSlowedByMisses
         expr: |

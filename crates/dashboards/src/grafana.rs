@@ -68,19 +68,36 @@ impl Panel {
         }
     }
 
+    /// The step is left to the data source, which knows how far apart the scrapes are.
     pub fn query(mut self, legend: &str, expression: &str) -> Self {
         let is_graph = self.json["type"] == "timeseries";
-        // This least step makes $__rate_interval two minutes or more, which holds two pushes at OTLP's default pace.
         self.queries.push(json!({
             "refId": char::from(b'A' + self.queries.len() as u8), "expr": expression, "legendFormat": legend,
-            "range": is_graph, "instant": !is_graph, "interval": "30s",
+            "range": is_graph, "instant": !is_graph,
         }));
-        self
+        if self.json["type"] != "bargauge" {
+            return self;
+        }
+        // Grafana drops the name of a lone bar, unless the panel itself sets one.
+        let name = legend.replace("{{", "${__field.labels.").replace("}}", "}");
+        self.with("displayName", name.into())
     }
 
     /// What the panel says when there is no data.
-    pub fn when_empty(self, text: &str) -> Self {
-        self.with("noValue", text.into())
+    pub fn when_empty(mut self, text: &str) -> Self {
+        if self.json["type"] != "timeseries" {
+            return self.with("noValue", text.into());
+        }
+        // A graph's tooltip would show the sentence for each line that has a gap.
+        let description = self.json["description"].as_str().unwrap_or_default();
+        self.json["description"] = format!("{description}\n\nIf it is empty: {text}").into();
+        self
+    }
+
+    /// Piles a graph's lines on one another, as the parts of a whole.
+    pub fn stacked(self) -> Self {
+        let stacking = json!({"mode": "normal", "group": "A"});
+        self.with("custom", json!({"lineWidth": 1, "fillOpacity": 60, "showPoints": "never", "stacking": stacking}))
     }
 
     pub fn link(self, title: &str, url: &str) -> Self {
@@ -104,29 +121,59 @@ impl Panel {
     }
 }
 
-/// A filter that offers the values of `label` in `series`, and is named after it.
-pub fn filter(title: &str, series: &str, label: &str) -> Value {
-    json!({
-        "type": "query", "name": label, "label": title, "datasource": data_source(), "refresh": 2, "sort": 1,
-        "query": format!("label_values({series}, {label})"), "multi": true, "includeAll": true, "allValue": ".*",
-        "current": {"text": "All", "value": "$__all"},
-    })
-}
+/// A variable that takes its values from Prometheus whenever the time range moves.
+pub struct Variable(Value);
 
-/// Makes a [`filter`] take exactly one value.
-pub fn single(mut filter: Value) -> Value {
-    filter["multi"] = false.into();
-    filter["includeAll"] = false.into();
-    filter["current"] = json!({"text": "", "value": ""});
-    filter
+impl Variable {
+    fn new(name: &str, query: &str) -> Self {
+        Self(json!({
+            "type": "query", "name": name, "datasource": data_source(), "refresh": 2, "sort": 1, "query": query,
+            "multi": true, "includeAll": true, "current": {"text": "All", "value": "$__all"},
+        }))
+    }
+
+    /// Offers the values of `label` in `series`, and is named after it. All means all those on offer.
+    pub fn filter(title: &str, series: &str, label: &str) -> Self {
+        let mut filter = Self::new(label, &format!("label_values({series}, {label})"));
+        filter.0["label"] = title.into();
+        filter
+    }
+
+    /// Holds the targets that a query returns, out of sight.
+    pub fn hidden_targets(name: &str, query: &str) -> Self {
+        let mut variable = Self::new(name, &format!("query_result({query})"));
+        variable.0["hide"] = 2.into();
+        // A process chooses its own name, and one with a quote or a line break must not reach a query's text.
+        variable.0["regex"] = r#"/^\{target="([^"\n]+)"\}/"#.into();
+        variable
+    }
+
+    /// Makes All match the series that lack the label too.
+    pub fn optional(mut self) -> Self {
+        self.0["allValue"] = ".*".into();
+        self
+    }
+
+    /// Starts at the first value, and offers no All.
+    pub fn without_all(mut self) -> Self {
+        self.0["includeAll"] = false.into();
+        self.0["current"] = json!({"text": "", "value": ""});
+        self
+    }
+
+    /// Takes exactly one value.
+    pub fn single(mut self) -> Self {
+        self.0["multi"] = false.into();
+        self.without_all()
+    }
 }
 
 /// A choice among fixed values, of which the first is the default.
-pub fn choice(title: &str, name: &str, values: &[&str], description: &str) -> Value {
-    json!({
+pub fn choice(title: &str, name: &str, values: &[&str], description: &str) -> Variable {
+    Variable(json!({
         "type": "custom", "name": name, "label": title, "description": description, "query": values.join(","),
         "current": {"text": values[0], "value": values[0]},
-    })
+    }))
 }
 
 /// Panels side by side, under a heading unless that is empty.
@@ -137,23 +184,25 @@ pub struct Dashboard {
     pub name: &'static str,
     pub title: &'static str,
     pub description: &'static str,
-    pub variables: Vec<Value>,
+    pub variables: Vec<Variable>,
     pub rows: Vec<Row>,
 }
 
 impl Dashboard {
-    pub fn into_json(mut self) -> Value {
+    pub fn into_json(self) -> Value {
         let source = json!({"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus"});
-        self.variables.insert(0, source);
+        let variables = self.variables.into_iter().map(|variable| variable.0);
+        let variables: Vec<_> = [source].into_iter().chain(variables).collect();
+        // The links carry no variables: hidden ones would arrive fixed, and an All may not be on offer there.
         let others = json!({
-            "type": "dashboards", "title": "cpucache", "tags": ["cpucache"], "includeVars": true, "keepTime": true,
+            "type": "dashboards", "title": "cpucache", "tags": ["cpucache"], "includeVars": false, "keepTime": true,
             "asDropdown": false, "targetBlank": false, "icon": "dashboard", "tooltip": "",
         });
         json!({
             "uid": format!("cpucache-{}", self.name), "title": format!("cpucache / {}", self.title),
             "description": self.description, "tags": ["cpucache"], "schemaVersion": 39, "editable": true,
             "graphTooltip": 1, "time": {"from": "now-1h", "to": "now"}, "refresh": "1m", "links": [others],
-            "templating": {"list": self.variables}, "panels": lay_out(self.rows),
+            "templating": {"list": variables}, "panels": lay_out(self.rows),
         })
     }
 }

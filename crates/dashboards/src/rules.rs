@@ -2,17 +2,21 @@
 
 use std::fmt::Write;
 
-use crate::promql::{EXPORTER, Window, gain};
+use crate::promql::{Count, EXPORTER, Scope, Window};
 
 const WINDOW: Window = Window {
     duration: "5m",
     seconds: "300",
 };
-const FAMILIES: [&str; 7] = [
+const FAMILIES: [&str; 11] = [
     "reads",
     "cycles",
     "instructions",
+    "memory_stall_cycles",
+    "llc_fill_bytes",
     "cpu_seconds",
+    "runqueue_wait_seconds",
+    "migrations",
     "context_switches",
     "page_faults",
     "events",
@@ -37,18 +41,11 @@ pub fn recording() -> String {
     yaml
 }
 
-/// Without `instance`, a series goes on when the exporter's pod is replaced.
 fn rate(scope: &str, family: &str) -> String {
-    let series = |family| format!("cpucache_{scope}_{family}_total");
-    let gain = gain(&series(family), &series("cpu_seconds"), WINDOW);
-    let cpu = format!(
-        "topk by ({EXPORTER}) (1, last_over_time(cpucache_cpu_info[{}]))",
-        WINDOW.duration
-    );
-    format!(
-        "sum without (instance) (\n  {gain}\n  * on ({EXPORTER}) group_left (family) {cpu}\n) / {}",
-        WINDOW.seconds
-    )
+    let gain = Scope { name: scope, matchers: "" }.gain(Count(family, ""), WINDOW);
+    let Window { duration, seconds } = WINDOW;
+    let cpu = format!("topk by ({EXPORTER}) (1, last_over_time(cpucache_cpu_info[{duration}]))");
+    format!("(\n{gain}\n) / {seconds}\n* on ({EXPORTER}) group_left (family) {cpu}")
 }
 
 fn ratios(scope: &str) -> [(String, String); 4] {

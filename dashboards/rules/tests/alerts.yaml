@@ -23,6 +23,28 @@ tests:
               summary: slowed misses the last-level cache 3.0 times as often as yesterday.
               description: Its IPC is down by over a quarter. Look for a rollout, or a new neighbour in the fleet dashboard.
 
+  - name: a lasting loss to a neighbour is reported with no history, and a small, brief or idle one is not
+    interval: 1m
+    input_series:
+      - {series: 'cpucache_target_cycles_total{instance="a", target="cart"}', values: 0+1000x20}
+      - {series: 'cpucache_target_cpu_seconds_total{instance="a", target="cart"}', values: 0+60x20}
+      - {series: 'cpucache_target_interference_cycles_total{instance="a", target="cart", culprit="scan"}', values: 0+250x20}
+      - {series: 'cpucache_target_interference_cycles_total{instance="a", target="cart", culprit="small"}', values: 0+50x20}
+      - {series: 'cpucache_target_interference_cycles_total{instance="a", target="cart", culprit="brief"}', values: 0x16 300+300x3}
+      - {series: 'cpucache_target_interference_cycles_total{instance="a", target="cart", culprit="other"}', values: 0+250x20}
+      - {series: 'cpucache_target_cycles_total{instance="a", target="idle"}', values: 0+10x20}
+      - {series: 'cpucache_target_cpu_seconds_total{instance="a", target="idle"}', values: 0+0.6x20}
+      - {series: 'cpucache_target_interference_cycles_total{instance="a", target="idle", culprit="scan"}', values: 0+5x20}
+    alert_rule_test:
+      - {alertname: CpucacheSlowedByNeighbour, eval_time: 10m, exp_alerts: []}
+      - alertname: CpucacheSlowedByNeighbour
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, target: cart, culprit: scan}
+            exp_annotations:
+              summary: cart has lost 25% of its cycles to scan on a for ten minutes.
+              description: They share a last-level cache. Move one of them, or pin them to CPUs with different caches.
+
   - name: lasting faults are reported, and a missing PMU or a brief fault is not
     interval: 1m
     input_series:

@@ -3,22 +3,22 @@ evaluation_interval: 1m
 tests:
   - name: a Job that is over before its first scrape shows its whole count, once
     input_series:
-      - {series: 'cpucache_build_info{node="a", instance="1"}', values: 1x30}
-      - {series: 'cpucache_cpu_info{node="a", instance="1", family="zen4"}', values: 1x30}
-      - {series: 'cpucache_container_cpu_seconds_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
+      - {series: 'cpucache_build_info{instance="a"}', values: 1x30}
+      - {series: 'cpucache_cpu_info{instance="a", family="zen4"}', values: 1x30}
+      - {series: 'cpucache_container_cpu_seconds_total{instance="a", pod="job"}', values: _x10 6000 6000 stale}
     promql_expr_test:
       - expr: container:cpucache_cpu_seconds:rate5m
         eval_time: 10m
-        exp_samples: [{labels: 'container:cpucache_cpu_seconds:rate5m{node="a", pod="job", family="zen4"}', value: 20}]
+        exp_samples: [{labels: 'container:cpucache_cpu_seconds:rate5m{instance="a", pod="job", family="zen4"}', value: 20}]
       - expr: sum(sum_over_time(container:cpucache_cpu_seconds:rate5m[30m])) * 60
         eval_time: 30m
         exp_samples: [{labels: "{}", value: 6000}]
 
   - name: a Job just after the exporter's start shows too
     input_series:
-      - {series: 'process_start_time_seconds{node="a", instance="1"}', values: _x10 590x9}
-      - {series: 'cpucache_cpu_info{node="a", instance="1", family="zen4"}', values: _x10 1x9}
-      - {series: 'cpucache_container_cpu_seconds_total{node="a", instance="1", pod="job"}', values: _x10 6000 6000 stale}
+      - {series: 'process_start_time_seconds{instance="a"}', values: _x10 590x9}
+      - {series: 'cpucache_cpu_info{instance="a", family="zen4"}', values: _x10 1x9}
+      - {series: 'cpucache_container_cpu_seconds_total{instance="a", pod="job"}', values: _x10 6000 6000 stale}
     promql_expr_test:
       - expr: sum(container:cpucache_cpu_seconds:rate5m)
         eval_time: 13m
@@ -27,32 +27,28 @@ tests:
   # Each target counts 10 a second throughout, on top of a large count from the past.
   - name: restarts and gaps make no spike
     input_series:
-      # A new pod, with a new address.
-      - {series: 'cpucache_target_cpu_seconds_total{node="moved", instance="1"}', values: 1e9+600x10 stale}
-      - {series: 'cpucache_build_info{node="moved", instance="1"}', values: 1x10 stale}
-      - {series: 'cpucache_cpu_info{node="moved", instance="1"}', values: 1x10 stale}
-      - {series: 'cpucache_target_cpu_seconds_total{node="moved", instance="2"}', values: _x11 300+600x19}
-      - {series: 'cpucache_build_info{node="moved", instance="2"}', values: _x11 1x19}
-      - {series: 'cpucache_cpu_info{node="moved", instance="2"}', values: _x11 1x19}
-      - {series: 'process_start_time_seconds{node="moved", instance="2"}', values: _x11 630x19}
+      # The exporter's pod is replaced, and the chart gives the new one the same `instance`.
+      - {series: 'cpucache_target_cpu_seconds_total{instance="replaced"}', values: 1e9+600x10 stale 900+600x18}
+      - {series: 'cpucache_build_info{instance="replaced"}', values: 1x10 stale 1x18}
+      - {series: 'cpucache_cpu_info{instance="replaced"}', values: 1x10 stale 1x18}
+      - {series: 'process_start_time_seconds{instance="replaced"}', values: -1e8+0x10 stale 630x18}
       # A failed scrape, and soon afterwards a restart at the same address.
-      - {series: 'cpucache_target_cpu_seconds_total{node="restarted"}', values: 1e9+600x7 stale 1000005400 1000006000 300+600x19}
-      - {series: 'cpucache_build_info{node="restarted"}', values: 1x7 stale 1x21}
-      - {series: 'cpucache_cpu_info{node="restarted"}', values: 1x7 stale 1x21}
-      - {series: 'process_start_time_seconds{node="restarted"}', values: -1e8+0x7 stale -1e8 -1e8 630x19}
+      - {series: 'cpucache_target_cpu_seconds_total{instance="restarted"}', values: 1e9+600x7 stale 1000005400 1000006000 300+600x19}
+      - {series: 'cpucache_build_info{instance="restarted"}', values: 1x7 stale 1x21}
+      - {series: 'cpucache_cpu_info{instance="restarted"}', values: 1x7 stale 1x21}
+      - {series: 'process_start_time_seconds{instance="restarted"}', values: -1e8+0x7 stale -1e8 -1e8 630x19}
       # Prometheus finds an exporter that has run for years.
-      - {series: 'cpucache_target_cpu_seconds_total{node="found"}', values: _x10 1e9+600x20}
-      - {series: 'cpucache_build_info{node="found"}', values: _x10 1x20}
-      - {series: 'cpucache_cpu_info{node="found"}', values: _x10 1x20}
-      - {series: 'process_start_time_seconds{node="found"}', values: _x10 -1e8+0x20}
+      - {series: 'cpucache_target_cpu_seconds_total{instance="found"}', values: _x10 1e9+600x20}
+      - {series: 'cpucache_build_info{instance="found"}', values: _x10 1x20}
+      - {series: 'cpucache_cpu_info{instance="found"}', values: _x10 1x20}
+      - {series: 'process_start_time_seconds{instance="found"}', values: _x10 -1e8+0x20}
     promql_expr_test:
       - expr: round(max_over_time(target:cpucache_cpu_seconds:rate5m[30m]))
         eval_time: 30m
         exp_samples:
-          # Prometheus extrapolates the old pod's series by one scrape, which the new pod's overlaps.
-          - {labels: '{node="moved"}', value: 11}
-          - {labels: '{node="restarted"}', value: 10}
-          - {labels: '{node="found"}', value: 10}
+          - {labels: '{instance="replaced"}', value: 10}
+          - {labels: '{instance="restarted"}', value: 10}
+          - {labels: '{instance="found"}', value: 10}
 
   - name: a counter that comes back from a release makes no spike, and a new target's counts in full
     input_series:
@@ -66,6 +62,17 @@ tests:
       - expr: max by (target) (round(max_over_time(target:cpucache_reads:rate5m[30m])))
         eval_time: 30m
         exp_samples: [{labels: '{target="old"}', value: 10}, {labels: '{target="new"}', value: 3}]
+
+  - name: hosts that have only a job and an instance stay apart
+    input_series:
+      - {series: 'cpucache_cpu_info{job="cpucache", instance="a"}', values: 1x10}
+      - {series: 'cpucache_cpu_info{job="cpucache", instance="b"}', values: 1x10}
+      - {series: 'cpucache_target_cpu_seconds_total{job="cpucache", instance="a", target="db"}', values: 0+60x10}
+      - {series: 'cpucache_target_cpu_seconds_total{job="cpucache", instance="b", target="db"}', values: 0+120x10}
+    promql_expr_test:
+      - expr: sum by (instance) (target:cpucache_cpu_seconds:rate5m)
+        eval_time: 10m
+        exp_samples: [{labels: '{instance="a"}', value: 1}, {labels: '{instance="b"}', value: 2}]
 
   - name: a ratio needs both halves, in the right order
     input_series:

@@ -24,6 +24,10 @@ spec:
         - action: replace
           sourceLabels: [__meta_kubernetes_pod_node_name]
           targetLabel: node
+        # The pod's address changes with each rollout, and means nothing to a person.
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_node_name]
+          targetLabel: instance
         {{- with $monitor.relabelings }}{{ toYaml . | nindent 8 }}{{ end }}
         # These name the exporter's own pod. They would label the host's series as that pod's, and would rename the
         # workloads' labels where an administrator has turned honorLabels off.

@@ -1,10 +1,11 @@
 # Writes an invented hour of a small fleet, ending at the Unix time `end`, in OpenMetrics format.
 #
 # On worker-1, analytics/scan floods the cache from minute 20 to 40, which slows the shop's pods, and a Job runs for one
-# second. On worker-2, a rollout of shop/search at minute 30 doubles its misses. Two more nodes count no cache events.
+# second. On worker-2, a rollout of shop/search at minute 30 doubles its misses. Two more nodes count no cache events,
+# and db-1 is a host of another CPU family with no pods. Series have only the target labels `job` and `instance`.
 
 function put(name, labels, value) {
-    printf "%s{job=\"cpucache\",instance=\"%s:10164\",node=\"%s\"%s} %.4f %d\n", name, node, node, labels, value, now
+    printf "%s{job=\"cpucache\",instance=\"%s\"%s} %.4f %d\n", name, node, labels, value, now
 }
 
 function add(name, labels, gain) {
@@ -17,10 +18,14 @@ function counts(scope, labels, cpu, ipc, mpki, access_per_miss,    name, instruc
     add(name "_cpu_seconds_total", labels, cpu)
     add(name "_context_switches_total", labels, 900 * cpu)
     add(name "_page_faults_total", labels, 400 * cpu)
+    add(name "_runqueue_wait_seconds_total", labels, 0.1 * cpu)
+    add(name "_migrations_total", labels, 20 * cpu)
     if (reason != "") return
     instructions = 3e9 * cpu * ipc
     misses = instructions * mpki / 1000
     add(name "_cycles_total", labels, 3e9 * cpu)
+    add(name "_memory_stall_cycles_total", labels, 100 * misses)
+    add(name "_llc_fill_bytes_total", labels, 64 * misses * (labels ~ /scan/ ? 3 : 1))
     add(name "_instructions_total", labels, instructions)
     add(name "_reads_total", labels ",level=\"l1\",kind=\"access\"", 0.3 * instructions)
     add(name "_reads_total", labels ",level=\"l1\",kind=\"miss\"", 0.01 * instructions + misses)
@@ -34,6 +39,8 @@ function target(name, cpu, ipc, mpki, access_per_miss,    labels, c) {
     labels = ",target=\"" name "\""
     counts("target", labels, cpu, ipc, mpki, access_per_miss)
     put("cpucache_target_processes", labels, 1)
+    if (name in culprits && minute > 20)
+        add("cpucache_target_interference_cycles_total", labels ",culprit=\"" culprits[name] "\"", flood * 3e9 * cpu * (1 - ipc / 2))
     add("cpucache_target_counted_seconds_total", labels ",counter=\"page_faults\"", cpu)
     for (c = 1; reason == "" && c in counters; c++)
         add("cpucache_target_counted_seconds_total", labels ",counter=\"" counters[c] "\"", cpu * (flood ? 0.8 : 1))
@@ -46,13 +53,14 @@ function pod(namespace, workload, suffix, cpu, ipc, mpki, access_per_miss,    la
     counts("container", labels, cpu, ipc, mpki, access_per_miss)
     put("cpucache_container_processes", labels, 1)
     if (workload == "cart") counts("process", labels ",comm=\"java\",pid=\"4242\"", cpu, ipc, mpki, access_per_miss)
+    if (workload == "cart") counts("thread", ",target=\"shop/cart\",thread=\"http-worker\"", cpu, ipc, mpki, access_per_miss)
 }
 
-function exporter(name, why,    c) {
+function exporter(name, why, family,    c) {
     node = name
     reason = why == "" ? "" : ",reason=\"" why "\""
     put("cpucache_build_info", ",version=\"0.1.0\"", 1)
-    put("cpucache_cpu_info", ",vendor=\"amd\",family=\"invented\"", 1)
+    put("cpucache_cpu_info", ",vendor=\"amd\",family=\"" (family ? family : "invented") "\"", 1)
     put("cpucache_counter_available", ",counter=\"page_faults\"", 1)
     for (c = 1; c in counters; c++) put("cpucache_counter_available", ",counter=\"" counters[c] "\"" reason, why == "")
     put("cpucache_config_last_reload_successful", "", 1)
@@ -76,6 +84,8 @@ function load(cores) { return 30 * cores * (0.85 + 0.3 * rand()) }
 
 BEGIN {
     srand(1)
+    culprits["shop/cart"] = "analytics/scan"
+    culprits["postgresql.service"] = "backup.service"
     split("l1_access l1_miss l2_access l2_miss llc_access llc_miss cycles instructions", counters)
     split("missed_switches lost_events map_overflows", losses)
     split("over_limit in_other awaiting_pod", limits)
@@ -92,6 +102,10 @@ BEGIN {
         else pod("shop", "search", "86c4f9b5d-hw9rn", load(3), 1.4, 4, 2.5)
         pod("odd", "no-accesses", "0", load(0.1), 1, 0.5, 0)
         pod("odd", "excess-misses", "0", load(0.1), 1, 0.7, 0.5)
+        exporter("db-1.example.org:10164", "", "another")
+        target("postgresql.service", load(2), flood ? 1.5 : 2, flood ? 3 : 1, flood ? 2 : 5)
+        target("backup.service", load(flood), 0.5, 10, 1.1)
+        target("a \\\"quoted\\\" name", load(0.1), 1, 1, 2)
         flood = 0
         exporter("virtual-1", "no_pmu")
         pod("shop", "web", "6b7f5c8d4-p9lcs", load(1))

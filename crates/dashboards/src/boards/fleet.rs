@@ -1,123 +1,108 @@
-//! Which pod misses the cache most, and who suffers beside it.
+//! Who is slowed, by whom, and who fills the caches.
+//!
+//! Each ranking is one instant query. Hidden variables choose the top few targets once, and the graphs read only those.
 
 use super::{
-    LINES, NO_COUNTER, cache_counters, families, family_filter, leading_rates, node_filter,
-    ranking, without_a_pmu,
+    HOSTS, LINES, NO_COUNTER, cache_counters, families, family_and_hosts, largest_losses, largest_totals,
+    losses_over_time,
 };
-use crate::grafana::{Dashboard, Panel, Row, filter, single};
-use crate::promql::{CPU_SECONDS, Count, View, leaders};
+use crate::grafana::{Dashboard, Panel, Row, Variable};
+use crate::promql::{CPU_SECONDS, Count, INTERFERENCE, LLC_FILL, LLC_MISSES, PAGE_FAULTS, RUNQUEUE_WAIT, Scope};
 
-const PODS: View = View {
-    scope: "container",
-    filter: r#"namespace=~"$namespace", pod!="""#,
-    by: "node, namespace, pod",
-    legend: "{{namespace}}/{{pod}}",
-};
-/// A neighbour may be in any namespace.
-const NEIGHBOURS: View = View {
-    filter: r#"pod!="""#,
-    ..PODS
-};
-const TARGETS: View = View {
-    scope: "target",
-    filter: r#"target!="""#,
-    by: "node, target",
-    legend: "{{target}} on {{node}}",
-};
+const TARGETS: Scope = Scope { name: "target", matchers: HOSTS };
+const PODS: Scope = Scope { name: "container", matchers: r#"pod!="", instance=~"$instance""# };
+
+/// A hidden variable, and the count by which it chooses its targets.
+#[derive(Clone, Copy)]
+struct Leaders(&'static str, Count<'static>);
+
+const VICTIMS: Leaders = Leaders("victims", INTERFERENCE);
+const FILLERS: Leaders = Leaders("fillers", LLC_FILL);
+const BUSIEST: Leaders = Leaders("busiest", CPU_SECONDS);
+const WAITING: Leaders = Leaders("waiting", RUNQUEUE_WAIT);
+
+impl Leaders {
+    fn variable(self) -> Variable {
+        let totals = format!("sum by (target) ({})", TARGETS.increase(self.1));
+        Variable::hidden_targets(self.0, &format!("topk({LINES}, {totals})"))
+    }
+
+    fn matchers(self) -> String {
+        format!(r#"target=~"${}", {HOSTS}"#, self.0)
+    }
+
+    fn graph(self, title: &str, unit: &str, description: &str) -> Panel {
+        let rate = Scope { name: "target", matchers: &self.matchers() }.rate(self.1);
+        opens_workload(Panel::graph(title, unit, description).query("{{target}}", &format!("sum by (target) ({rate})")))
+    }
+}
 
 pub fn dashboard() -> Dashboard {
-    let namespaces = filter(
-        "Namespace",
-        r#"cpucache_container_processes{node=~"$node"}"#,
-        "namespace",
-    );
-    let pod = "var-scope=container&var-target=All&var-pod=${__field.labels.pod:percentencode}";
-    let target = "var-target=${__field.labels.target:percentencode}";
+    let leaders = [VICTIMS, FILLERS, BUSIEST, WAITING].map(Leaders::variable);
     Dashboard {
         name: "fleet",
         title: "Fleet and noisy neighbours",
-        description: "Which pods miss the last-level cache most, and how the others on their node fare.",
-        variables: vec![single(family_filter()), node_filter(), namespaces],
+        description: "Which targets are slowed by a neighbour, and which fill the last-level cache most.",
+        variables: family_and_hosts().into_iter().chain(leaders).collect(),
         rows: vec![
             Row("", vec![cache_counters(), families()]),
-            Row(
-                "Which pods miss most",
-                top_missers(
-                    "pods",
-                    &View {
-                        legend: "{{namespace}}/{{pod}} on {{node}}",
-                        ..PODS
-                    },
-                    pod,
-                ),
-            ),
-            Row("Who suffers beside the top pod", neighbours()),
-            Row(
-                "Which targets miss most, in pods or not",
-                top_missers("targets", &TARGETS, target),
-            ),
-            Row("Pods, with or without a PMU", without_a_pmu(&PODS)),
+            Row("Who is slowed, and by whom", victims()),
+            Row("Who fills the last-level cache, and so evicts others", fillers()),
+            Row("", pods_and_misses()),
+            Row("With or without a PMU", without_a_pmu()),
         ],
     }
 }
 
-fn top_missers(noun: &str, view: &View, selection: &str) -> Vec<Panel> {
-    let misses = Count::misses("llc");
-    let total = "Reads that missed the last-level cache in the time range, and so went to memory. Click one to open it.";
-    let rate = format!(
-        "The same {noun} over time. One that is over in a second shows as a short plateau."
-    );
-    let url = format!(
-        "/d/cpucache-workload?${{__url_time_range}}&${{datasource:queryparam}}&${{family:queryparam}}&{selection}"
-    );
-    [
-        ranking(&format!("Top {noun} by LLC misses"), total, view, &misses),
-        leading_rates(
-            Panel::graph(&format!("LLC misses of the top {noun}"), "cps", &rate),
-            view,
-            &misses,
-        ),
-    ]
-    .map(|panel| {
-        panel
-            .when_empty(NO_COUNTER)
-            .link("Open in the workload dashboard", &url)
-    })
-    .into()
+fn victims() -> Vec<Panel> {
+    let legend = "{{target}} to {{culprit}} on {{instance}}";
+    let victims = Scope { name: "target", matchers: &VICTIMS.matchers() };
+    [largest_losses("Cycles lost to neighbours", legend, victims), losses_over_time(legend, victims)]
+        .map(opens_workload)
+        .into()
 }
 
-fn neighbours() -> Vec<Panel> {
-    let misses = Count::misses("llc");
-    let top = leaders(1, &PODS.total(&misses));
-    let others = format!(
-        "{}\nand on (node) {top}\nunless {top}",
-        NEIGHBOURS.total(&CPU_SECONDS)
-    );
-    let of_others = |expression: String| NEIGHBOURS.only(&expression, &leaders(LINES, &others));
-    let culprit = "The pod with the most last-level misses in the time range. Choose a node to see that node's.";
-    let ipc = "Instructions per cycle of the ten busiest other pods on the top pod's node. A pod whose line falls when \
-        the top pod's misses rise is being slowed by it.";
-    let evicted = "Last-level misses per thousand instructions of the same pods. A rise means that their data is being \
-        evicted. If IPC falls without one, they are waiting for memory bandwidth or sharing a core.";
-    [
-        Panel::graph("LLC misses of the top pod", "cps", culprit).query(
-            "{{namespace}}/{{pod}} on {{node}}",
-            &PODS.only(&PODS.per_second(&misses), &top),
-        ),
-        Panel::graph("IPC of its neighbours", "none", ipc).query(
-            NEIGHBOURS.legend,
-            &of_others(NEIGHBOURS.instructions_per_cycle()),
-        ),
-        Panel::graph(
-            "LLC misses per 1,000 instructions of its neighbours",
-            "none",
-            evicted,
-        )
-        .query(
-            NEIGHBOURS.legend,
-            &of_others(NEIGHBOURS.misses_per_thousand_instructions("llc")),
-        ),
+fn fillers() -> Vec<Panel> {
+    let total = "What each target brought in from memory in the time range, by loads, stores and prefetches.";
+    let rate = "The same over time. A target that was over before its second scrape shows only in the ranking.";
+    vec![
+        top_targets("Top targets by LLC fill", "bytes", total, LLC_FILL).when_empty(NO_COUNTER),
+        FILLERS.graph("LLC fill of the top targets", "binBps", rate).when_empty(NO_COUNTER),
     ]
-    .map(|panel| panel.when_empty(NO_COUNTER))
-    .into()
+}
+
+fn pods_and_misses() -> Vec<Panel> {
+    let pods = "What each pod brought in from memory in the time range.";
+    let misses = "Reads that missed the last-level cache, and so waited for memory. A victim has many, and a neighbour \
+        that only stores has none.";
+    vec![
+        opens_workload(Panel::bars("Top pods by LLC fill", "bytes", pods))
+            .query(
+                "{{namespace}}/{{pod}} on {{instance}}",
+                &largest_totals(PODS, LLC_FILL, "instance, target, namespace, pod"),
+            )
+            .when_empty("No pods on these hosts, or nothing counted"),
+        top_targets("Top targets by LLC misses", "short", misses, LLC_MISSES).when_empty(NO_COUNTER),
+    ]
+}
+
+fn without_a_pmu() -> Vec<Panel> {
+    let busiest = "The ten busiest, in user space and in the kernel.";
+    let waiting = "The ten whose threads were longest ready to run with no CPU to run on. 1 is one thread all the time.";
+    let faults = "The ten with the most minor and major page faults in the time range.";
+    vec![
+        BUSIEST.graph("CPU time", "suffix: cores", busiest),
+        WAITING.graph("Waiting for a CPU", "suffix: threads", waiting),
+        top_targets("Page faults", "short", faults, PAGE_FAULTS),
+    ]
+}
+
+fn top_targets(title: &str, unit: &str, description: &str, count: Count) -> Panel {
+    opens_workload(Panel::bars(title, unit, description).query("{{target}}", &largest_totals(TARGETS, count, "target")))
+}
+
+fn opens_workload(panel: Panel) -> Panel {
+    let url = "/d/cpucache-workload?${__url_time_range}&${datasource:queryparam}&${family:queryparam}\
+        &${instance:queryparam}&var-target=${__field.labels.target:percentencode}";
+    panel.link("Open in the workload dashboard", url)
 }

@@ -4,93 +4,74 @@ mod fleet;
 mod health;
 mod workload;
 
-use serde_json::Value;
-
-use crate::grafana::{Dashboard, Panel, filter};
-use crate::promql::{
-    CONTEXT_SWITCHES, CPU_SECONDS, Count, PAGE_FAULTS, STEP, View, leaders, on_chosen_nodes,
-};
+use crate::grafana::{Dashboard, Panel, Variable};
+use crate::promql::{CYCLES, Count, INTERFERENCE, RANGE, Scope};
 
 /// More lines than this cannot be told apart.
 const LINES: u32 = 10;
+const HOSTS: &str = r#"instance=~"$instance""#;
 const NO_COUNTER: &str = "Nothing counted. The top row says why, and the bottom row needs no PMU.";
+const NO_LOSS: &str = "No loss to a neighbour was found. That takes a PMU, and a quiet time to compare with.";
 
 pub fn all() -> [Dashboard; 3] {
+    [fleet::dashboard(), workload::dashboard(), health::dashboard()]
+}
+
+/// The hosts on offer are those of one CPU family, so no query has to filter by family itself.
+fn family_and_hosts() -> [Variable; 2] {
     [
-        fleet::dashboard(),
-        workload::dashboard(),
-        health::dashboard(),
+        Variable::filter("CPU family", "cpucache_cpu_info", "family").single(),
+        Variable::filter("Host", r#"cpucache_cpu_info{family="$family"}"#, "instance"),
     ]
 }
 
-fn family_filter() -> Value {
-    filter("CPU family", "cpucache_cpu_info", "family")
-}
-
-fn node_filter() -> Value {
-    filter("Node", r#"cpucache_cpu_info{family=~"$family"}"#, "node")
-}
-
-/// Counts the chosen nodes that have `series`, for each value of the labels `by`.
-fn count_nodes(by: &str, series: &str) -> String {
-    format!("count by ({by}) ({})", on_chosen_nodes(series, STEP))
+/// Counts the chosen hosts' counters that `matchers` select, for each value of the labels `by`.
+fn count_hosts(by: &str, matchers: &str) -> String {
+    format!("count by ({by}) (cpucache_counter_available{{{matchers}, {HOSTS}}})")
 }
 
 /// Tells why the cache panels are empty, when they are.
 fn cache_counters() -> Panel {
-    let nodes = |reason| {
-        count_nodes(
-            "reason",
-            &format!(r#"cpucache_counter_available{{counter="llc_miss", {reason}}}"#),
-        )
-    };
-    let description = "Nodes by the state of their last-level miss counter. Most virtual machines have no PMU: they \
-        report no cache counts or IPC, but do report CPU time, context switches and page faults.";
+    let hosts = |reason| count_hosts("reason", &format!(r#"counter="llc_miss", {reason}"#));
+    let description = "Hosts by the state of their last-level miss counter. Most virtual machines have no PMU: they \
+        report no cache counts or IPC, but do report CPU time, time spent waiting for a CPU, and page faults.";
     Panel::numbers("Cache counters", description)
-        .query("Nodes counting", &nodes(r#"reason="""#))
-        .query("No PMU, so no cache counts", &nodes(r#"reason="no_pmu""#))
-        .query("Not counting: {{reason}}", &nodes(r#"reason!~"|no_pmu""#))
+        .query("Hosts counting", &hosts(r#"reason="""#))
+        .query("No PMU, so no cache counts", &hosts(r#"reason="no_pmu""#))
+        .query("Not counting: {{reason}}", &hosts(r#"reason!~"|no_pmu""#))
         .when_empty("No exporter is reporting")
 }
 
 fn families() -> Panel {
     let description = "Cache events differ in meaning between CPU families, so this dashboard shows one family at a \
         time. Choose it above.";
-    Panel::numbers("Nodes by CPU family", description)
-        .query("{{family}}", "count by (family) (cpucache_cpu_info)")
+    Panel::numbers("Hosts by CPU family", description).query("{{family}}", "count by (family) (cpucache_cpu_info)")
 }
 
-/// Bars for the lines of `view` with the largest totals.
-fn ranking(title: &str, description: &str, view: &View, count: &Count) -> Panel {
-    let query = format!("sort_desc(topk({LINES}, round({})))", view.total(count));
-    Panel::bars(title, "short", description).query(view.legend, &query)
+/// The largest totals of the time range, for each value of the labels `by`.
+fn largest_totals(scope: Scope, count: Count, by: &str) -> String {
+    format!("sort_desc(topk({LINES}, round(sum by ({by}) (\n{}\n))))", scope.gain(count, RANGE))
 }
 
-/// Adds the rate of `count`, for the lines of `view` with the largest totals.
-fn leading_rates(panel: Panel, view: &View, count: &Count) -> Panel {
-    panel.query(
-        view.legend,
-        &view.only(&view.per_second(count), &leaders(LINES, &view.total(count))),
-    )
+/// The share of each victim's cycles in the time range that each culprit cost it.
+fn largest_losses(title: &str, legend: &str, targets: Scope) -> Panel {
+    let description = "The share of a target's cycles in the time range that it lost to a neighbour's use of the \
+        last-level cache. It is an estimate, from how the target ran before that neighbour came.";
+    let share = lost_share(&targets.increase(INTERFERENCE), &targets.increase(CYCLES));
+    Panel::bars(title, "percentunit", description)
+        .query(legend, &format!("sort_desc(topk({LINES},\n{share} > 0\n))"))
+        .when_empty(NO_LOSS)
 }
 
-/// What every node can count.
-fn without_a_pmu(view: &View) -> Vec<Panel> {
-    let cpu = Panel::graph(
-        "CPU time",
-        "suffix:cores",
-        "The ten busiest, in user space and in the kernel.",
-    );
-    let switches =
-        "The ten whose threads left a CPU most often. A thread may come back to a cold cache.";
-    let faults = "The ten with the most minor and major page faults in the time range.";
-    vec![
-        leading_rates(cpu, view, &CPU_SECONDS),
-        leading_rates(
-            Panel::graph("Context switches", "cps", switches),
-            view,
-            &CONTEXT_SWITCHES,
-        ),
-        ranking("Page faults", faults, view, &PAGE_FAULTS),
-    ]
+fn losses_over_time(legend: &str, targets: Scope) -> Panel {
+    let description = "The share of a target's cycles that it loses to each neighbour. The first ten seconds of a \
+        disturbance show late, once it is confirmed.";
+    let share = lost_share(&targets.rate(INTERFERENCE), &targets.rate(CYCLES));
+    Panel::graph("Cycles lost over time", "percentunit", description)
+        .query(legend, &format!("topk({LINES},\n{share}\n)"))
+        .when_empty(NO_LOSS)
+}
+
+fn lost_share(lost: &str, cycles: &str) -> String {
+    format!("  {lost}\n  / ignoring (culprit) group_left () ({cycles} > 0)")
 }

@@ -1,4 +1,4 @@
-// Draws the dashboard named in the page's address, whose other parameters set its variables.
+// Draws the dashboard named in the page's address, over the time range that the address gives.
 import "uplot/dist/uPlot.min.css";
 import {
   FieldConfigOptionsRegistry,
@@ -16,18 +16,17 @@ import { createRoot } from "react-dom/client";
 const [COLUMN, ROW, GAP] = [70, 38, 8];
 const theme = createTheme();
 const given = Object.fromEntries(new URLSearchParams(location.search));
-const [start, end] = [given.end - 3600, Number(given.end)];
-const builtIn = { __rate_interval: "2m", __rate_interval_ms: 120000, __range: "3600s", __range_s: 3600 };
+const [start, end] = [given.end - given.range, Number(given.end)];
 
 async function load(panel, variables) {
   const data = [];
   for (const { expr, instant, legendFormat } of panel.targets ?? []) {
     const query = expr.replace(/\$\{?(\w+)\}?/g, (_, name) => variables[name]);
-    const body = new URLSearchParams({ query, start, end, time: end, step: 30 });
+    const body = new URLSearchParams({ query, start, end, time: end, step: given.step });
     const answer = await fetch(`/api/v1/${instant ? "query" : "query_range"}`, { method: "POST", body });
     for (const { metric, value, values = [value] } of (await answer.json()).data.result) {
-      const name = legendFormat.replace(/{{(\w+)}}/g, (_, label) => metric[label] ?? "");
-      const config = structuredClone(panel.fieldConfig.defaults);
+      const { displayName, ...config } = structuredClone(panel.fieldConfig.defaults);
+      const name = (displayName ?? legendFormat).replace(/(?:{{|\${__field\.labels\.)(\w+)}+/g, (_, label) => metric[label] ?? "");
       const times = { name: "Time", type: "time", values: values.map(([time]) => time * 1000) };
       const numbers = { name, type: "number", values: values.map(([, number]) => Number(number)), config };
       data.push(createDataFrame({ fields: [times, numbers] }));
@@ -45,7 +44,9 @@ function Chart({ panel: { type, options, fieldConfig }, frames, width, height })
     return <TimeSeries {...{ width, height, frames, timeRange }} timeZone="utc" structureRev={1} legend={options.legend} />;
   }
   const fields = frames.map((frame) => frame.fields[1]);
-  const values = fields.map((field) => ({ ...field.display(field.values.at(-1)), title: field.name }));
+  // As in Grafana, a lone bar has a name only if its panel sets one.
+  const isNamed = type === "stat" || fields.length > 1 || fieldConfig.defaults.displayName;
+  const values = fields.map((field) => ({ ...field.display(field.values.at(-1)), title: isNamed ? field.name : undefined }));
   const alignmentFactors = getDisplayValueAlignmentFactors(values.map((display) => ({ display })));
   const shared = { ...options, theme, alignmentFactors };
   if (type === "stat") {
@@ -79,9 +80,8 @@ function Panel({ panel, frames }) {
 }
 
 async function main() {
-  const { panels, templating } = await (await fetch(`${given.dashboard}.json`)).json();
-  const defaults = templating.list.map(({ name, allValue, current }) => [name, allValue ?? current?.value]);
-  const variables = { ...builtIn, ...Object.fromEntries(defaults), ...given };
+  const { panels } = await (await fetch(`${given.dashboard}.json`)).json();
+  const variables = await (await fetch(`${given.dashboard}.variables.json`)).json();
   const frames = await Promise.all(panels.map((panel) => load(panel, variables)));
   const { y, h } = panels.at(-1).gridPos;
   createRoot(document.getElementById("root")).render(

@@ -97,7 +97,10 @@ impl Panel {
     /// Piles a graph's lines on one another, as the parts of a whole.
     pub fn stacked(self) -> Self {
         let stacking = json!({"mode": "normal", "group": "A"});
-        self.with("custom", json!({"lineWidth": 1, "fillOpacity": 60, "showPoints": "never", "stacking": stacking}))
+        self.with(
+            "custom",
+            json!({"lineWidth": 1, "fillOpacity": 60, "showPoints": "never", "stacking": stacking}),
+        )
     }
 
     pub fn link(self, title: &str, url: &str) -> Self {

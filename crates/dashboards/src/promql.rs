@@ -11,7 +11,10 @@ pub struct Window {
 }
 
 /// The dashboard's whole time range.
-pub const RANGE: Window = Window { duration: "$__range", seconds: "$__range_s" };
+pub const RANGE: Window = Window {
+    duration: "$__range",
+    seconds: "$__range_s",
+};
 
 /// The series of one scope that some label matchers select.
 #[derive(Clone, Copy)]

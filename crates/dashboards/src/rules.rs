@@ -42,7 +42,11 @@ pub fn recording() -> String {
 }
 
 fn rate(scope: &str, family: &str) -> String {
-    let gain = Scope { name: scope, matchers: "" }.gain(Count(family, ""), WINDOW);
+    let gain = Scope {
+        name: scope,
+        matchers: "",
+    }
+    .gain(Count(family, ""), WINDOW);
     let Window { duration, seconds } = WINDOW;
     let cpu = format!("topk by ({EXPORTER}) (1, last_over_time(cpucache_cpu_info[{duration}]))");
     format!("(\n{gain}\n) / {seconds}\n* on ({EXPORTER}) group_left (family) {cpu}")

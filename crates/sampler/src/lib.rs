@@ -26,5 +26,6 @@ pub use select::{
 };
 pub use settings::Settings;
 pub use snapshot::{
-    Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals,
+    Column, Container, ContainerRow, Health, InterferenceRow, ProcessRow, Snapshot, TargetRow,
+    Totals,
 };

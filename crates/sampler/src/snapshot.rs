@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub containers: Vec<ContainerRow>,
     /// The processes with series of their own. No two rows have the same target, pid, name and container.
     pub processes: Vec<ProcessRow>,
+    /// What targets have lost to their neighbours. No two rows have the same target and culprit.
+    pub interference: Vec<InterferenceRow>,
     /// What was counted for processes that could not be identified, because a limit was hit.
     pub unattributed: Totals,
     /// The sampler's own work and losses.
@@ -45,6 +47,7 @@ impl Snapshot {
             targets: Vec::new(),
             containers: Vec::new(),
             processes: Vec::new(),
+            interference: Vec::new(),
             unattributed: Totals::default(),
             health: Health::default(),
         }
@@ -138,6 +141,19 @@ pub struct ProcessRow {
     pub alive: bool,
     /// The counts of all its threads.
     pub totals: Totals,
+}
+
+/// An estimate of what one target lost to another's use of a last-level cache that they share.
+#[derive(Clone, Debug)]
+pub struct InterferenceRow {
+    /// The target that was slowed.
+    pub target: Arc<str>,
+    /// The target that slowed it, or `other` for all those without a row.
+    pub culprit: Arc<str>,
+    /// When this total was zero.
+    pub since: SystemTime,
+    /// The cycles lost. They show about ten seconds after a disturbance begins, and as they are lost from then on.
+    pub cycles: u64,
 }
 
 /// The sampler's own work and losses. Fields are cumulative unless they say "now".

@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use cpucache_pmu::{Kind, Level, Measure, Reason, Unavailable};
 use cpucache_sampler::{
-    Column, Container, ContainerRow, Health, ProcessRow, Snapshot, TargetRow, Totals,
+    Column, Container, ContainerRow, Health, InterferenceRow, ProcessRow, Snapshot, TargetRow,
+    Totals,
 };
 
 use super::{Pushes, Reload, Report, Usage};
@@ -82,6 +83,12 @@ pub fn report(processes: u32) -> Report {
             since: started,
             processes: 1,
             totals: totals.clone(),
+        }],
+        interference: vec![InterferenceRow {
+            target: "web".into(),
+            culprit: "batch".into(),
+            since: started,
+            cycles: 900,
         }],
         unattributed: totals,
         health: Health::default(),

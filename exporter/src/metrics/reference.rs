@@ -37,18 +37,27 @@ fn row(family: &Family) -> String {
     )
 }
 
-fn tables() -> [String; 6] {
+fn tables() -> [String; 7] {
     let rows = |families: Vec<Family>| families.iter().map(row).collect::<String>();
     let any_scope = rows(table::totals(Scope::Unattributed)).replace("unattributed", "SCOPE");
-    let [owners, machine, sampler, exporter, otlp] = [
+    let [owners, interference, machine, sampler, exporter, otlp] = [
         table::owners(),
+        table::interference(),
         table::machine(),
         table::sampler(),
         table::exporter(),
         table::otlp(),
     ]
     .map(rows);
-    [any_scope, owners, machine, sampler, exporter, otlp]
+    [
+        any_scope,
+        owners,
+        interference,
+        machine,
+        sampler,
+        exporter,
+        otlp,
+    ]
 }
 
 #[test]

@@ -19,6 +19,7 @@ pub static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
     let totals = Scope::ALL.into_iter().flat_map(totals);
     totals
         .chain(owners())
+        .chain(interference())
         .chain(machine())
         .chain(sampler())
         .chain(exporter())
@@ -151,6 +152,25 @@ pub(super) fn owners() -> Vec<Family> {
             },
         ),
     ]
+}
+
+pub(super) fn interference() -> Vec<Family> {
+    vec![Family::new(
+        "cpucache.target.interference_cycles",
+        Counter,
+        Things("{cycle}"),
+        "An estimate of the cycles that the target lost to the culprit's use of a cache that they share.",
+        |report, visit| {
+            report.snapshot.interference.iter().try_for_each(|row| {
+                visit(Series {
+                    owner: &[("target", &*row.target)],
+                    detail: &[("culprit", &*row.culprit)],
+                    since: row.since,
+                    value: row.cycles.into(),
+                })
+            })
+        },
+    )]
 }
 
 pub(super) fn machine() -> Vec<Family> {

@@ -3,14 +3,22 @@
 //! Each ranking is one instant query. Hidden variables choose the top few targets once, and the graphs read only those.
 
 use super::{
-    HOSTS, LINES, NO_COUNTER, cache_counters, families, family_and_hosts, largest_losses, largest_totals,
-    losses_over_time,
+    HOSTS, LINES, NO_COUNTER, cache_counters, families, family_and_hosts, largest_losses,
+    largest_totals, losses_over_time,
 };
 use crate::grafana::{Dashboard, Panel, Row, Variable};
-use crate::promql::{CPU_SECONDS, Count, INTERFERENCE, LLC_FILL, LLC_MISSES, PAGE_FAULTS, RUNQUEUE_WAIT, Scope};
+use crate::promql::{
+    CPU_SECONDS, Count, INTERFERENCE, LLC_FILL, LLC_MISSES, PAGE_FAULTS, RUNQUEUE_WAIT, Scope,
+};
 
-const TARGETS: Scope = Scope { name: "target", matchers: HOSTS };
-const PODS: Scope = Scope { name: "container", matchers: r#"pod!="", instance=~"$instance""# };
+const TARGETS: Scope = Scope {
+    name: "target",
+    matchers: HOSTS,
+};
+const PODS: Scope = Scope {
+    name: "container",
+    matchers: r#"pod!="", instance=~"$instance""#,
+};
 
 /// A hidden variable, and the count by which it chooses its targets.
 #[derive(Clone, Copy)]
@@ -32,8 +40,15 @@ impl Leaders {
     }
 
     fn graph(self, title: &str, unit: &str, description: &str) -> Panel {
-        let rate = Scope { name: "target", matchers: &self.matchers() }.rate(self.1);
-        opens_workload(Panel::graph(title, unit, description).query("{{target}}", &format!("sum by (target) ({rate})")))
+        let rate = Scope {
+            name: "target",
+            matchers: &self.matchers(),
+        }
+        .rate(self.1);
+        opens_workload(
+            Panel::graph(title, unit, description)
+                .query("{{target}}", &format!("sum by (target) ({rate})")),
+        )
     }
 }
 
@@ -47,7 +62,10 @@ pub fn dashboard() -> Dashboard {
         rows: vec![
             Row("", vec![cache_counters(), families()]),
             Row("Who is slowed, and by whom", victims()),
-            Row("Who fills the last-level cache, and so evicts others", fillers()),
+            Row(
+                "Who fills the last-level cache, and so evicts others",
+                fillers(),
+            ),
             Row("", pods_and_misses()),
             Row("With or without a PMU", without_a_pmu()),
         ],
@@ -56,10 +74,16 @@ pub fn dashboard() -> Dashboard {
 
 fn victims() -> Vec<Panel> {
     let legend = "{{target}} to {{culprit}} on {{instance}}";
-    let victims = Scope { name: "target", matchers: &VICTIMS.matchers() };
-    [largest_losses("Cycles lost to neighbours", legend, victims), losses_over_time(legend, victims)]
-        .map(opens_workload)
-        .into()
+    let victims = Scope {
+        name: "target",
+        matchers: &VICTIMS.matchers(),
+    };
+    [
+        largest_losses("Cycles lost to neighbours", legend, victims),
+        losses_over_time(legend, victims),
+    ]
+    .map(opens_workload)
+    .into()
 }
 
 fn fillers() -> Vec<Panel> {
@@ -67,7 +91,9 @@ fn fillers() -> Vec<Panel> {
     let rate = "The same over time. A target that was over before its second scrape shows only in the ranking.";
     vec![
         top_targets("Top targets by LLC fill", "bytes", total, LLC_FILL).when_empty(NO_COUNTER),
-        FILLERS.graph("LLC fill of the top targets", "binBps", rate).when_empty(NO_COUNTER),
+        FILLERS
+            .graph("LLC fill of the top targets", "binBps", rate)
+            .when_empty(NO_COUNTER),
     ]
 }
 
@@ -82,7 +108,8 @@ fn pods_and_misses() -> Vec<Panel> {
                 &largest_totals(PODS, LLC_FILL, "instance, target, namespace, pod"),
             )
             .when_empty("No pods on these hosts, or nothing counted"),
-        top_targets("Top targets by LLC misses", "short", misses, LLC_MISSES).when_empty(NO_COUNTER),
+        top_targets("Top targets by LLC misses", "short", misses, LLC_MISSES)
+            .when_empty(NO_COUNTER),
     ]
 }
 
@@ -98,7 +125,10 @@ fn without_a_pmu() -> Vec<Panel> {
 }
 
 fn top_targets(title: &str, unit: &str, description: &str, count: Count) -> Panel {
-    opens_workload(Panel::bars(title, unit, description).query("{{target}}", &largest_totals(TARGETS, count, "target")))
+    opens_workload(
+        Panel::bars(title, unit, description)
+            .query("{{target}}", &largest_totals(TARGETS, count, "target")),
+    )
 }
 
 fn opens_workload(panel: Panel) -> Panel {

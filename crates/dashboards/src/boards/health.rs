@@ -57,11 +57,17 @@ fn counters() -> Vec<Panel> {
             "none",
             "Hosts on which each counter runs.",
         )
-        .query("{{counter}}", &format!("sort_desc({})", count_hosts("counter", r#"reason="""#))),
+        .query(
+            "{{counter}}",
+            &format!("sort_desc({})", count_hosts("counter", r#"reason="""#)),
+        ),
         Panel::bars("Counters absent", "none", missing)
             .query(
                 "{{counter}}: {{reason}}",
-                &format!("sort_desc({})", count_hosts("counter, reason", r#"reason!~"|no_pmu""#)),
+                &format!(
+                    "sort_desc({})",
+                    count_hosts("counter, reason", r#"reason!~"|no_pmu""#)
+                ),
             )
             .when_empty("None, but for hosts with no PMU"),
         Panel::graph("Counted share", "percentunit", share).query(
@@ -78,7 +84,8 @@ fn cost() -> Vec<Panel> {
     let highest = |title, unit, description, parts: &[&str]| {
         // The match also leaves out other programs' `process_` series.
         let sum = parts.join(&format!("\n  + on ({EXPORTER}) "));
-        Panel::graph(title, unit, description).query("{{instance}}", &format!("topk({LINES},\n  {sum}\n)"))
+        Panel::graph(title, unit, description)
+            .query("{{instance}}", &format!("topk({LINES},\n  {sum}\n)"))
     };
     let cpu = "The exporter's process, and its counter reads inside other tasks' context switches. 100% is one core.";
     let memory =

@@ -11,10 +11,15 @@ use crate::promql::{CYCLES, Count, INTERFERENCE, RANGE, Scope};
 const LINES: u32 = 10;
 const HOSTS: &str = r#"instance=~"$instance""#;
 const NO_COUNTER: &str = "Nothing counted. The top row says why, and the bottom row needs no PMU.";
-const NO_LOSS: &str = "No loss to a neighbour was found. That takes a PMU, and a quiet time to compare with.";
+const NO_LOSS: &str =
+    "No loss to a neighbour was found. That takes a PMU, and a quiet time to compare with.";
 
 pub fn all() -> [Dashboard; 3] {
-    [fleet::dashboard(), workload::dashboard(), health::dashboard()]
+    [
+        fleet::dashboard(),
+        workload::dashboard(),
+        health::dashboard(),
+    ]
 }
 
 /// The hosts on offer are those of one CPU family, so no query has to filter by family itself.
@@ -45,12 +50,16 @@ fn cache_counters() -> Panel {
 fn families() -> Panel {
     let description = "Cache events differ in meaning between CPU families, so this dashboard shows one family at a \
         time. Choose it above.";
-    Panel::numbers("Hosts by CPU family", description).query("{{family}}", "count by (family) (cpucache_cpu_info)")
+    Panel::numbers("Hosts by CPU family", description)
+        .query("{{family}}", "count by (family) (cpucache_cpu_info)")
 }
 
 /// The largest totals of the time range, for each value of the labels `by`.
 fn largest_totals(scope: Scope, count: Count, by: &str) -> String {
-    format!("sort_desc(topk({LINES}, round(sum by ({by}) (\n{}\n))))", scope.gain(count, RANGE))
+    format!(
+        "sort_desc(topk({LINES}, round(sum by ({by}) (\n{}\n))))",
+        scope.gain(count, RANGE)
+    )
 }
 
 /// The share of each victim's cycles in the time range that each culprit cost it.

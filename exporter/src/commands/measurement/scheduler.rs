@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use cpucache_pmu::Scope;
@@ -16,9 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::threads::ThreadList;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-/// A pause lasts this many times the CPU time of a round of readings, so they take at most 2% of one CPU.
-const PAUSE_PER_ROUND: u32 = 50;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// Cumulative figures of one thread, or the gains of many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -156,12 +154,11 @@ impl SchedulerWatch {
         let thread = thread::Builder::new()
             .name("schedstat".into())
             .spawn(move || {
-                let mut pause = SHORTEST_PAUSE;
+                let (start, mut pause) = (Instant::now(), SHORTEST_PAUSE);
                 while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                     let before = clock(ClockId::ThreadCPUTime);
                     reader.read_all();
-                    pause = SHORTEST_PAUSE
-                        .max((clock(ClockId::ThreadCPUTime) - before) * PAUSE_PER_ROUND);
+                    pause = next_pause(start.elapsed(), clock(ClockId::ThreadCPUTime) - before);
                 }
                 reader.read_all();
                 reader.gains
@@ -176,6 +173,12 @@ impl SchedulerWatch {
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
+}
+
+/// A fiftieth of the time so far, so that a short run is read closely. The readings take at most a fifth of one CPU at
+/// first, and a fiftieth in the long run.
+fn next_pause(elapsed: Duration, cost_of_round: Duration) -> Duration {
+    (elapsed / 50).clamp(4 * cost_of_round, 49 * cost_of_round).max(SHORTEST_PAUSE)
 }
 
 fn clock(id: ClockId) -> Duration {

@@ -7,7 +7,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use cpucache_text::printable;
 
 use crate::commands::child::StartError;
-use crate::commands::{check, doctor, events, manual, profile, serve, sharing, stat, top};
+use crate::commands::{check, convert, doctor, events, manual, profile, serve, sharing, stat, top};
 use crate::logging;
 
 const EXAMPLES: &str = "\
@@ -39,6 +39,7 @@ struct Cli {
 enum Command {
     Serve(serve::Args),
     Check(check::Args),
+    Convert(convert::Args),
     Doctor(doctor::Args),
     Events(events::Args),
     Profile(profile::Args),
@@ -76,6 +77,7 @@ fn dispatch(Cli { log_level, command }: Cli) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(args),
+        Command::Convert(args) => convert::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Events(args) => events::run(args),
         Command::Profile(args) => profile::run(args),

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod child;
+pub mod convert;
 mod counter_args;
 pub mod doctor;
 pub mod events;

@@ -14,6 +14,8 @@ use std::time::Duration;
 use anyhow::Context;
 use cpucache_pmu::machine::parse_cpu_list;
 use cpucache_sampler::Settings;
+pub use pattern::Compiler;
+pub use reach::Reach;
 use serde::Deserialize;
 
 use crate::duration::DAY;
@@ -57,6 +59,11 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Config> {
             path.display()
         )
     })
+}
+
+/// Reads a configuration that is not in a file. `None` if it is empty.
+pub fn parse(bytes: &[u8]) -> anyhow::Result<Option<Config>> {
+    yaml::parse(bytes, File::resolve)
 }
 
 impl File {

@@ -3,6 +3,7 @@
 mod budget;
 mod check;
 mod containers;
+mod convert;
 mod counting;
 mod doctor;
 mod events;

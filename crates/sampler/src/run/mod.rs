@@ -5,10 +5,8 @@
 //! use cpucache_pmu::Measure;
 //! use cpucache_sampler::run::{Failure, ProcessSnapshot, ProcessSource, Runner, TerminalSink};
 //!
-//! let mut source = match ProcessSource::attach(std::process::id(), false, Default::default()) {
-//!     Ok(source) => source,
-//!     Err(error) => return Ok(eprintln!("this needs CAP_BPF and CAP_PERFMON: {error}")),
-//! };
+//! # if !rustix::process::geteuid().is_root() { return Ok(eprintln!("SKIPPED this example: needs root")); }
+//! let mut source = ProcessSource::attach(std::process::id(), false, Default::default())?;
 //! let mut faults = Vec::new();
 //! Runner::every(Duration::from_millis(10))
 //!     .during(Duration::from_millis(50))

@@ -178,7 +178,9 @@ impl SchedulerWatch {
 /// A fiftieth of the time so far, so that a short run is read closely. The readings take at most a fifth of one CPU at
 /// first, and a fiftieth in the long run.
 fn next_pause(elapsed: Duration, cost_of_round: Duration) -> Duration {
-    (elapsed / 50).clamp(4 * cost_of_round, 49 * cost_of_round).max(SHORTEST_PAUSE)
+    (elapsed / 50)
+        .clamp(4 * cost_of_round, 49 * cost_of_round)
+        .max(SHORTEST_PAUSE)
 }
 
 fn clock(id: ClockId) -> Duration {

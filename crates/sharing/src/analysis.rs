@@ -2,10 +2,10 @@
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::code::{Callers, Code, Miss, Modules, SpotId, State};
-use crate::conflict::{Conflicts, Side, Site};
+use cpucache_symbols::{CodeId, NoAccess, Programs, ThreadState};
+
+use crate::conflict::{Callers, Conflicts, MAX_CALLERS, Side, Site};
 use crate::event::Event;
-use crate::process::Processes;
 use crate::report::Samples;
 use crate::sample::{Access, Sample, Served, Thread};
 
@@ -14,10 +14,9 @@ const USUAL_LINE_SIZE: u16 = 64;
 
 pub(crate) struct Analysis {
     pub line_size: u16,
-    pub code: Code,
-    pub processes: Processes,
+    pub programs: Programs,
     pub conflicts: Conflicts,
-    pub loads: HashMap<(Served, SpotId), u64>,
+    pub loads: HashMap<(Served, CodeId), u64>,
     pub samples: Samples,
     /// The times of the first and the last sample.
     pub span: Option<(u64, u64)>,
@@ -30,11 +29,10 @@ pub(crate) struct Analysis {
 }
 
 impl Analysis {
-    pub fn new(modules: Modules) -> Self {
+    pub fn new(programs: Programs) -> Self {
         Self {
             line_size: USUAL_LINE_SIZE,
-            processes: Processes::new(modules.are_live()),
-            code: Code::new(modules),
+            programs,
             conflicts: Conflicts::new(),
             loads: HashMap::new(),
             samples: Samples::default(),
@@ -67,29 +65,22 @@ impl Analysis {
                 self.span = Some(self.span.map_or((time, time), |(first, last)| {
                     (first.min(time), last.max(time))
                 }));
-                self.conflicts
-                    .advance(time, &self.processes, &mut self.code);
+                self.conflicts.advance(time, &mut self.programs);
             }
-            let modules = &mut self.code.modules;
             match event {
                 Event::Sample(sample) => self.add(sample, Callers::default()),
                 Event::Unattributed { cpu, tid, access } => self.attribute(cpu, tid, access),
                 Event::Interrupt { thread, cpu, state } => self.recover(thread, cpu, &state),
                 Event::Blank => {}
                 Event::SwitchIn { thread, cpu } => _ = self.running.insert(cpu, thread),
-                Event::Map { pid, mapping } => self.processes.map(pid, &mapping, modules),
-                Event::Name { thread, name, exec } => {
-                    self.processes.name(thread, &name, exec, modules)
-                }
-                Event::Fork { parent, child } => self.processes.fork(parent, child, modules),
-                Event::Exit(thread) => self.processes.exit(thread),
+                Event::Process(change) => self.programs.apply(change),
             }
         }
     }
 
     /// The thread id that the hardware records is the host's, and so unknown inside a PID namespace.
     fn attribute(&mut self, cpu: Option<u32>, tid: Option<u32>, access: Access) {
-        let named = tid.and_then(|tid| self.processes.thread(tid));
+        let named = tid.and_then(|tid| self.programs.thread(tid));
         if let Some(thread) = named.or_else(|| self.running.get(&cpu?).copied()) {
             self.add(
                 Sample {
@@ -102,11 +93,23 @@ impl Analysis {
         }
     }
 
-    fn recover(&mut self, thread: Thread, cpu: Option<u32>, state: &State) {
-        let process = self.processes.get(thread.pid, &mut self.code.modules);
-        match self.code.recover(process, state) {
-            Ok(access) => {
-                let callers = self.code.callers(process, state);
+    fn recover(&mut self, thread: Thread, cpu: Option<u32>, state: &ThreadState) {
+        match self.programs.recover_access(thread.pid, state) {
+            Ok(found) => {
+                let access = Access {
+                    pc: found.pc,
+                    address: found.address,
+                    direction: found.direction,
+                    width: Some(found.width),
+                    served: None,
+                };
+                let mut callers = Callers::default();
+                let mut depth = 0;
+                self.programs
+                    .callers(thread.pid, state, MAX_CALLERS, |caller| {
+                        callers[depth] = Some(caller);
+                        depth += 1;
+                    });
                 self.add(
                     Sample {
                         thread,
@@ -116,8 +119,8 @@ impl Analysis {
                     callers,
                 );
             }
-            Err(Miss::Unreadable) => self.samples.unreadable += 1,
-            Err(Miss::NoAccess) => {}
+            Err(NoAccess::Unreadable) => self.samples.unreadable += 1,
+            Err(_) => {}
         }
     }
 
@@ -134,13 +137,18 @@ impl Analysis {
         let (first_thread, first_cpu) = *self.first.get_or_insert((thread, cpu));
         self.saw_two_threads |= thread != first_thread;
         self.saw_two_cpus |= cpu.is_none() || cpu != first_cpu;
-        let process = self.processes.get(thread.pid, &mut self.code.modules);
-        let spot = self.code.spot(process, access.pc);
-        if access.width.is_none() {
-            self.code.complete(spot, &mut access);
+        let code = self.programs.code_id(thread.pid, access.pc);
+        // The hardware tells neither the width, nor that an atomic both loads and stores. An instruction that does
+        // something else is not the one that was sampled.
+        if access.width.is_none()
+            && let Some((direction, width)) = self.programs.operand(code)
+            && (direction == access.direction || direction == crate::Direction::Update)
+        {
+            access.direction = direction;
+            access.width = Some(width);
         }
         if let Some(served) = access.served {
-            *self.loads.entry((served, spot)).or_default() += 1;
+            *self.loads.entry((served, code)).or_default() += 1;
         }
         let Access {
             address,
@@ -151,7 +159,7 @@ impl Analysis {
         } = access;
         self.saw_stores |= direction.stores();
         let (is_system, snoops) = (
-            self.code.is_system(spot),
+            self.programs.is_system(code),
             served.is_some_and(Served::is_snoop).into(),
         );
         // An access that straddles lines touches each.
@@ -164,7 +172,7 @@ impl Analysis {
                 end: start + bytes,
                 width_is_known: width.is_some(),
                 direction,
-                spot,
+                code,
             };
             let site = Site {
                 side,
@@ -176,7 +184,8 @@ impl Analysis {
                 samples: 1,
                 snoops,
             };
-            self.conflicts.add(process.memory(line_address), site);
+            self.conflicts
+                .add(self.programs.memory(thread.pid, line_address), site);
             (line_address, start, left) = (
                 line_address.wrapping_add(self.line_size.into()),
                 0,
@@ -211,7 +220,7 @@ mod tests {
                     }),
                 )
             };
-            let mut analysis = Analysis::new(Modules::recorded());
+            let mut analysis = Analysis::new(Programs::recorded());
             analysis.observe(tids_and_cpus.map(sample));
             Report::new(analysis, Source::Timer)
                 .warnings

@@ -20,10 +20,8 @@
 #![forbid(unsafe_code)]
 
 mod analysis;
-mod code;
 mod conflict;
 mod event;
-mod process;
 pub mod report;
 mod sample;
 #[cfg(test)]
@@ -31,6 +29,7 @@ mod sample;
 mod skip;
 mod source;
 
+pub use cpucache_symbols::Direction;
 pub use report::{Report, Verdict};
-pub use sample::{Direction, Place, Served};
+pub use sample::{Place, Served};
 pub use source::{Choice, RecordingError, Session, Source, best_source, read_recording};

@@ -1,12 +1,7 @@
 //! The sample that every source yields: one thread's access to memory at one instant.
 
+pub(crate) use cpucache_symbols::{Direction, Thread};
 use serde::Serialize;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Thread {
-    pub pid: u32,
-    pub tid: u32,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Sample {
@@ -25,28 +20,6 @@ pub(crate) struct Access {
     /// In bytes. Only the instruction knows it.
     pub width: Option<u16>,
     pub served: Option<Served>,
-}
-
-/// What an instruction does to memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// It reads.
-    Load,
-    /// It writes.
-    Store,
-    /// It reads and writes, as an atomic operation or an increment does.
-    Update,
-}
-
-impl Direction {
-    pub(crate) fn loads(self) -> bool {
-        self != Self::Store
-    }
-
-    pub(crate) fn stores(self) -> bool {
-        self != Self::Load
-    }
 }
 
 /// Where a load found its data.

@@ -2,13 +2,10 @@
 
 use std::rc::Rc;
 
+use cpucache_symbols::{Global, Programs, Thread};
 use foldhash::HashMap;
 
-use super::pair::{self, Side, Site};
-use crate::code::{Callers, Code, Global};
-use crate::process::Processes;
-use crate::report::Verdict;
-use crate::sample::Thread;
+use super::pair::{self, Callers, Side, Site, Verdict};
 
 /// One window can be chance: a hand-over, or memory that was freed and reused.
 const MIN_WINDOWS: u64 = 2;
@@ -116,18 +113,12 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub(super) fn add(
-        &mut self,
-        index: u64,
-        window: &Window,
-        processes: &Processes,
-        code: &mut Code,
-    ) {
+    pub(super) fn add(&mut self, index: u64, window: &Window, programs: &mut Programs) {
         match self.last_window {
             // Samples that came too late must not make one window count twice.
             Some(last) if index <= last => return,
             Some(_) => {}
-            None => self.locate(&window.sites[0], processes, code),
+            None => self.locate(&window.sites[0], programs),
         }
         self.last_window = Some(index);
         for ((verdict, tally), pair) in Verdict::BOTH
@@ -151,27 +142,23 @@ impl Line {
         window
             .sites
             .iter()
-            .for_each(|site| self.add_site(site, processes));
+            .for_each(|site| self.add_site(site, programs));
     }
 
-    fn locate(&mut self, site: &Site, processes: &Processes, code: &mut Code) {
+    fn locate(&mut self, site: &Site, programs: &mut Programs) {
         self.address = site.line_address;
         let start = site.side.start;
-        let global = processes
-            .known(site.thread.pid)
-            .and_then(|it| code.global(it, self.address + u64::from(start)));
+        let global = programs.global(site.thread.pid, self.address + u64::from(start));
         self.global = global.map(|global| global.plus(-i64::from(start)));
     }
 
-    fn add_site(&mut self, site: &Site, processes: &Processes) {
+    fn add_site(&mut self, site: &Site, programs: &Programs) {
         self.samples += u64::from(site.samples);
         self.snoops += u64::from(site.snoops);
         self.sides.entry(site.side).or_default().add(site);
         if self.threads.len() < MAX_THREADS || self.threads.contains_key(&site.thread) {
             let thread = self.threads.entry(site.thread).or_default();
-            let name = processes
-                .known(site.thread.pid)
-                .and_then(|process| process.thread_name(site.thread.tid));
+            let name = programs.thread_name(site.thread);
             thread.name = name.or(thread.name.take());
             thread.samples += u64::from(site.samples);
             if site.side.direction.stores() {

@@ -5,12 +5,12 @@ mod pair;
 
 use std::cmp::Reverse;
 
+use cpucache_symbols::{Memory, Programs};
 use foldhash::{HashMap, HashMapExt};
 
 pub(crate) use self::line::{Line, Tally};
-pub(crate) use self::pair::{Side, Site};
-use crate::code::Code;
-use crate::process::{Memory, Processes};
+pub use self::pair::Verdict;
+pub(crate) use self::pair::{Callers, MAX_CALLERS, Side, Site};
 
 pub(crate) const WINDOW_NANOSECONDS: u64 = 5_000_000;
 
@@ -36,9 +36,9 @@ impl Conflicts {
     }
 
     /// Retires the current window if `time` is not in it.
-    pub fn advance(&mut self, time: u64, processes: &Processes, code: &mut Code) {
+    pub fn advance(&mut self, time: u64, programs: &mut Programs) {
         if time / WINDOW_NANOSECONDS != self.window {
-            self.retire(processes, code);
+            self.retire(programs);
             self.window = time / WINDOW_NANOSECONDS;
         }
     }
@@ -47,7 +47,7 @@ impl Conflicts {
         self.pending.push((line, sample));
     }
 
-    pub fn retire(&mut self, processes: &Processes, code: &mut Code) {
+    pub fn retire(&mut self, programs: &mut Programs) {
         let mut pending = std::mem::take(&mut self.pending);
         // Sorting small keys, and not the samples, moves a quarter of the bytes.
         let mut order: Vec<(Memory, usize)> =
@@ -63,12 +63,10 @@ impl Conflicts {
             merge(&mut sites);
             if let Some(window) = line::Window::judge(&sites) {
                 self.make_room();
-                self.lines.entry(samples[0].0).or_default().add(
-                    self.window,
-                    &window,
-                    processes,
-                    code,
-                );
+                self.lines
+                    .entry(samples[0].0)
+                    .or_default()
+                    .add(self.window, &window, programs);
             }
         }
         pending.clear();

@@ -1,8 +1,27 @@
 //! Finds the strongest conflict on one line in one window, in time linear in the number of threads.
 
-use crate::code::{Callers, SpotId};
-use crate::report::Verdict;
-use crate::sample::{Direction, Thread};
+use cpucache_symbols::{CodeId, Direction, Thread};
+use serde::Serialize;
+
+/// Enough to get out of an unoptimised standard library's layers.
+pub(crate) const MAX_CALLERS: usize = 6;
+
+/// The calls that led to an instruction, innermost first.
+pub(crate) type Callers = [Option<CodeId>; MAX_CALLERS];
+
+/// Whether the threads that contend for a line want the same bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// They do not, so moving the data apart ends the contention.
+    FalseSharing,
+    /// They do.
+    TrueSharing,
+}
+
+impl Verdict {
+    pub(crate) const BOTH: [Self; 2] = [Self::FalseSharing, Self::TrueSharing];
+}
 
 /// One instruction's use of some bytes of a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,7 +31,7 @@ pub(crate) struct Side {
     pub end: u16,
     pub width_is_known: bool,
     pub direction: Direction,
-    pub spot: SpotId,
+    pub code: CodeId,
 }
 
 impl Side {
@@ -104,7 +123,7 @@ mod tests {
                 end: start + width,
                 width_is_known: true,
                 direction,
-                spot: SpotId(0),
+                code: CodeId::default(),
             },
             thread: Thread {
                 pid: 1,

@@ -1,32 +1,29 @@
 //! Turns the tallies into a report: ranks the lines, picks each one's pair, and names its code.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use cpucache_symbols::CodeId;
 use foldhash::{HashMap, HashMapExt};
 
+use super::locate::locate;
 use super::{
     Address, Finding, LoadLocation, Loads, Location, Report, Samples, Side, ThreadUse, Verdict,
     plain,
 };
 use crate::analysis::Analysis;
-use crate::code::{Callers, SpotId, Symbols};
-use crate::conflict::{self, Line, Tally};
+use crate::conflict::{self, Callers, Line, Tally};
 use crate::source::Source;
 
 const TOP_LOAD_LOCATIONS: usize = 3;
 /// How many of a line's strongest pairs are looked up, in search of one in the user's code.
 const PAIRS_CONSIDERED: usize = 16;
-const MISSING_FILES_NAMED: usize = 3;
 
 impl Report {
     pub(crate) fn new(mut analysis: Analysis, source: Source) -> Self {
-        analysis
-            .conflicts
-            .retire(&analysis.processes, &mut analysis.code);
+        analysis.conflicts.retire(&mut analysis.programs);
         let mut builder = Builder {
-            symbols: Symbols::new(&analysis.code),
             located: HashMap::new(),
             analysis: &analysis,
         };
@@ -46,40 +43,39 @@ impl Report {
 
 struct Builder<'a> {
     analysis: &'a Analysis,
-    symbols: Symbols<'a>,
-    located: HashMap<(SpotId, Callers), Location>,
+    located: HashMap<(CodeId, Callers), Location>,
 }
 
 impl Builder<'_> {
-    fn locate(&mut self, spot: SpotId, callers: Callers) -> &Location {
+    fn locate(&mut self, code: CodeId, callers: Callers) -> &Location {
         self.located
-            .entry((spot, callers))
-            .or_insert_with(|| self.symbols.locate(spot, &callers))
+            .entry((code, callers))
+            .or_insert_with(|| locate(&self.analysis.programs, code, &callers))
     }
 
     fn loads(&mut self) -> Vec<Loads> {
         let mut by_place = BTreeMap::<_, Vec<_>>::new();
-        for (&(served, spot), &samples) in &self.analysis.loads {
+        for (&(served, code), &samples) in &self.analysis.loads {
             by_place
                 .entry(served)
                 .or_default()
-                .push((Reverse(samples), spot));
+                .push((Reverse(samples), code));
         }
-        let summarise = |(served, mut spots): (_, Vec<(Reverse<u64>, SpotId)>)| {
-            spots.sort_unstable();
-            let top = spots
-                .iter()
-                .take(TOP_LOAD_LOCATIONS)
-                .map(|&(Reverse(samples), spot)| LoadLocation {
-                    samples,
-                    location: self.locate(spot, Callers::default()).clone(),
-                });
-            Loads {
-                served,
-                top: top.collect(),
-                samples: spots.iter().map(|(samples, _)| samples.0).sum(),
-            }
-        };
+        let summarise =
+            |(served, mut instructions): (_, Vec<(Reverse<u64>, CodeId)>)| {
+                instructions.sort_unstable();
+                let top = instructions.iter().take(TOP_LOAD_LOCATIONS).map(
+                    |&(Reverse(samples), code)| LoadLocation {
+                        samples,
+                        location: self.locate(code, Callers::default()).clone(),
+                    },
+                );
+                Loads {
+                    served,
+                    top: top.collect(),
+                    samples: instructions.iter().map(|(samples, _)| samples.0).sum(),
+                }
+            };
         by_place.into_iter().map(summarise).collect()
     }
 
@@ -123,24 +119,24 @@ impl Builder<'_> {
             .collect();
         pairs.sort_unstable();
         let mut is_system =
-            |side: &&conflict::Side| self.locate(side.spot, line.sides[*side].callers).is_system;
+            |side: &&conflict::Side| self.locate(side.code, line.sides[*side].callers).is_system;
         let pairs = pairs
             .into_iter()
             .take(PAIRS_CONSIDERED)
             .map(|(_, sides)| sides);
         let mut sides = pairs.min_by_key(|sides| sides.iter().filter(&mut is_system).count())?;
         sides.sort_by_key(|side| !side.direction.stores());
-        Some(sides.map(|side| {
-            Side {
-                direction: side.direction,
-                offset: side.start,
-                width: side.width_is_known.then_some(side.end - side.start),
-                samples: line.sides[&side].samples,
-                variable: line
-                    .global
-                    .and_then(|global| self.symbols.variable(global.plus(side.start.into()))),
-                location: self.locate(side.spot, line.sides[&side].callers).clone(),
-            }
+        Some(sides.map(|side| Side {
+            direction: side.direction,
+            offset: side.start,
+            width: side.width_is_known.then_some(side.end - side.start),
+            samples: line.sides[&side].samples,
+            variable: line.global.and_then(|global| {
+                self.analysis
+                    .programs
+                    .variable(global.plus(side.start.into()))
+            }),
+            location: self.locate(side.code, line.sides[&side].callers).clone(),
         }))
     }
 }
@@ -236,24 +232,13 @@ fn warnings(analysis: &Analysis) -> Vec<String> {
             "{unreadable} of {taken} samples were left out: their code is a JIT compiler's, 32-bit, or in no readable file."
         ));
     }
-    let missing: BTreeSet<_> = analysis
-        .code
-        .modules
-        .missing()
-        .map(|path| plain(&path.to_string_lossy()))
-        .collect();
-    if !missing.is_empty() {
-        let others = if missing.len() > MISSING_FILES_NAMED {
-            " and others"
-        } else {
-            ""
-        };
-        let named: Vec<_> = missing.into_iter().take(MISSING_FILES_NAMED).collect();
-        warnings.push(format!(
-            "Missing, unreadable or changed since it ran: {}{others}.",
-            named.join(", ")
-        ));
-    }
+    warnings.extend(
+        analysis
+            .programs
+            .warnings()
+            .iter()
+            .map(|warning| plain(warning)),
+    );
     if analysis.conflicts.forgotten_lines > 0 {
         let count = analysis.conflicts.forgotten_lines;
         warnings.push(format!(

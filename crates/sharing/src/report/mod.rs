@@ -2,13 +2,16 @@
 
 mod build;
 mod compact;
+mod locate;
 mod text;
 
 use std::fmt;
 use std::ops::Range;
 
+pub use cpucache_symbols::Variable;
 use serde::{Serialize, Serializer};
 
+pub use crate::conflict::Verdict;
 use crate::sample::{Direction, Served};
 use crate::source::Source;
 
@@ -65,20 +68,6 @@ pub struct LoadLocation {
     pub location: Location,
 }
 
-/// Whether the threads that contend for a line want the same bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// They do not, so moving the data apart ends the contention.
-    FalseSharing,
-    /// They do.
-    TrueSharing,
-}
-
-impl Verdict {
-    pub(crate) const BOTH: [Self; 2] = [Self::FalseSharing, Self::TrueSharing];
-}
-
 /// One contended cache line. Its counts are from the windows in which threads conflicted on it.
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -121,15 +110,6 @@ pub struct Side {
     pub variable: Option<Variable>,
     /// Where it is.
     pub location: Location,
-}
-
-/// A byte of a global variable.
-#[derive(Debug, Serialize)]
-pub struct Variable {
-    /// Demangled.
-    pub name: String,
-    /// From the variable's start.
-    pub offset: usize,
 }
 
 /// The source line that is answerable for an instruction.

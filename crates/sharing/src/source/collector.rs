@@ -1,94 +1,63 @@
 //! Turns the kernel's records, live or recorded, into events, and hands them to the analysis in order.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-
-use cpucache_pmu::sample::{self, Body, Mmap, Record};
+use cpucache_pmu::sample::{self, Body, Record};
+use cpucache_recording::{Queue, change, thread, thread_state};
+use cpucache_symbols::{Direction, Programs, Thread};
 
 use super::data_source::DataSource;
 use super::{Source, spe};
 use crate::analysis::Analysis;
-use crate::code::{Modules, State};
-use crate::event::{Event, FileIdentity, Mapping, Queue};
+use crate::event::Event;
 use crate::report::Report;
-use crate::sample::{Access, Sample, Thread};
+use crate::sample::{Access, Sample};
 
 /// Names the thread that is running when a hardware trace starts.
 const RECORD_ITRACE_START: u32 = 12;
 const MISC_MODE: u16 = 7;
 const MODE_KERNEL: u16 = 1;
 const MODE_USER: u16 = 2;
-/// Marks a fork that perf made up for a process that was already running.
-const MISC_FORK_EXEC: u16 = 1 << 13;
-const MAP_SHARED: u32 = 1;
 
 pub(super) struct Collector {
     pub analysis: Analysis,
     pub spe: spe::Decoder,
     pub saw_hardware_samples: bool,
-    queue: Queue,
+    /// The indexes of the events that sample only stores.
+    store_events: Vec<usize>,
+    queue: Queue<Event>,
 }
 
 impl Collector {
-    pub fn new(modules: Modules) -> Self {
-        let (spe, queue) = Default::default();
+    pub fn new(programs: Programs) -> Self {
         Self {
-            analysis: Analysis::new(modules),
-            spe,
+            analysis: Analysis::new(programs),
+            spe: spe::Decoder::default(),
             saw_hardware_samples: false,
-            queue,
+            store_events: Vec::new(),
+            queue: Queue::default(),
         }
     }
 
-    pub fn add(&mut self, record: &Record) {
-        let cpu = record.origin.cpu;
-        let thread = record
-            .origin
-            .pid
-            .zip(record.origin.tid)
-            .map(|(pid, tid)| Thread { pid, tid });
+    /// Many kernels label the PEBS samples of stores on Intel's E-cores as loads. The event that fired knows better.
+    pub fn name_event(&mut self, index: usize, name: &str) {
+        if name.contains("mem-stores") {
+            self.store_events.push(index);
+        }
+    }
+
+    /// `event` is the index of the event that wrote the record.
+    pub fn add(&mut self, record: &Record, event: Option<usize>) {
         let event = match record.body {
             Body::Sample(ref sample) => {
-                let timed = thread.filter(|_| record.origin.time.is_some());
-                timed
-                    .and_then(|thread| sampled(sample, thread, cpu, record.misc & MISC_MODE))
-                    .unwrap_or(Event::Blank)
+                let is_store = event.is_some_and(|event| self.store_events.contains(&event));
+                Some(sampled(record, sample, is_store).unwrap_or(Event::Blank))
             }
-            Body::Mmap(mmap) if !record.in_kernel() => Event::Map {
-                pid: mmap.pid,
-                mapping: Box::new(mapping(&mmap)),
-            },
-            Body::Comm {
-                pid,
-                tid,
-                name,
-                exec,
-            } => Event::Name {
-                thread: Thread { pid, tid },
-                name: String::from_utf8_lossy(name).into(),
-                exec,
-            },
-            Body::Fork(task) if record.misc & MISC_FORK_EXEC == 0 => Event::Fork {
-                parent: Thread {
-                    pid: task.parent_pid,
-                    tid: task.parent_tid,
-                },
-                child: Thread {
-                    pid: task.pid,
-                    tid: task.tid,
-                },
-            },
-            Body::Exit(task) => Event::Exit(Thread {
-                pid: task.pid,
-                tid: task.tid,
-            }),
-            Body::Switch { out: false, .. } | Body::Other(RECORD_ITRACE_START) => {
-                let Some((thread, cpu)) = thread.zip(cpu) else {
-                    return;
-                };
-                Event::SwitchIn { thread, cpu }
-            }
-            _ => return,
+            Body::Switch { out: false, .. } | Body::Other(RECORD_ITRACE_START) => thread(record)
+                .zip(record.origin.cpu)
+                .map(|(thread, cpu)| Event::SwitchIn { thread, cpu }),
+            _ => change(record).map(Event::Process),
+        };
+        let Some(event) = event else {
+            return;
         };
         self.saw_hardware_samples |= matches!(event, Event::Sample(_));
         push(
@@ -118,28 +87,33 @@ impl Collector {
     }
 }
 
-fn push(queue: &mut Queue, analysis: &mut Analysis, time: u64, event: Event) {
+fn push(queue: &mut Queue<Event>, analysis: &mut Analysis, time: u64, event: Event) {
     queue.push(time, event);
     if queue.is_full() {
         analysis.observe(queue.older_half());
     }
 }
 
-fn sampled(sample: &sample::Sample, thread: Thread, cpu: Option<u32>, mode: u16) -> Option<Event> {
+fn sampled(record: &Record, sample: &sample::Sample, is_store: bool) -> Option<Event> {
+    let (cpu, mode) = (record.origin.cpu, record.misc & MISC_MODE);
+    let thread: Thread = thread(record).filter(|_| record.origin.time.is_some())?;
     // A guest's addresses mean nothing in the thread that runs it.
     let pc = sample
         .ip
         .filter(|_| matches!(mode, MODE_KERNEL | MODE_USER))?;
     if let Some(source) = sample.data_source.map(|source| DataSource(source.0))
-        && let Some(direction) = source.direction()
+        && let Some(labelled) = source.direction()
     {
-        let address = sample.address.filter(|&address| address != 0)?;
         let access = Access {
             pc,
-            address,
-            direction,
+            address: sample.address.filter(|&address| address != 0)?,
+            direction: if is_store && labelled == Direction::Load {
+                Direction::Store
+            } else {
+                labelled
+            },
             width: None,
-            served: source.served(),
+            served: source.served().filter(|_| !is_store),
         };
         return Some(Event::Sample(Sample {
             thread,
@@ -147,31 +121,11 @@ fn sampled(sample: &sample::Sample, thread: Thread, cpu: Option<u32>, mode: u16)
             access,
         }));
     }
-    let registers = sample.user_registers.filter(|_| mode == MODE_USER)?;
-    let state = State::new(
-        pc,
-        |number| registers.get(number.into()),
-        sample.user_stack.unwrap_or_default(),
-    );
+    // A precise event's registers are from a later instruction than its sample.
+    let state = thread_state(sample).filter(|state| mode == MODE_USER && state.pc() == pc)?;
     Some(Event::Interrupt {
         thread,
         cpu,
         state: Box::new(state),
     })
-}
-
-fn mapping(mmap: &Mmap) -> Mapping {
-    Mapping {
-        start: mmap.address,
-        end: mmap.address.saturating_add(mmap.length),
-        offset: mmap.offset,
-        executable: mmap.executable,
-        shared: mmap.flags.is_some_and(|flags| flags & MAP_SHARED != 0),
-        file: FileIdentity {
-            path: OsStr::from_bytes(mmap.path).into(),
-            device: mmap.device.unwrap_or_default(),
-            inode: mmap.inode,
-            build_id: mmap.build_id.filter(|id| !id.is_empty()).map(Vec::from),
-        },
-    }
 }

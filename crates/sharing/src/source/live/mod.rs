@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::sample::{Body, Recorder};
 use cpucache_pmu::{Error, Scope};
+use cpucache_symbols::Programs;
 
 use self::plan::Plan;
 use super::Source;
 use super::collector::Collector;
-use crate::code::Modules;
 use crate::report::Report;
 
 /// How often the buffers are read. A process's files must be opened within two of these, before it can exit.
@@ -86,14 +86,17 @@ impl Session {
         recorder: Recorder,
         reason: Option<String>,
     ) -> Self {
-        let mut collector = Collector::new(Modules::live());
+        let mut collector = Collector::new(Programs::live());
+        for (index, trigger) in plan.triggers.iter().enumerate() {
+            collector.name_event(index, &trigger.name);
+        }
         collector.spe.tables = plan.spe_tables;
         // Read before any sample, since a clock cannot convert ticks from before its base.
         collector.spe.clock = recorder.clock();
         let analysis = &mut collector.analysis;
         analysis.set_line_size(machine.line_size() as u64);
         if let Scope::Process(pid) | Scope::ProcessTree(pid) = *scope {
-            analysis.processes.get(pid, &mut analysis.code.modules);
+            analysis.programs.follow(pid);
         }
         let starts_by_itself = matches!(scope, Scope::Command(_));
         Self {
@@ -149,7 +152,7 @@ impl Session {
             }
             // Only IBS without its filter samples the kernel.
             Body::Sample(_) if entry.record.in_kernel() => {}
-            _ => collector.add(&entry.record),
+            _ => collector.add(&entry.record, entry.trigger),
         })?;
         collector.finish_round();
         Ok(())

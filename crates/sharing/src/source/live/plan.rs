@@ -8,12 +8,13 @@ use cpucache_pmu::sample::{Code, Fields, Options, Rate, Trigger};
 use foldhash::HashMap;
 use procfs::KernelVersion;
 
-use crate::code::{STACK_BYTES, X86_FLAGS};
 use crate::source::Source;
 use crate::source::spe::Table;
 
 /// Prime, so as not to keep step with the program or the scheduler's tick. It gives a busy thread five samples a window.
 const TIMER_NANOSECONDS: u64 = 999_983;
+/// How much of the stack each timer sample copies.
+const STACK_BYTES: u16 = 1024;
 /// Of loads, and again of stores.
 const PEBS_SAMPLES_A_SECOND: u64 = 3000;
 /// Gives the exact instruction. From Sapphire Rapids on, 3 needs the first counter, which cannot sample loads.
@@ -51,18 +52,16 @@ impl Plan {
     }
 
     pub fn timer() -> Self {
-        let clock = Trigger {
-            name: "cpu-clock".into(),
-            ..Trigger::new(Code::CPU_CLOCK, Rate::Period(TIMER_NANOSECONDS))
-        };
-        let mut plan = Self::new(
-            Source::Timer,
-            vec![clock],
-            Fields::USER_REGISTERS | Fields::USER_STACK,
-        );
-        plan.options.user_registers |= 1 << X86_FLAGS;
-        plan.options.user_stack_bytes = STACK_BYTES as u16;
-        plan
+        let (clock, options) = cpucache_recording::timer(TIMER_NANOSECONDS, STACK_BYTES);
+        Self {
+            source: Source::Timer,
+            triggers: vec![clock],
+            options: Options {
+                ring_bytes: RING_BYTES,
+                ..options
+            },
+            spe_tables: HashMap::default(),
+        }
     }
 
     /// The error is a clause that says why there is none.

@@ -1,0 +1,72 @@
+//! Names for the addresses of one ELF file, from its DWARF or its symbol table, or those of its separate debug file.
+
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod table;
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+pub(crate) use self::debug_file::DebugFiles;
+use self::dwarf::DebugInfo;
+use self::table::SymbolTable;
+use crate::elf::Elf;
+use crate::files::Root;
+use crate::frame::{Frame, Variable};
+
+/// Each part is read when it is first needed.
+pub(crate) struct Names {
+    files: DebugFiles,
+    separate: Option<Elf>,
+    debug_info: OnceCell<Option<DebugInfo>>,
+    symbols: OnceCell<SymbolTable>,
+}
+
+impl Names {
+    /// `path` is where the process found `elf`, under `root`.
+    pub fn new(elf: &Elf, path: &Path, root: Root) -> Self {
+        let files = DebugFiles::new(path, root);
+        let is_stripped = !elf.has_section(".debug_info");
+        Self {
+            separate: is_stripped.then(|| files.find_separate(elf)).flatten(),
+            files,
+            debug_info: OnceCell::new(),
+            symbols: OnceCell::new(),
+        }
+    }
+
+    /// Innermost first, and never empty.
+    pub fn frames(&self, elf: &Elf, address: u64) -> Vec<Frame> {
+        let load = || DebugInfo::load(self.separate.as_ref().unwrap_or(elf), &self.files);
+        let mut frames = match self.debug_info.get_or_init(load) {
+            Some(debug_info) => debug_info.frames(address, &self.files),
+            None => Vec::new(),
+        };
+        let mut outermost = frames.pop().unwrap_or_default();
+        if outermost.function.is_none() {
+            outermost.function = self.symbol(elf, address).map(|symbol| symbol.name);
+        }
+        frames.push(outermost);
+        frames
+    }
+
+    pub fn symbol(&self, elf: &Elf, address: u64) -> Option<Variable> {
+        let separate = self
+            .separate
+            .as_ref()
+            .filter(|it| it.has_section(".symtab"));
+        let elf = separate.unwrap_or(elf);
+        self.symbols
+            .get_or_init(|| SymbolTable::new(elf))
+            .find(elf, address)
+    }
+
+    /// Why debug information that exists could not be used, as a clause.
+    pub fn problem(&self) -> Option<&str> {
+        self.files.problem()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -2,28 +2,29 @@
 
 #![deny(unsafe_code)]
 
-mod container;
+mod collections;
 mod counting;
 mod engine;
 mod error;
-mod follow;
+
 mod kernel;
+mod process;
 pub mod run;
 mod sampler;
-mod select;
+
 mod settings;
 #[cfg(test)]
 #[path = "../tests/support/skip.rs"]
 mod skip;
 mod snapshot;
 
-pub use container::{Pod, PodDirectory};
 pub use error::Error;
-pub use sampler::Sampler;
-pub use select::{
-    PodSelector, Rule, RuleError, Selectors, Survey, SurveyedProcess, Template, check_selector,
-    survey,
+pub use kernel::raise_limits;
+pub use process::{
+    Pod, PodDirectory, PodSelector, Rule, RuleError, Selectors, Survey, SurveyedProcess, Template,
+    check_selector, pid_namespace_warning, survey,
 };
+pub use sampler::{Membership, Sampler};
 pub use settings::Settings;
 pub use snapshot::{
     Column, Container, ContainerRow, Health, InterferenceRow, ProcessRow, Snapshot, TargetRow,

@@ -1,148 +1,233 @@
-//! The handle that callers hold, and the thread that keeps up with the kernel between their calls.
+//! The handle that callers hold, and the thread that owns the engine.
 
+use std::collections::HashMap;
+use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::Errno;
 
-use crate::engine::Engine;
-use crate::{Error, Settings, Snapshot};
+use crate::engine::{Engine, Reloader};
+use crate::{Container, Error, Settings, Snapshot};
 
-/// Any process can ring the doorbell, so it is answered no more often than this.
+/// Any process can make the kernel side ask for a tick, so that is answered no more often than this.
 const SHORTEST_TICK: Duration = Duration::from_millis(5);
 const AFTER_ERROR: Duration = Duration::from_secs(10);
-const DOORBELL: u64 = 0;
-const STOP: u64 = 1;
 
 /// Counts the events of the processes that its settings select, until it is dropped.
 ///
-/// It needs CAP_BPF and CAP_PERFMON, and Linux 5.10 or later with BTF.
+/// It needs CAP_BPF and CAP_PERFMON, and Linux 5.10 or later with BTF. On a large machine, or on Linux 5.10, call
+/// [`raise_limits`](crate::raise_limits) first. It works on a thread of its own, and its methods wait for that thread.
 ///
 /// ```
 /// use cpucache_sampler::{Error, Rule, Sampler, Settings, Template};
 ///
-/// let rule = Rule { pids: vec![std::process::id()], ..Rule::named(Template::fixed("me")) };
+/// let me = std::process::id();
+/// let rule = Rule { pids: vec![me], ..Rule::named(Template::fixed("me")) };
+/// cpucache_sampler::raise_limits();
 /// match Sampler::start(Settings { rules: vec![rule], ..Settings::default() }) {
-///     Ok(sampler) => assert_eq!(sampler.snapshot()?.targets[0].processes, 1),
+///     Ok(sampler) => {
+///         assert_eq!(sampler.snapshot()?.targets[0].processes, 1);
+///         assert_eq!(&*sampler.memberships(&[me])?[&me].target, "me");
+///     }
 ///     Err(error @ Error::MissingCapabilities(_)) => eprintln!("{error}"),
 ///     Err(error) => return Err(error),
 /// }
 /// # Ok::<(), Error>(())
 /// ```
 pub struct Sampler {
-    shared: Arc<Shared>,
+    requests: Sender<Request>,
+    /// Written after each request.
+    pending: Arc<OwnedFd>,
+    reloader: Mutex<Reloader>,
     thread: Option<JoinHandle<()>>,
 }
 
-struct Shared {
-    engine: Mutex<Engine>,
+/// Where a process counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Membership {
+    /// The target's name, as in a snapshot.
+    pub target: Arc<str>,
+    /// The container that it runs in, with its pod and namespace.
+    pub container: Option<Arc<Container>>,
+}
+
+enum Request {
+    Run(Box<dyn FnOnce(&mut EngineThread) + Send>),
+    Stop,
+}
+
+struct EngineThread {
+    engine: Engine,
+    /// An epoll instance for the ring, which is readable whenever it holds anything: only its edges are wake-ups.
     wakeups: OwnedFd,
-    stop: OwnedFd,
+    next_tick: Instant,
 }
 
 impl Sampler {
     /// Loads the eBPF programs, finds the running processes, and starts every count at zero.
     pub fn start(settings: Settings) -> Result<Self, Error> {
-        let engine = Mutex::new(Engine::start(settings)?);
-        let failed = Error::kernel("start the sampler's thread");
-        let share = || {
-            let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-            let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
-            epoll::add(&wakeups, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
-            Ok(Arc::new(Shared {
+        let (reloader, engine) = Reloader::start(settings)?;
+        if let Some(warning) = crate::pid_namespace_warning() {
+            tracing::warn!("{warning}");
+        }
+        let start = || -> io::Result<Self> {
+            let pending = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+            let (requests, receiver) = mpsc::channel();
+            let owner = EngineThread {
                 engine,
-                wakeups,
-                stop,
-            }))
+                wakeups: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+                next_tick: Instant::now(),
+            };
+            owner.listen()?;
+            let signal = pending.clone();
+            let thread = thread::Builder::new()
+                .name("sampler".into())
+                .spawn(move || owner.run(&receiver, &signal))?;
+            Ok(Self {
+                requests,
+                pending,
+                reloader: reloader.into(),
+                thread: Some(thread),
+            })
         };
-        let shared = share().map_err(&failed)?;
-        shared.listen(&shared.engine())?;
-        let for_thread = shared.clone();
-        let thread = thread::Builder::new()
-            .name("sampler".into())
-            .spawn(move || for_thread.keep_up());
-        Ok(Self {
-            shared,
-            thread: Some(thread.map_err(&failed)?),
-        })
+        start().map_err(Error::kernel("start the sampler's thread"))
     }
 
     /// Settles the counters of every CPU, and returns all totals.
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        self.shared.engine().snapshot()
+        self.call(|owner| owner.engine.snapshot())
+    }
+
+    /// The target and container of each of these processes that is followed. One that has exited stays for ten
+    /// seconds at least.
+    pub fn memberships(&self, pids: &[u32]) -> Result<HashMap<u32, Membership>, Error> {
+        let pids = pids.to_vec();
+        self.call(move |owner| owner.engine.memberships(&pids))
     }
 
     /// Changes the settings. Targets and measures that stay keep their totals, and unusable settings change nothing.
+    ///
+    /// The slow part runs on the calling thread, so other threads get snapshots meanwhile.
     pub fn reconfigure(&self, settings: Settings) -> Result<(), Error> {
-        let mut engine = self.shared.engine();
-        if engine.reconfigure(settings)? {
-            self.shared.listen(&engine)
-        } else {
-            Ok(())
-        }
+        let mut reloader = self.reloader.lock().unwrap_or_else(PoisonError::into_inner);
+        let programs = self.call(|owner| Ok(owner.engine.programs()))?;
+        reloader.reload(settings, programs, |reload| {
+            self.call(|owner| {
+                let outcome = owner.engine.reload(reload);
+                owner.next_tick = Instant::now();
+                outcome.and(
+                    owner
+                        .listen()
+                        .map_err(Error::kernel("watch the ring of reports")),
+                )
+            })
+        })
     }
 
     /// Leaves the hardware counters to other tools for a while. Nothing is estimated for that time.
     pub fn release_counters(&self, duration: Duration) {
-        if let Err(error) = self.shared.engine().release_counters(duration) {
+        if let Err(error) = self.call(move |owner| owner.engine.release_counters(duration)) {
             tracing::error!(
                 error = &error as &dyn std::error::Error,
                 "cannot release the hardware counters"
             );
         }
     }
-}
 
-impl Drop for Sampler {
-    fn drop(&mut self) {
-        if rustix::io::write(&self.shared.stop, &1u64.to_ne_bytes()).is_ok() {
-            self.thread.take().map(JoinHandle::join);
+    /// Runs `work` on the engine's thread, and waits for its result.
+    fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut EngineThread) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        self.send(Request::Run(Box::new(move |owner| {
+            drop(sender.send(work(owner)))
+        })));
+        receiver.recv().map_err(Error::kernel(
+            "reach the sampler's thread, which has panicked",
+        ))?
+    }
+
+    /// If the thread is gone, the request is dropped, and whoever waits for its result learns so.
+    fn send(&self, request: Request) {
+        if self.requests.send(request).is_ok() {
+            _ = rustix::io::write(&self.pending, &1u64.to_ne_bytes());
         }
     }
 }
 
-impl Shared {
-    fn engine(&self) -> MutexGuard<'_, Engine> {
-        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.send(Request::Stop);
+        self.thread.take().map(JoinHandle::join);
     }
+}
 
-    /// Edge-triggered: the ring is readable whenever it holds anything, but wakes its reader only when asked to.
-    fn listen(&self, engine: &Engine) -> Result<(), Error> {
-        epoll::add(
-            &self.wakeups,
-            engine.doorbell(),
-            EventData::new_u64(DOORBELL),
-            EventFlags::IN | EventFlags::ET,
-        )
-        .map_err(Error::kernel("watch the ring of reports"))
-    }
-
-    fn keep_up(&self) {
-        let mut events = Vec::with_capacity(2);
+impl EngineThread {
+    fn run(mut self, requests: &Receiver<Request>, pending: &OwnedFd) {
+        let mut ticked = Instant::now();
         loop {
-            let outcome = self.engine().tick();
-            let ticked = Instant::now();
-            let pause = outcome.unwrap_or_else(|error| {
-                tracing::error!(
-                    error = &error as &dyn std::error::Error,
-                    "cannot keep up with the kernel"
-                );
-                AFTER_ERROR
-            });
-            events.clear();
-            // A signal only makes the next tick early.
-            let _ = epoll::wait(
-                &self.wakeups,
-                rustix::buffer::spare_capacity(&mut events),
-                pause.try_into().ok().as_ref(),
-            );
-            if events.iter().any(|event| { event.data }.u64() == STOP) {
-                return;
+            match requests.try_recv() {
+                Ok(Request::Run(work)) => work(&mut self),
+                Ok(Request::Stop) => return,
+                Err(_) => {
+                    if self.wait(pending) {
+                        self.next_tick = self.next_tick.min(ticked + SHORTEST_TICK);
+                    }
+                }
             }
-            thread::sleep(SHORTEST_TICK.saturating_sub(ticked.elapsed()));
+            if Instant::now() >= self.next_tick {
+                let pause = self.engine.tick().unwrap_or_else(|error| {
+                    tracing::error!(
+                        error = &error as &dyn std::error::Error,
+                        "cannot keep up with the kernel"
+                    );
+                    AFTER_ERROR
+                });
+                ticked = Instant::now();
+                self.next_tick = ticked + pause;
+            }
+        }
+    }
+
+    /// Waits for a request, the next tick or the kernel side. Returns whether the kernel side wants a tick.
+    fn wait(&self, pending: &OwnedFd) -> bool {
+        let pause = self.next_tick.saturating_duration_since(Instant::now());
+        let mut sources = vec![PollFd::new(pending, PollFlags::IN)];
+        // With a tick so near, a flood of wake-ups would only keep this thread spinning.
+        sources.extend((pause > SHORTEST_TICK).then(|| PollFd::new(&self.wakeups, PollFlags::IN)));
+        // A signal only ends the wait early.
+        _ = poll(&mut sources, pause.try_into().ok().as_ref());
+        if !sources[0].revents().is_empty() {
+            _ = rustix::io::read(pending, &mut [0; 8]);
+        }
+        let mut events = Vec::with_capacity(1);
+        let at_once = Duration::ZERO.try_into().ok();
+        epoll::wait(
+            &self.wakeups,
+            rustix::buffer::spare_capacity(&mut events),
+            at_once.as_ref(),
+        )
+        .is_ok_and(|count| count > 0)
+    }
+
+    /// A ring leaves the epoll instance when its kernel side is dropped.
+    fn listen(&self) -> io::Result<()> {
+        let flags = EventFlags::IN | EventFlags::ET;
+        match epoll::add(
+            &self.wakeups,
+            self.engine.wakeup(),
+            EventData::new_u64(0),
+            flags,
+        ) {
+            Ok(()) | Err(Errno::EXIST) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -107,6 +107,8 @@ pub struct Container {
     pub pod: String,
     /// The container's name in its pod, `POD` for the pod's sandbox, or else its short id.
     pub name: String,
+    /// The name that Docker, Podman or LXC gave it. Empty in a pod, and where the host does not tell.
+    pub runtime_name: String,
 }
 
 /// The totals of one target's processes in one container.

@@ -102,6 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let interrupt = Interrupt::catch()?;
     // Once caught, a file size limit fails the write, and the rows are not lost with the process.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
+    cpucache_sampler::raise_limits();
     let mut source =
         ProcessSource::attach(pid, args.children, args.counters.add_to(Request::default()))?;
 

@@ -51,6 +51,7 @@ pub fn report(processes: u32) -> Report {
         namespace: "shop".into(),
         pod: "cart-0".into(),
         name: "app".into(),
+        runtime_name: String::new(),
     });
     let process = |pid: u32| ProcessRow {
         target: "web".into(),

@@ -1,14 +1,20 @@
 //! Turns the kernel side's charges into the totals of processes, containers and targets.
+//!
+//! The tracker's events say where each account's charges belong (`events.rs`). Each collection then posts its
+//! charges, and settles.
 
 pub mod counters;
 mod estimate;
+mod events;
 mod groups;
+mod retired;
 mod shares;
-mod stints;
+mod spans;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
-use std::hash::Hash;
 use std::time::{Duration, Instant, SystemTime};
 
 use cpucache_ebpf::{Charge, Owner};
@@ -16,16 +22,18 @@ use foldhash::HashMap;
 
 pub use estimate::SlotState;
 use estimate::{Estimator, Patience};
-pub use groups::{GroupId, Groups};
-use stints::Stints;
-pub use stints::{Place, StintId, Subject};
+use events::{Member, Overflowed};
+use groups::{GroupId, Groups};
+use spans::{SpanId, Spans};
 pub use tally::Columns;
 use tally::Tally;
 
-use crate::{ProcessRow, Rule, Snapshot};
+use crate::collections::shrink;
+use crate::process::WaitId;
+use crate::{Membership, ProcessRow, Settings, Snapshot};
 
 /// A closed account can still be charged: a process frees its memory after its exit is reported.
-const LINGER: Duration = Duration::from_secs(10);
+const KEEP_CLOSED: Duration = Duration::from_secs(10);
 /// A process younger than this may turn out brief.
 const BRIEF: Duration = Duration::from_secs(1);
 
@@ -52,142 +60,67 @@ pub struct Limits {
     pub keep_exited: Duration,
 }
 
-/// Where an account's charges go: to its stint while that is kept, and after that to its group.
+impl Limits {
+    pub fn of(settings: &Settings) -> Self {
+        Self {
+            max_processes: settings.max_processes,
+            max_targets: settings.max_targets,
+            keep_exited: settings.keep_exited,
+        }
+    }
+}
+
+/// Where an account's charges go: to its span while that is kept, and to its group in any case.
 #[derive(Clone, Copy, Default)]
 struct Destination {
-    stint: Option<StintId>,
+    pid: u32,
+    span: Option<SpanId>,
     group: Option<GroupId>,
     /// A scan that is overtaken by a hook can close an account, and the next one open it again.
     is_closed: bool,
 }
 
 #[derive(Default)]
-pub struct Books {
-    pub groups: Groups,
-    stints: Stints,
+pub struct Accounting {
+    /// A change takes effect with the next change of rules.
+    pub limits: Limits,
+    groups: Groups,
+    spans: Spans,
+    /// By pid.
+    members: HashMap<u32, Member>,
+    overflowed: HashMap<u32, Overflowed>,
+    /// Processes that the kernel side may be charging to the wrong owner.
+    misdirected: Vec<u32>,
+    waits: HashMap<WaitId, SpanId>,
     accounts: HashMap<Owner, Destination>,
-    /// Accounts that were closed since the last collection, and earlier ones with the collection after their close.
+    /// Accounts that were closed since the last collection.
     closed: Vec<Owner>,
-    lingering: VecDeque<(Instant, Owner)>,
-    /// Stints that were charged or have ended since the last collection.
-    unsettled: Vec<StintId>,
+    /// Accounts that were closed earlier, each with the collection after its close.
+    expiring: VecDeque<(Instant, Owner)>,
+    /// Spans that were charged or have ended since the last collection.
+    unsettled: Vec<SpanId>,
     unattributed: Tally,
     unattributed_estimator: Estimator,
-    limits: Limits,
 }
 
-impl Books {
-    /// `renumbered` has the new index of each old rule.
-    pub fn configure(
-        &mut self,
-        rules: &[Rule],
-        renumbered: &[Option<usize>],
-        limits: Limits,
-        now: Moment,
-    ) {
-        self.limits = limits;
-        self.groups.configure(rules, renumbered, limits, now);
-        for place in self
-            .stints
-            .all
-            .values_mut()
-            .filter_map(|stint| stint.place.as_mut())
-        {
-            place.series = place.series.and_then(|rule| renumbered[rule]);
-        }
+impl Accounting {
+    /// Call when every process has been assigned under new rules.
+    pub fn drop_removed_targets(&mut self, now: Moment) {
+        self.groups.drop_removed(now);
     }
 
     /// The counters changed, and with them the kernel side. `origins` has the old index of each new column.
     pub fn restart(&mut self, origins: &[Option<usize>]) {
         self.groups.rearrange(origins);
+        self.spans.rearrange(origins);
         self.unattributed.rearrange(origins);
-        for stint in self.stints.all.values_mut() {
-            stint.tally.rearrange(origins);
-            stint.estimator = Estimator::default();
-        }
-        (
-            self.accounts,
-            self.closed,
-            self.lingering,
-            self.unattributed_estimator,
-        ) = Default::default();
-    }
-
-    /// Continues the stint `current` if it is the same subject in the same group, and otherwise ends it for a new one.
-    pub fn carry_on(
-        &mut self,
-        current: Option<StintId>,
-        subject: Subject,
-        place: Option<Place>,
-        now: Moment,
-    ) -> StintId {
-        if let Some((id, stint)) = current.and_then(|id| Some((id, self.stints.all.get_mut(&id)?)))
-            && let (Some(old), Some(new)) = (stint.place, place)
-            && (old.group, &stint.subject) == (new.group, &subject)
-        {
-            stint.place = place;
-            return id;
-        }
-        self.end(current, now);
-        if let Some(place) = place {
-            self.groups
-                .update(place.group, now, |life| life.processes += 1);
-        }
-        self.stints.begin(subject, place, now)
-    }
-
-    pub fn end(&mut self, id: Option<StintId>, now: Moment) {
-        let Some(stint) = id.and_then(|id| self.stints.all.get_mut(&id)) else {
-            return;
-        };
-        stint.ended = Some(now.instant);
-        if let Some(place) = stint.place {
-            self.groups
-                .update(place.group, now, |life| life.processes -= 1);
-        }
-        self.unsettled.extend(id);
-    }
-
-    /// Gives stints that were held back their place, or drops those that turn out to have none.
-    pub fn release(&mut self, places: &HashMap<StintId, Option<Place>>, now: Moment) {
-        for (id, place) in places {
-            match (self.stints.all.get_mut(id), place) {
-                (Some(stint), Some(place)) => {
-                    stint.place = Some(*place);
-                    self.groups.update(place.group, now, |life| {
-                        life.tally.add(&stint.tally);
-                        life.processes += u64::from(stint.ended.is_none());
-                    });
-                    self.unsettled.push(*id);
-                }
-                _ => drop(self.stints.all.remove(id)),
-            }
-        }
-        for destination in self.accounts.values_mut() {
-            if let Some(place) = destination.stint.and_then(|id| places.get(&id)) {
-                destination.group = place.map(|place| place.group);
-            }
-        }
-    }
-
-    /// Sends an account's charges to a stint, or nowhere.
-    pub fn open(&mut self, account: Owner, stint: Option<StintId>) {
-        let group = stint.and_then(|id| Some(self.stints.all.get(&id)?.place?.group));
-        self.accounts.insert(
-            account,
-            Destination {
-                stint,
-                group,
-                is_closed: false,
-            },
-        );
-    }
-
-    pub fn close(&mut self, account: Owner) {
-        self.accounts
-            .entry(account)
-            .and_modify(|destination| destination.is_closed = true);
-        self.closed.push(account);
+        self.unattributed_estimator = Estimator::default();
+        self.members
+            .values_mut()
+            .for_each(|member| member.account = None);
+        self.accounts.clear();
+        self.closed.clear();
+        self.expiring.clear();
     }
 
     /// Accounts that were closed since the last collection.
@@ -210,6 +143,31 @@ impl Books {
         }
     }
 
+    /// Where these processes count, or last counted if they have just ended.
+    pub fn memberships(&self, pids: &[u32]) -> std::collections::HashMap<u32, Membership> {
+        let mut latest: HashMap<u32, Option<&Destination>> =
+            pids.iter().map(|&pid| (pid, None)).collect();
+        let recency = |it: &Destination| (!it.is_closed, it.span);
+        for destination in self.accounts.values() {
+            if let Some(best) = latest.get_mut(&destination.pid)
+                && best.is_none_or(|best| recency(destination) > recency(best))
+            {
+                *best = Some(destination);
+            }
+        }
+        let membership = |destination: &Destination| {
+            let group = self.groups.get(destination.group?)?;
+            let (target, container) = (group.target.clone(), group.container.clone());
+            Some((destination.pid, Membership { target, container }))
+        };
+        latest
+            .into_values()
+            .flatten()
+            .filter_map(membership)
+            .collect()
+    }
+
+    /// Adds one entry of a ledger to the totals.
     pub fn post(
         &mut self,
         owner: Owner,
@@ -224,61 +182,32 @@ impl Books {
                 .absorb(weight, charge, &columns.slots);
             return;
         };
-        if let Some(stint) = destination
-            .stint
-            .and_then(|id| self.stints.all.get_mut(&id))
-        {
-            stint.tally.add_charge(charge, columns);
-            stint.estimator.absorb(weight, charge, &columns.slots);
-            self.unsettled.extend(destination.stint);
+        if let Some(span) = destination.span.and_then(|id| self.spans.all.get_mut(&id)) {
+            span.tally.add_charge(charge, columns);
+            span.estimator.absorb(weight, charge, &columns.slots);
+            self.unsettled.extend(destination.span);
         } else if let Some(estimator) = destination.group.and_then(|id| self.groups.estimator(id)) {
             estimator.absorb(weight, charge, &columns.slots);
         }
         if let Some(group) = destination.group {
             self.groups
-                .update(group, now, |life| life.tally.add_charge(charge, columns));
+                .update(group, now, |usage| usage.tally.add_charge(charge, columns));
         }
     }
 
-    /// Ends a collection: prices uncounted time, and forgets what is over.
+    /// Ends a collection: estimates what was not counted, and forgets what is over.
     pub fn settle(&mut self, columns: &Columns, now: Moment) {
         for id in std::mem::take(&mut self.unsettled) {
-            let Some(stint) = self.stints.all.get_mut(&id) else {
-                continue;
-            };
-            let group = stint.place.map(|place| place.group);
-            let is_lasting = stint.ended.is_none() && now.instant - stint.began.instant > BRIEF;
-            stint.estimator.settle(
-                if is_lasting {
-                    Patience::Lasting
-                } else {
-                    Patience::Brief
-                },
-                |slot, events| {
-                    stint.tally.add_estimate(slot, events, columns);
-                    if let Some(group) = group {
-                        self.groups.update(group, now, |life| {
-                            life.tally.add_estimate(slot, events, columns)
-                        });
-                    }
-                },
-            );
-            match group.and_then(|id| self.groups.estimator(id)) {
-                Some(pool) if stint.ended.is_some() => {
-                    pool.inherit(std::mem::take(&mut stint.estimator))
-                }
-                Some(pool) => pool.borrow_rates(&stint.estimator),
-                None => {}
-            }
+            self.settle_span(id, columns, now);
         }
         self.groups.settle(Patience::Brief, columns);
         self.groups.expire(now);
-        self.stints.expire(self.limits.keep_exited, now, |group| {
-            self.groups.get(group).is_some()
+        self.spans.expire(self.limits.keep_exited, now, |group| {
+            self.groups.is_listed(group)
         });
         while let Some((_, account)) = self
-            .lingering
-            .pop_front_if(|(since, _)| now.instant - *since > LINGER)
+            .expiring
+            .pop_front_if(|(since, _)| now.instant - *since > KEEP_CLOSED)
         {
             if self
                 .accounts
@@ -288,13 +217,40 @@ impl Books {
                 self.accounts.remove(&account);
             }
         }
-        self.lingering.extend(
-            std::mem::take(&mut self.closed)
-                .into_iter()
-                .map(|account| (now.instant, account)),
-        );
-        self.lingering.shrink_to(self.lingering.len() * 4);
+        let closed = std::mem::take(&mut self.closed);
+        self.expiring
+            .extend(closed.into_iter().map(|account| (now.instant, account)));
+        self.expiring.shrink_to(self.expiring.len() * 4);
         shrink(&mut self.accounts);
+        shrink(&mut self.members);
+        shrink(&mut self.overflowed);
+        shrink(&mut self.waits);
+    }
+
+    fn settle_span(&mut self, id: SpanId, columns: &Columns, now: Moment) {
+        let Some(span) = self.spans.all.get_mut(&id) else {
+            return;
+        };
+        let group = span.place.map(|place| place.group);
+        let is_lasting = span.ended.is_none() && now.instant - span.began.instant > BRIEF;
+        let patience = if is_lasting {
+            Patience::Lasting
+        } else {
+            Patience::Brief
+        };
+        span.estimator.settle(patience, |slot, events| {
+            span.tally.add_estimate(slot, events, columns);
+            if let Some(group) = group {
+                self.groups.update(group, now, |usage| {
+                    usage.tally.add_estimate(slot, events, columns)
+                });
+            }
+        });
+        match group.and_then(|id| self.groups.estimator(id)) {
+            Some(pool) if span.ended.is_some() => pool.inherit(std::mem::take(&mut span.estimator)),
+            Some(pool) => pool.borrow_rates(&span.estimator),
+            None => {}
+        }
     }
 
     /// Fills in a snapshot's rows.
@@ -306,31 +262,24 @@ impl Books {
                 unattributed.add_estimate(slot, events, columns)
             });
         snapshot.health.processes_over_limit =
-            self.stints.publish(self.limits.max_processes, &self.groups);
+            self.spans.publish(self.limits.max_processes, &self.groups);
         snapshot.health.processes_in_other = self.groups.processes_in_other();
         snapshot.unattributed = self.unattributed.totals(columns);
-        snapshot.targets = self.groups.target_rows(columns);
-        snapshot.containers = self.groups.container_rows(columns, now);
+        snapshot.targets = self.groups.publish_targets(columns);
+        snapshot.containers = self.groups.publish_containers(columns, now);
         snapshot
             .processes
-            .extend(self.stints.shown().filter_map(|stint| {
-                let group = self.groups.get(stint.place?.group)?;
+            .extend(self.spans.shown().filter_map(|span| {
+                let group = self.groups.get(span.place?.group)?;
                 Some(ProcessRow {
                     target: group.target.clone(),
-                    pid: stint.subject.pid,
-                    comm: stint.subject.comm.clone(),
+                    pid: span.process.pid,
+                    comm: span.process.comm.clone(),
                     container: group.container.clone(),
-                    since: stint.began.wall,
-                    alive: stint.ended.is_none(),
-                    totals: stint.tally.totals(columns),
+                    since: span.began.wall,
+                    alive: span.ended.is_none(),
+                    totals: span.tally.totals(columns),
                 })
             }));
-    }
-}
-
-/// Gives back the room that a burst took.
-pub fn shrink<K: Eq + Hash, V>(map: &mut HashMap<K, V>) {
-    if map.capacity() > 8 * map.len() + 1024 {
-        map.shrink_to(2 * map.len());
     }
 }

@@ -65,6 +65,7 @@ pub struct Problem {
 
 impl Report {
     pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Self> {
+        cpucache_sampler::raise_limits();
         // The sampler's log would repeat this report. It is dropped before the counters are tried, to leave them room.
         let failure = with_default(NoSubscriber::new(), || {
             Sampler::start(settings.clone()).err()

@@ -90,6 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         2 * args.interval,
         watch.as_ref().map(kubernetes::Watch::pods),
     );
+    cpucache_sampler::raise_limits();
     // The limit spares a metrics store. Here it could hide the very process that belongs on top.
     let sampler = Sampler::start(Settings {
         keep_exited,

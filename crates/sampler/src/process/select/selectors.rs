@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use regex::Regex;
 
 use super::RuleError;
+use super::cgroups::is_unit;
 use crate::Pod;
 
 /// The sampler sees no more of a cgroup's path.
 const MAX_CGROUP_LEVELS: usize = 15;
-/// The kinds of systemd unit that hold processes.
-pub(crate) const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
 
 /// Selects processes. Every field that is not empty must hold, and means what it does in [`Rule`](crate::Rule).
 #[derive(Clone, Debug, Default)]
@@ -49,7 +48,7 @@ impl Selectors {
         Ok(())
     }
 
-    pub(super) fn patterns(&self) -> impl Iterator<Item = &str> {
+    fn patterns(&self) -> impl Iterator<Item = &str> {
         self.cmdline.iter().map(Regex::as_str)
     }
 
@@ -136,10 +135,10 @@ fn advice(key: &str, value: &str) -> Option<String> {
 
 fn cgroup_advice(path: &str) -> Option<String> {
     let levels = path.split('/').filter(|level| !level.is_empty()).count();
-    let is_unit = UNIT_SUFFIXES.iter().any(|suffix| path.ends_with(suffix));
+
     if path.starts_with("/sys/fs/cgroup") || path.contains(":/") {
         Some("write it as the last field of /proc/PID/cgroup has it, such as `/system.slice/cron.service`".into())
-    } else if is_unit && !path.contains('/') && path != "init.scope" {
+    } else if is_unit(path) && !path.contains('/') && path != "init.scope" {
         Some(format!(
             "a path starts at the root, so write `unit: {path}` or `cgroup: /system.slice/{path}`"
         ))

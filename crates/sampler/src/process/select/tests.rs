@@ -1,6 +1,9 @@
+use std::fs;
+
 use regex::Regex;
 
 use super::*;
+use crate::survey;
 
 fn rule(name: &str) -> Rule {
     Rule::named(name.parse().unwrap())
@@ -13,16 +16,22 @@ fn target_of(
     cmdline: &str,
     cgroup: &str,
 ) -> Option<String> {
-    let selection = Selection::new(rules).unwrap();
+    let selection = Selection::new(rules, "/".as_ref()).unwrap();
+    let program = Program {
+        exe: exe.as_bytes().into(),
+        aliases: selection.links_to(exe.as_bytes()).collect(),
+        cmdline: selection.match_cmdline(cmdline),
+    };
     let mut process = Identity {
-        program: selection.program(exe.as_bytes(), cmdline).into(),
+        program: program.into(),
         cgroups: Cgroups::new(vec![(0, cgroup.to_owned())]).into(),
         ..Identity::default()
     };
     process.set_comm(comm.as_bytes());
-    selection
-        .first_match(&process, None)
-        .map(|found| found.target.to_string())
+    match selection.first_match(&process, &Surroundings::default()) {
+        Outcome::Decided { found, .. } => found.map(|found| found.target.to_string()),
+        Outcome::Undecided => panic!("nothing is awaited"),
+    }
 }
 
 #[test]

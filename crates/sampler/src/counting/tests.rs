@@ -1,4 +1,4 @@
-//! The follower and the books together, fed with made-up notices and charges.
+//! The tracker and the accounting together, fed with made-up notices and charges.
 
 use std::time::Duration;
 
@@ -6,8 +6,8 @@ use bytemuck::Zeroable;
 use cpucache_ebpf::{Change, Charge, Count, Report};
 
 use super::*;
-use crate::counting::{Columns, Limits, SlotState};
 use crate::kernel::{Notice, Texts};
+use crate::process::{NewRules, Tracker};
 use crate::{Pod, PodDirectory, PodSelector, Rule, Snapshot};
 
 const UID: &str = "5e1b7c2a-90aa-4c1e-8a52-3f0d6b7e9c14";
@@ -18,7 +18,8 @@ const LIMITS: Limits = Limits {
 };
 
 struct World {
-    follower: Follower,
+    tracker: Tracker,
+    accounting: Accounting,
     pods: PodDirectory,
     now: Moment,
     reports: HashMap<u32, Report>,
@@ -49,7 +50,8 @@ impl World {
     fn new(rules: Vec<Rule>, limits: Limits) -> Self {
         let (pods, reports) = Default::default();
         let mut world = Self {
-            follower: Follower::new(),
+            tracker: Tracker::new("/".as_ref()),
+            accounting: Accounting::default(),
             pods,
             now: Moment::now(),
             reports,
@@ -61,12 +63,22 @@ impl World {
     }
 
     fn select(&mut self, rules: Vec<Rule>, limits: Limits) {
-        self.follower.select(
-            Selection::new(rules).unwrap(),
-            Some(self.pods.clone()),
-            limits,
-            self.now,
-        );
+        let settings = Settings {
+            rules,
+            pods: Some(self.pods.clone()),
+            ..Settings::default()
+        };
+        self.accounting.limits = limits;
+        self.tracker
+            .apply(NewRules::new(&settings).unwrap(), self.now.instant);
+        self.announce();
+        self.accounting.drop_removed_targets(self.now);
+    }
+
+    fn announce(&mut self) {
+        for event in self.tracker.take_events() {
+            self.accounting.apply(event, self.now);
+        }
     }
 
     fn send(&mut self, change: Change, pid: u32, parent: u32, name: &str, texts: Texts) {
@@ -87,13 +99,14 @@ impl World {
             report.comm = [0; 2];
             bytemuck::bytes_of_mut(&mut report.comm)[..name.len()].copy_from_slice(name.as_bytes());
         }
-        self.follower.receive(
+        self.tracker.receive(
             Notice {
                 report: Report { change, ..*report },
                 texts,
             },
-            self.now,
+            self.now.instant,
         );
+        self.announce();
     }
 
     /// Forks, runs `name` and takes `events`.
@@ -131,8 +144,7 @@ impl World {
             events,
             counted_ns: 1000,
         };
-        self.follower
-            .books
+        self.accounting
             .post(self.reports[&pid].account, 1, &charge, &columns(), self.now);
     }
 
@@ -155,12 +167,12 @@ impl World {
 
     fn after(&mut self, seconds: u64) -> Snapshot {
         self.now.instant += Duration::from_secs(seconds);
-        self.follower.catch_up(self.now);
-        self.follower.books.settle(&columns(), self.now);
+        self.tracker.tick(self.now.instant);
+        self.announce();
+        self.accounting.admit_overflowed(self.now);
+        self.accounting.settle(&columns(), self.now);
         let mut snapshot = Snapshot::empty(self.now.wall);
-        self.follower
-            .books
-            .publish(&mut snapshot, &columns(), self.now);
+        self.accounting.publish(&mut snapshot, &columns(), self.now);
         snapshot
     }
 }
@@ -286,19 +298,20 @@ fn an_account_that_a_stale_report_closed_and_a_scan_reopened_is_kept() {
     let stale = world.reports[&10];
     world.send(Change::EXEC, 10, 1, "a", Texts::default());
     for report in [stale, world.reports[&10]] {
-        world.follower.begin_scan();
+        world.tracker.begin_scan();
         let report = Report {
             change: Change::FOUND,
             ..report
         };
-        world.follower.receive(
+        world.tracker.receive(
             Notice {
                 report,
                 texts: Texts::default(),
             },
-            world.now,
+            world.now.instant,
         );
-        world.follower.end_scan(false, world.now);
+        world.tracker.end_scan(false, world.now.instant);
+        world.announce();
     }
     world.after(0);
     world.after(60);
@@ -310,11 +323,12 @@ fn an_account_that_a_stale_report_closed_and_a_scan_reopened_is_kept() {
 fn a_process_that_exits_while_another_kernel_side_takes_over_keeps_its_last_counts() {
     let mut world = World::new(vec![rule("t", &["a"])], LIMITS);
     world.spawn(10, 1, "a", 1);
-    world.follower.forget_accounts(&[Some(0)]);
-    world.follower.begin_scan();
+    world.accounting.restart(&[Some(0)]);
+    world.tracker.begin_scan();
     world.send(Change::FOUND, 10, 1, "a", Texts::default());
     world.exit(10);
-    world.follower.end_scan(true, world.now);
+    world.tracker.end_scan(true, world.now.instant);
+    world.announce();
     world.charge(10, 5);
     assert_eq!(targets(&world.after(0)), "t=6");
 }
@@ -331,17 +345,14 @@ fn made_up_names_fill_only_their_own_rules_share_of_the_limits() {
     world.after(1);
     world.spawn(2, 1, "db", 100);
     let snapshot = world.after(1);
-    assert_eq!(
-        targets(&snapshot),
-        "db/db=100 forked=0 init=0 n10=1 other=9"
-    );
+    assert_eq!(targets(&snapshot), "db/db=100 init=0 n10=1 n11=0 other=9");
     assert!(processes(&snapshot).contains("2:db=100") && snapshot.processes.len() == 4);
     assert_eq!(
         (
             snapshot.health.processes_over_limit,
             snapshot.health.processes_in_other
         ),
-        (8, 9)
+        (8, 8)
     );
 }
 
@@ -359,7 +370,7 @@ fn an_empty_templated_target_makes_room_or_lasts_a_day() {
         world.exit(2);
         world.after(200);
     }
-    assert_eq!(targets(&world.after(24 * 3600)), "b=1 c=1");
+    assert_eq!(targets(&world.after(24 * 3600)), "b=1 c=1 other=0");
     assert_eq!(targets(&world.after(3600)), "");
 }
 
@@ -373,7 +384,11 @@ fn a_job_that_ends_before_its_pod_is_known_appears_under_its_name() {
     [3, 2].into_iter().for_each(|pid| world.exit(pid));
     assert_eq!(targets(&world.after(30)), "");
     world.list_pod(&[]);
-    assert_eq!(targets(&world.after(30)), "");
+    let snapshot = world.after(30);
+    assert_eq!(
+        (targets(&snapshot), containers(&snapshot)),
+        ("shop/cart=11".into(), String::new())
+    );
     world.list_pod(&[('a', "main")]);
     let snapshot = world.after(1);
     assert_eq!(
@@ -401,7 +416,7 @@ fn a_pod_that_stays_unknown_counts_under_its_short_id_until_it_is_known() {
     world.spawn(2, 1, "app", 0);
     world.contain(2, 'a');
     world.charge(2, 5);
-    assert_eq!(world.follower.processes_awaiting_pod(), 1);
+    assert_eq!(world.tracker.processes_awaiting_pod(), 1);
     assert_eq!(containers(&world.after(601)), "/aaaaaaaaaaaa=5");
     world.list_pod(&[('a', "main")]);
     world.after(1);
@@ -425,7 +440,7 @@ fn the_kernel_side_is_told_of_processes_that_need_no_account() {
         .into_iter()
         .for_each(|(pid, name)| world.spawn(pid, 1, name, 0));
     let owners: Vec<_> = world
-        .follower
+        .accounting
         .take_redirections()
         .iter()
         .map(|order| order.owner)
@@ -495,15 +510,14 @@ fn totals_survive_any_history() {
             }
         }
         let snapshot = world.after(601);
-        assert_eq!(
+        // A target that was displaced has had all its counts in an earlier snapshot.
+        last.extend(
             snapshot
                 .targets
                 .iter()
-                .map(|row| row.totals.counts[0].unwrap())
-                .sum::<u64>(),
-            events,
-            "seed {seed}"
+                .map(|row| (row.name.clone(), row.totals.counts[0].unwrap())),
         );
+        assert_eq!(last.values().sum::<u64>(), events, "seed {seed}");
         assert_eq!(
             snapshot
                 .targets

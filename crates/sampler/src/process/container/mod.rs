@@ -1,7 +1,9 @@
 //! Which container and pod a cgroup belongs to, and their names.
 
+mod names;
 mod placement;
 mod pods;
 
-pub(crate) use placement::Placement;
+pub use names::ContainerNames;
+pub use placement::{Placement, Runtime};
 pub use pods::{Pod, PodDirectory};

@@ -2,27 +2,26 @@
 //!
 //! The read takes the process's memory lock, which a process stuck on a dead file server can hold for ever.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::{Once, mpsc};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use cpucache_ebpf::MAX_CMDLINE_BYTES;
 
-use crate::select::join_arguments;
+use super::blocking::wait_for;
+use super::select::join_arguments;
 
-/// Waited for twice, since one wait also runs out when this whole process is stopped.
-const TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_STUCK: usize = 32;
 const READ_AHEAD: usize = 64;
 
 #[derive(Default)]
-pub struct Cmdlines {
+pub struct CmdlineReader {
     stuck: Vec<(u32, JoinHandle<()>)>,
 }
 
-impl Cmdlines {
+impl CmdlineReader {
     /// Visits each process whose command line can be read. One that is exiting has none.
     pub fn read(&mut self, pids: Vec<u32>, visit: impl FnMut(u32, &str)) {
         self.read_with(cmdline, pids, visit);
@@ -45,10 +44,7 @@ impl Cmdlines {
                 return tracing::error!("cannot start a thread to read command lines");
             };
             let stuck = pids.find(|&pid| {
-                let answer = receiver
-                    .recv_timeout(TIMEOUT)
-                    .or_else(|_| receiver.recv_timeout(TIMEOUT));
-                answer
+                wait_for(&receiver)
                     .map(|cmdline| cmdline.map(|cmdline| visit(pid, &cmdline)))
                     .is_err()
             });
@@ -62,11 +58,23 @@ impl Cmdlines {
     }
 }
 
+/// The folder of a thread that runs on after the main thread, which no longer knows the program, has exited.
+pub fn other_thread(pid: u32) -> io::Result<PathBuf> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    let mut others = threads.filter(|thread| thread.file_name() != *pid.to_string());
+    Ok(others.next().ok_or(io::ErrorKind::NotFound)?.path())
+}
+
 fn cmdline(pid: u32) -> Option<String> {
+    cmdline_in(Path::new(&format!("/proc/{pid}")), pid)
+        .or_else(|| cmdline_in(&other_thread(pid).ok()?, pid))
+}
+
+fn cmdline_in(folder: &Path, pid: u32) -> Option<String> {
     let mut raw = Vec::with_capacity(1024);
     let read = |file: File| file.take(MAX_CMDLINE_BYTES as u64).read_to_end(&mut raw);
     // With `hidepid=2` a hidden process looks like one that has ended, but process 1 never has.
-    if let Err(error) = File::open(format!("/proc/{pid}/cmdline")).and_then(read)
+    if let Err(error) = File::open(folder.join("cmdline")).and_then(read)
         && (error.kind() == io::ErrorKind::PermissionDenied || pid == 1)
     {
         static WARNING: Once = Once::new();
@@ -92,7 +100,7 @@ mod tests {
             }
             Some(pid.to_string())
         }
-        let (mut cmdlines, mut seen) = (Cmdlines::default(), String::new());
+        let (mut cmdlines, mut seen) = (CmdlineReader::default(), String::new());
         for _ in 0..2 {
             cmdlines.read_with(hang_at_2, vec![1, 2, 3], |_, cmdline| seen += cmdline);
         }

@@ -174,10 +174,6 @@ impl Rule {
         }
     }
 
-    pub(super) fn looks_at_program(&self) -> bool {
-        !self.exe.is_empty() || !self.cmdline.is_empty()
-    }
-
     pub(super) fn names_by(&self, variable: &str) -> bool {
         self.name.variables().any(|name| name == variable)
     }

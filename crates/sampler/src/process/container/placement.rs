@@ -1,20 +1,37 @@
 //! Reads a pod's uid and a container's id out of a cgroup path.
 
-/// What the systemd driver, and CRI-O and Podman on cgroupfs, put before a container's id.
-const RUNTIME_PREFIXES: [&str; 6] = [
-    "cri-containerd-",
-    "crio-",
-    "docker-",
-    "libpod-payload-",
-    "libpod-",
-    "nerdctl-",
+use super::Pod;
+
+/// What a runtime puts before a container's id: all under the systemd driver, and some on cgroupfs too.
+const PREFIXES: [(&str, Runtime); 7] = [
+    ("cri-containerd-", Runtime::Other),
+    ("crio-", Runtime::Other),
+    ("docker-", Runtime::Docker),
+    ("kata_", Runtime::Kata),
+    ("libpod-payload-", Runtime::Other),
+    ("libpod-", Runtime::Other),
+    ("nerdctl-", Runtime::Other),
 ];
+const ID_DIGITS: usize = 64;
+const SHORT_ID_DIGITS: usize = 12;
+
+/// The runtimes whose containers need treatment of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runtime {
+    Docker,
+    /// The cgroup holds a pod's virtual machine.
+    Kata,
+    /// The id is the container's name.
+    Lxc,
+    Other,
+}
 
 /// The pod and container that a cgroup lies in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Placement {
+pub struct Placement {
     pub pod_uid: Option<String>,
-    pub container_id: Option<String>,
+    /// The container's runtime and id.
+    pub container: Option<(Runtime, String)>,
 }
 
 impl Placement {
@@ -24,24 +41,45 @@ impl Placement {
         let mut components = path.split(['/', ':']);
         let everything = components.clone();
         let pod_uid = components.find_map(pod_uid);
-        let mut candidates = if pod_uid.is_some() {
+        let candidates = if pod_uid.is_some() {
             components
         } else {
             everything
         };
+        let parents = std::iter::once("").chain(candidates.clone());
+        let found = parents
+            .zip(candidates)
+            .find_map(|(parent, name)| container(parent, name));
         Self {
             pod_uid,
-            container_id: candidates.find_map(container_id).map(str::to_owned),
+            container: found.map(|(runtime, id)| (runtime, id.to_owned())),
         }
+    }
+
+    /// Whether a cgroup of this name is a container's.
+    pub fn is_container(name: &str) -> bool {
+        container("", name).is_some()
     }
 
     /// Orders the placements that a process has in different hierarchies.
     pub fn detail(&self) -> (bool, bool) {
-        (self.pod_uid.is_some(), self.container_id.is_some())
+        (self.pod_uid.is_some(), self.container.is_some())
+    }
+
+    pub fn container_id(&self) -> Option<&str> {
+        self.container.as_ref().map(|(_, id)| id.as_str())
     }
 
     pub fn short_id(&self) -> Option<&str> {
-        self.container_id.as_deref().map(|id| &id[..12])
+        match self.container.as_ref()? {
+            (Runtime::Lxc, name) => Some(name),
+            (_, id) => Some(&id[..SHORT_ID_DIGITS]),
+        }
+    }
+
+    /// What the pod calls this container.
+    pub fn name_in<'a>(&self, pod: Option<&'a Pod>) -> Option<&'a str> {
+        pod?.container_name(self.container_id()?)
     }
 }
 
@@ -55,13 +93,25 @@ fn pod_uid(component: &str) -> Option<String> {
     (matches!(uid.len(), 32 | 36) && uid.split('-').all(is_hex)).then_some(uid)
 }
 
-fn container_id(component: &str) -> Option<&str> {
-    let name = component.strip_suffix(".scope").unwrap_or(component);
-    let id = RUNTIME_PREFIXES
+fn container<'a>(parent: &str, name: &'a str) -> Option<(Runtime, &'a str)> {
+    // Proxmox, and LXC before version 4, have a folder for all containers.
+    let of_lxc = name
+        .strip_prefix("lxc.payload.")
+        .or(matches!(parent, "lxc" | "lxc.payload").then_some(name));
+    if let Some(name) = of_lxc.filter(|name| !name.is_empty()) {
+        return Some((Runtime::Lxc, name));
+    }
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let bare = if parent == "docker" {
+        Runtime::Docker
+    } else {
+        Runtime::Other
+    };
+    let (runtime, id) = PREFIXES
         .iter()
-        .find_map(|prefix| name.strip_prefix(prefix))
-        .unwrap_or(name);
-    (id.len() == 64 && is_hex(id)).then_some(id)
+        .find_map(|(prefix, runtime)| Some((*runtime, name.strip_prefix(prefix)?)))
+        .unwrap_or((bare, name));
+    (id.len() == ID_DIGITS && is_hex(id)).then_some((runtime, id))
 }
 
 fn is_hex(text: &str) -> bool {
@@ -80,11 +130,9 @@ mod tests {
             .replace("{id}", ID)
             .replace("{uid}", UID)
             .replace("{u_id}", &UID.replace('-', "_"));
-        let Placement {
-            pod_uid,
-            container_id,
-        } = Placement::of(&path.replace("{other}", &"f".repeat(64)));
-        (pod_uid, container_id)
+        let Placement { pod_uid, container } =
+            Placement::of(&path.replace("{other}", &"f".repeat(64)));
+        (pod_uid, container.map(|(_, id)| id))
     }
 
     #[test]
@@ -92,6 +140,7 @@ mod tests {
         for path in [
             "/kubepods/burstable/pod{uid}/{id}",
             "/kubepods/pod{uid}/crio-{id}",
+            "/kubepods/besteffort/pod{uid}/kata_{id}",
             "/kubepods.slice/kubepods-pod{u_id}.slice/cri-containerd-{id}.scope",
             "/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{u_id}.slice/crio-{id}.scope/container",
             "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{u_id}.slice/docker-{id}.scope",

@@ -8,6 +8,7 @@ const LINES_PER_PAGE: u64 = 64;
 const PREFETCH_DISTANCE: u64 = 2;
 /// How many pages it can follow at once.
 const STREAMS: usize = 16;
+const EMPTY: u32 = u32::MAX;
 
 pub type L1 = Cache<64, 8>;
 pub type L2 = Cache<512, 8>;
@@ -18,7 +19,7 @@ pub struct Cache<const SETS: usize, const WAYS: usize>(Box<[[u32; WAYS]; SETS]>)
 
 impl<const SETS: usize, const WAYS: usize> Default for Cache<SETS, WAYS> {
     fn default() -> Self {
-        Self(vec![[u32::MAX; WAYS]; SETS].try_into().expect("SETS sets"))
+        Self(vec![[EMPTY; WAYS]; SETS].try_into().expect("SETS sets"))
     }
 }
 
@@ -37,6 +38,15 @@ impl<const SETS: usize, const WAYS: usize> Cache<SETS, WAYS> {
             }
         }
         false
+    }
+
+    pub fn flush(&mut self, address: u64) {
+        let line = address / LINE_BYTES;
+        let set = &mut self.0[line as usize % SETS];
+        if let Some(way) = set.iter().position(|tag| *tag == line as u32) {
+            set[way] = EMPTY;
+            set[way..].rotate_left(1);
+        }
     }
 }
 
@@ -69,6 +79,11 @@ impl PrivateCaches {
         }
         activity.record(request, level);
         level
+    }
+
+    pub fn flush(&mut self, address: u64) {
+        self.l1.flush(address);
+        self.l2.flush(address);
     }
 
     fn fetch(&mut self, line: u64, llc: &mut Llc) -> Level {

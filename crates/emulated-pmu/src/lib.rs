@@ -9,6 +9,7 @@
 
 mod activity;
 mod cache;
+mod clflush;
 mod cpuid;
 mod events;
 mod model;

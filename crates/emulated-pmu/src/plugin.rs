@@ -7,6 +7,7 @@ use std::{ptr, slice};
 
 use crate::activity::Request;
 use crate::cache::{Llc, PrivateCaches};
+use crate::clflush::Operand;
 use crate::cpuid;
 use crate::model::Model;
 use crate::qemu::Register::{Cr4, Eax, Ebx, Ecx, Edx};
@@ -29,6 +30,8 @@ struct Machine {
     has_kernel_started: bool,
     /// The addresses of the instructions that follow a `cpuid`.
     after_cpuid: HashSet<u64>,
+    /// The operand of each `clflush` that has been translated.
+    flushes: Vec<Operand>,
 }
 
 struct Cpu {
@@ -111,6 +114,7 @@ extern "C" fn start_cpu(index: c_uint, _: usize) {
             llcs: Vec::new(),
             has_kernel_started: false,
             after_cpuid: HashSet::new(),
+            flushes: Vec::new(),
         });
         // SAFETY: no other callback has run yet.
         unsafe { MACHINE = Box::into_raw(machine) };
@@ -186,6 +190,10 @@ extern "C" fn translate(block: Block, _: usize) {
             before(end_block, Registers::Untouched, uncounted);
         }
         if !is_kernel {
+            if let Some(operand) = Operand::decode(bytes, next) {
+                before(clflush, Registers::Read, machine.flushes.len());
+                machine.flushes.push(operand);
+            }
             qemu_plugin_register_vcpu_mem_cb(
                 instruction,
                 access_memory,
@@ -259,6 +267,22 @@ extern "C" fn access_memory(_: c_uint, access: Access, address: u64, _: usize) {
     let llc = &mut llcs[cpu.llc];
     let level = cpu.caches.access(request, address, llc, &mut cpu.pmu.user);
     cpu.pmu.cycles_until_check -= level.latency() as i64;
+}
+
+extern "C" fn clflush(_: c_uint, index: usize) {
+    let machine = machine();
+    let operand = machine.flushes[index];
+    let (cpu, _) = machine.running();
+    let address = operand.address(|register| cpu.vcpu.get_by_number(register));
+    let mut physical = 0;
+    if qemu_plugin_translate_vaddr(address, &mut physical) {
+        for cpu in &mut machine.cpus {
+            cpu.caches.flush(physical);
+        }
+        for llc in &mut machine.llcs {
+            llc.flush(physical);
+        }
+    }
 }
 
 extern "C" fn rdmsr(_: c_uint, next: usize) {

@@ -58,6 +58,7 @@ unsafe extern "C" {
     pub safe fn qemu_plugin_tb_vaddr(block: Block) -> u64;
     pub safe fn qemu_plugin_tb_get_insn(block: Block, index: usize) -> Instruction;
     pub safe fn qemu_plugin_insn_vaddr(instruction: Instruction) -> u64;
+    pub safe fn qemu_plugin_translate_vaddr(address: u64, physical: &mut u64) -> bool;
     pub safe fn qemu_plugin_mem_is_store(access: Access) -> bool;
     /// Leaves the callback by `longjmp`, so no frame in between may have a destructor.
     pub fn qemu_plugin_set_pc(address: u64) -> !;
@@ -128,16 +129,22 @@ impl CurrentCpu {
 #[derive(Clone, Copy)]
 pub enum Register {
     Eax,
-    Ebx,
     Ecx,
     Edx,
-    Cr4,
+    Ebx,
+    Cr4 = 16,
 }
+
+/// In the order of the numbers that instructions give them.
+const REGISTER_NAMES: [&str; 17] = [
+    "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
+    "r14", "r15", "cr4",
+];
 
 /// One CPU's registers and interrupt controller. Use it only in that CPU's callbacks.
 pub struct Vcpu {
     index: u32,
-    registers: [Handle; 5],
+    registers: [Handle; REGISTER_NAMES.len()],
     buffer: *mut Array<u8>,
 }
 
@@ -148,28 +155,33 @@ impl Vcpu {
             let array = &*qemu_plugin_get_registers();
             slice::from_raw_parts(array.data, array.length as usize)
         };
-        let find = |name: &CStr| {
-            // SAFETY: each descriptor's name is a C string.
-            let is_named = |it: &&RegisterDescriptor| unsafe { CStr::from_ptr(it.name) } == name;
-            let descriptor = descriptors.iter().find(is_named);
+        let find = |name: &str| {
+            let descriptor = descriptors.iter().find(|descriptor| {
+                // SAFETY: each descriptor's name is a C string.
+                unsafe { CStr::from_ptr(descriptor.name) }.to_str() == Ok(name)
+            });
             descriptor.expect("the guest is not x86-64").handle
         };
         Self {
             index,
-            registers: [c"rax", c"rbx", c"rcx", c"rdx", c"cr4"].map(find),
+            registers: REGISTER_NAMES.map(find),
             buffer: g_byte_array_new(),
         }
     }
 
     pub fn get(&mut self, register: Register) -> u32 {
+        self.get_by_number(register as u8) as u32
+    }
+
+    pub fn get_by_number(&mut self, register: u8) -> u64 {
         let buffer = self.fill(&[]);
-        // SAFETY: the handle is this CPU's, and QEMU appends a register of at least four bytes.
+        // SAFETY: the handle is this CPU's, and QEMU appends a register of eight bytes.
         unsafe {
             assert!(qemu_plugin_read_register(
                 self.registers[register as usize],
                 buffer
             ));
-            (*buffer).data.cast::<u32>().read_unaligned()
+            (*buffer).data.cast::<u64>().read_unaligned()
         }
     }
 

@@ -9,6 +9,7 @@
 //! | `load N`, `store N` | N accesses in a cycle through every line, in an order that is not prefetched |
 //! | `stream N` | N loads of consecutive lines |
 //! | `random N` | N loads of random lines, whose miss ratio rises smoothly as the cache shrinks |
+//! | `flush` | takes the working set out of every cache |
 //! | `burn N` | a loop of exactly 2 N instructions, which touches no memory |
 //! | `pin CPU`, `sleep MS` | moves there, or sleeps |
 //! | `repeat N [ STEPS ]` | runs them N times |
@@ -45,6 +46,7 @@ fn run(steps: &[Step], set: &mut WorkingSet) {
             Step::Store(count) => work::store(set, count),
             Step::Stream(count) => work::stream(set, count),
             Step::Random(count) => work::random(set, count),
+            Step::Flush => work::flush(set),
             Step::Burn(count) => work::burn(count),
             Step::Pin(cpu) => sys::pin(cpu),
             Step::Sleep(duration) => thread::sleep(duration),

@@ -2,6 +2,7 @@
 
 use std::alloc::{self, Layout};
 use std::arch::asm;
+use std::arch::x86_64::_mm_clflush;
 use std::ffi::c_int;
 use std::fs::File;
 use std::io::Read;
@@ -108,6 +109,13 @@ pub fn random(set: &mut WorkingSet, count: u64) {
         unsafe { copy.start.add(offset).read_volatile() };
     }
     set.seed = copy.seed;
+}
+
+pub fn flush(set: &mut WorkingSet) {
+    set.walk(LINE_BYTES, (set.bytes / LINE_BYTES) as u64, |line| {
+        // SAFETY: the line is in the set.
+        unsafe { _mm_clflush(line) };
+    });
 }
 
 #[inline(never)]

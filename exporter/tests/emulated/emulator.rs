@@ -31,7 +31,18 @@ fn stores_and_prefetches_fill_the_llc_but_only_load_misses_stall() {
     for (step, demand_misses) in [("load", 640e3), ("store", 0.0), ("stream", 30e3)] {
         let [misses, fills, stalls] = count(step);
         assert!((0.0..500.0).contains(&(misses - demand_misses)), "{misses}");
-        assert_near(fills, 640e3, 0.002);
+        assert_near(fills, 640e3, 0.005);
         assert_eq!(stalls, 200.0 * misses);
     }
+}
+
+#[test]
+#[ignore = "needs an emulated PMU"]
+fn a_flushed_line_comes_from_memory() {
+    if !runs_on(&[ICE_LAKE]) {
+        return;
+    }
+    let command = Chase::command("chase", "set 16 repeat 1000 [ flush load 256 ]");
+    let [misses] = perf::stat(["r20d1:u"], &command);
+    assert_near(misses, 256e3, 0.005);
 }

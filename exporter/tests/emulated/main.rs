@@ -9,4 +9,6 @@ mod perf;
 mod support;
 
 mod emulator;
+mod host_tests;
 mod serve;
+mod verify;

@@ -137,8 +137,8 @@ pub struct Objects {
 impl Objects {
     /// Makes a type known.
     pub fn add_type(&mut self, description: Type) -> TypeId {
-        let tallies = vec![Accesses::default(); description.fields.len() + 1];
-        self.types.push((description, tallies));
+        let by_field = vec![Accesses::default(); description.fields.len() + 1];
+        self.types.push((description, by_field));
         TypeId(self.types.len() - 1)
     }
 
@@ -186,23 +186,23 @@ impl Objects {
 
     /// Adds a sample to the counts of the field that its data address lies in.
     pub fn count(&mut self, sample: &Sample<'_>) {
-        let tally = match sample.address.and_then(|address| self.locate(address)) {
+        let accesses = match sample.address.and_then(|address| self.locate(address)) {
             Some((kind, field)) => &mut self.types[kind.0].1[field],
             None => &mut self.elsewhere,
         };
-        tally.add(sample);
+        accesses.add(sample);
     }
 
     /// The type's name, the field's name and its accesses, for each field that was sampled.
     pub fn accesses(&self) -> impl Iterator<Item = (&str, &str, Accesses)> {
-        self.types.iter().flat_map(|(kind, tallies)| {
+        self.types.iter().flat_map(|(kind, by_field)| {
             let names = kind
                 .fields
                 .iter()
                 .map(|(name, _)| name.as_str())
                 .chain([BETWEEN_FIELDS]);
             names
-                .zip(tallies)
+                .zip(by_field)
                 .filter(|(_, seen)| seen.samples > 0)
                 .map(|(field, seen)| (&*kind.name, field, *seen))
         })

@@ -22,11 +22,16 @@ impl Code {
     /// A timer, whose period is in nanoseconds of CPU time.
     pub const CPU_CLOCK: Self = Self::software(abi::PERF_COUNT_SW_CPU_CLOCK);
     /// Likewise, by the clock of the thread that is followed.
-    pub const TASK_CLOCK: Self = Self::software(abi::PERF_COUNT_SW_TASK_CLOCK);
+    const TASK_CLOCK: Self = Self::software(abi::PERF_COUNT_SW_TASK_CLOCK);
     /// Page faults. Their samples have a data address.
     pub const PAGE_FAULTS: Self = Self::software(abi::PERF_COUNT_SW_PAGE_FAULTS);
     /// Never fires.
-    pub(super) const DUMMY: Self = Self::software(abi::PERF_COUNT_SW_DUMMY);
+    pub const DUMMY: Self = Self::software(abi::PERF_COUNT_SW_DUMMY);
+
+    /// Whether its period is in nanoseconds of CPU time.
+    pub fn is_clock(self) -> bool {
+        self == Self::CPU_CLOCK || self == Self::TASK_CLOCK
+    }
 
     const fn software(config: u32) -> Self {
         Self {

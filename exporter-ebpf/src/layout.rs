@@ -23,38 +23,48 @@ pub struct Layout {
     pub user_quota: u32,
     /// The size of the ring of reports.
     pub ring_bytes: u32,
-    /// The offset of `cgroup.ancestors` in bytes; zero before Linux 6.1, which has none.
-    pub cgroup_ancestors: u32,
     /// Where the kernel keeps things.
     pub offsets: Offsets,
+    /// The same for what only some kernels have. The others have zero.
+    pub optional: OptionalOffsets,
 }
 
-/// Changed while the programs run.
+/// The sampler's PID namespace, in which pids are reported.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Shared {
-    /// The address of the sampler's PID namespace.
-    pub pid_namespace: u64,
-    /// The depth of that namespace.
-    pub pid_level: u32,
+pub struct PidNamespace {
+    /// Its address in the kernel.
+    pub address: u64,
+    /// Its depth.
+    pub level: u64,
+}
+
+/// What user space may change while the programs run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Config {
     /// The overhead budget, in units of [`SHARE_BITS`](crate::SHARE_BITS). Zero never skips a read.
     pub budget: u32,
     /// Not zero if reports should carry the executable.
     pub wants_exe: u32,
     /// Not zero if reports should carry the command line.
     pub wants_cmdline: u32,
+    /// Not zero if a change of user should be reported.
+    pub wants_user: u32,
+    /// Not zero if a new account is split by thread name until user space has matched it.
+    pub wants_threads: u32,
 }
 
 macro_rules! offsets {
-    ($($name:ident = $path:literal,)*) => {
+    ($type:ident: $($name:ident = $path:literal,)*) => {
         /// Offsets of kernel fields in bits, from the running kernel's BTF.
         #[repr(C)]
         #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-        pub struct Offsets {
+        pub struct $type {
             $(#[doc = concat!("`", $path, "`")] pub $name: u32,)*
         }
 
-        impl Offsets {
+        impl $type {
             /// Asks `find` for each `struct.field.field`. A `|` parts the names that a field has had.
             pub fn resolve<E>(mut find: impl FnMut(&'static str) -> Result<u32, E>) -> Result<Self, E> {
                 Ok(Self { $($name: find($path)?,)* })
@@ -64,6 +74,21 @@ macro_rules! offsets {
 }
 
 offsets! {
+    OptionalOffsets:
+    // Since Linux 6.1.
+    cgroup_ancestors = "cgroup.ancestors",
+    // With CONFIG_SCHED_INFO.
+    task_wait = "task_struct.sched_info.run_delay",
+    // Before Linux 6.2.
+    perf_waiting = "perf_event_context.rotate_necessary",
+    // Since then, a task has a context for each PMU.
+    perf_pmus = "perf_event_context.pmu_ctx_list",
+    perf_pmu_entry = "perf_event_pmu_context.pmu_ctx_entry",
+    perf_pmu_waiting = "perf_event_pmu_context.rotate_necessary",
+}
+
+offsets! {
+    Offsets:
     task_flags = "task_struct.flags",
     task_signal = "task_struct.signal",
     task_mm = "task_struct.mm",
@@ -81,6 +106,12 @@ offsets! {
     task_in_execve = "task_struct.in_execve",
     task_runtime = "task_struct.se.sum_exec_runtime",
     task_earlier_runtime = "task_struct.se.prev_sum_exec_runtime",
+    task_migrations = "task_struct.se.nr_migrations",
+    task_minor_faults = "task_struct.min_flt",
+    task_major_faults = "task_struct.maj_flt",
+    task_voluntary_switches = "task_struct.nvcsw",
+    task_involuntary_switches = "task_struct.nivcsw",
+    task_perf = "task_struct.perf_event_ctxp",
     signal_live = "signal_struct.live",
     cred_euid = "cred.euid",
     pid_level = "pid.level",
@@ -89,6 +120,8 @@ offsets! {
     upid_namespace = "upid.ns",
     mm_arg_start = "mm_struct.arg_start",
     mm_arg_end = "mm_struct.arg_end",
+    mm_env_start = "mm_struct.env_start",
+    mm_env_end = "mm_struct.env_end",
     mm_exe_file = "mm_struct.exe_file",
     file_mount = "file.f_path.mnt",
     file_dentry = "file.f_path.dentry",

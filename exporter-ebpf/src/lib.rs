@@ -3,19 +3,27 @@
 //! This crate is an internal part of `cpucache-sampler` and has no stable interface.
 
 #![cfg_attr(not(test), no_std)]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod atomic;
 mod budget;
+mod counter;
 mod cpu;
 mod layout;
 mod ledger;
+mod owner;
 mod report;
 
-pub use budget::{Admission, Budget, SHARE_BITS};
-pub use cpu::{Baseline, Cpu, Flush, MEMOS_PER_CPU, Memo, Run, Statistics, Wiring};
-pub use layout::{Layout, Offsets, PREEMPT_DISABLE, PREEMPT_ENABLE, Shared};
-pub use ledger::{Charge, Count, LINES_PER_CPU, Line, MAX_COUNTERS, Owner, Process};
-pub use report::{Change, MAX_CMDLINE_BYTES, Report, Text, TextKind};
+pub use atomic::SharedU64;
+pub use budget::{Boundary, Budget, NextRun, Read, SHARE_BITS};
+pub use counter::{CounterFlags, CounterState, MAX_COUNTERS, Reading, WHOLE};
+pub use cpu::{Cpu, Flush, Guarded, Losses, Run, Statistics};
+pub use layout::{
+    Config, Layout, Offsets, OptionalOffsets, PREEMPT_DISABLE, PREEMPT_ENABLE, PidNamespace,
+};
+pub use ledger::{CACHE_SLOTS, Charge, Count, LedgerKey, Name, TaskCounts, Usage};
+pub use owner::{Owner, Process, Thread};
+pub use report::{Change, MAX_CGROUP_LEVELS, MAX_CMDLINE_BYTES, Report, Text, TextKind};
 
 /// The programs as an ELF object, which serves x86-64 and arm64 alike. `scripts/build-ebpf` makes it.
 #[cfg(not(target_arch = "bpf"))]

@@ -2,10 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Owner;
+use crate::{Name, Owner};
 
 /// How much of a command line selectors see.
 pub const MAX_CMDLINE_BYTES: usize = 32 * 1024;
+/// How many levels of a cgroup's path selectors see. They go by the top of a path, so nobody can hide by nesting.
+pub const MAX_CGROUP_LEVELS: usize = 15;
 
 /// What a [`Report`] tells of.
 #[repr(transparent)]
@@ -50,9 +52,11 @@ pub struct Report {
     /// Whom the kernel side charges for it.
     pub owner: Owner,
     /// The main thread's name.
-    pub comm: [u64; 2],
+    pub comm: Name,
     /// Not zero if it may be running on another CPU, which learns of the new account at the next flush.
-    pub running_elsewhere: u64,
+    pub running_elsewhere: u32,
+    /// Not zero if its charges are split by thread name.
+    pub by_thread: u32,
 }
 
 /// What a [`Text`] holds.

@@ -7,25 +7,49 @@ use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerfEventArray;
-use cpucache_ebpf::{Baseline, Charge, Cpu};
+use cpucache_ebpf::{Cpu, Reading, WHOLE};
 
 use crate::kernel::opaque;
+use crate::ledger::Counts;
 use crate::maps::layout;
+
+/// How long runs end at idle after a counter was seen to be multiplexed. Its running time is a share of the wall
+/// clock, which would say little of a run that is mostly idle time.
+const MULTIPLEXED_NS: u64 = 1_000_000_000;
 
 /// aya cuts a perf event array down to one entry for each CPU, so each counter has its own.
 macro_rules! counters {
     ($($index:literal $name:ident)*) => {
         $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
 
-        /// Moves the baselines up to now, and adds what the counters gained to `charge`.
+        /// Reads the counters, and adds the current run's events to `counts`.
         #[inline(never)]
-        pub fn read(cpu: &mut Cpu, mut charge: Option<&mut Charge>) {
+        pub fn charge(cpu: &mut Cpu, mut counts: Counts, skipped_runs: u64) {
+            let mut share = 0;
+            $(
+                let Some(count) = counts.get($index) else { return };
+                let events = read(cpu, &$name, $index, &mut share);
+                let span_ns = cpu.run.usage.span_ns(layout!(clocks) >> $index & 1 != 0);
+                if share == 0 {
+                    count.counted_ns += span_ns * ((cpu.flags.foreign & !cpu.flags.off) >> $index & 1);
+                } else {
+                    cpu.counters[$index].charge(count, events, share, span_ns, skipped_runs);
+                }
+            )*
+        }
+
+        /// Reads the counters for a baseline. What they gained is that of `skipped_runs`, unless that is zero.
+        #[inline(never)]
+        pub fn take_baselines(cpu: &mut Cpu, skipped_runs: u64) {
             let mut share = 0;
             $(
                 if $index >= layout!(counters) {
                     return;
                 }
-                read_one(cpu, charge.as_deref_mut(), &$name, $index, &mut share);
+                let events = read(cpu, &$name, $index, &mut share);
+                if share == WHOLE && skipped_runs != 0 {
+                    cpu.counters[$index].learn(events, skipped_runs);
+                }
             )*
         }
     };
@@ -38,70 +62,40 @@ counters! {
     24 COUNTER_24 25 COUNTER_25 26 COUNTER_26 27 COUNTER_27 28 COUNTER_28 29 COUNTER_29 30 COUNTER_30 31 COUNTER_31
 }
 
-/// The part of a run for which a counter was on the PMU is a fraction of this.
-const WHOLE: u64 = 1 << 16;
-
-/// `share` comes in as the last counter's part of the run, and goes out as this one's. It is zero if unknown.
+/// Returns the events since the last read. `share` comes in as the part of that time for which the previous counter
+/// ran, and goes out as this one's. It is zero if unknown.
 #[inline(always)]
-fn read_one(
-    cpu: &mut Cpu,
-    charge: Option<&mut Charge>,
-    counter: &PerfEventArray<u32>,
-    index: usize,
-    share: &mut u64,
-) {
+fn read(cpu: &mut Cpu, counter: &PerfEventArray<u32>, index: usize, share: &mut u64) -> u64 {
     let counter = ptr::from_ref(counter).cast_mut().cast();
-    let earlier_events = cpu.baselines[index].events;
-    if cpu.wiring.untimed >> index & 1 != 0 {
-        // SAFETY: the helper checks the map. It fails only where it has failed for the last counter.
-        cpu.baselines[index].events = unsafe { bpf_perf_event_read(counter, BPF_F_CURRENT_CPU) };
+    let last = &mut cpu.counters[index].last;
+    let earlier_events = last.events;
+    if cpu.flags.off >> index & 1 != 0 {
+        last.enabled = 0;
+        *share = 0;
+    } else if cpu.flags.untimed >> index & 1 != 0 {
+        // SAFETY: the helper checks the map. It fails only where it has failed for the previous counter.
+        last.events = unsafe { bpf_perf_event_read(counter, BPF_F_CURRENT_CPU) };
     } else {
-        let mut now = MaybeUninit::<Baseline>::uninit();
+        let mut now = MaybeUninit::<Reading>::uninit();
         // SAFETY: the helper fills the whole value, with zeros if it fails.
         let now = unsafe {
             bpf_perf_event_read_value(
                 counter,
                 BPF_F_CURRENT_CPU,
                 now.as_mut_ptr().cast(),
-                size_of::<Baseline>() as u32,
+                size_of::<Reading>() as u32,
             );
             now.assume_init()
         };
-        let before = core::mem::replace(&mut cpu.baselines[index], now);
-        let is_dead = charge.is_some() && now.enabled == before.enabled && now.enabled != 0;
-        cpu.statistics.dead_reads += u64::from(is_dead);
-        *share = opaque(running_share(before, now));
+        let before = core::mem::replace(last, now);
+        *share = opaque(now.running_share(&before));
+        if *share != WHOLE && before.enabled != 0 {
+            cpu.statistics.dead_reads += u64::from(now.enabled == before.enabled);
+            if now.enabled > before.enabled {
+                cpu.statistics.displaced_reads += 1;
+                cpu.multiplexed_until = cpu.since + MULTIPLEXED_NS;
+            }
+        }
     }
-    let Some(charge) = charge else { return };
-    let (count, span) = (
-        &mut charge.counts[index],
-        cpu.run.span_ns(layout!(clocks) >> index & 1 != 0),
-    );
-    if *share == 0 {
-        count.counted_ns += span * (cpu.wiring.foreign >> index & 1);
-        return;
-    }
-    count.events += cpu.baselines[index].events.wrapping_sub(earlier_events);
-    count.counted_ns += if *share == WHOLE {
-        span
-    } else {
-        span * *share / WHOLE
-    };
-}
-
-#[inline(always)]
-fn running_share(before: Baseline, now: Baseline) -> u64 {
-    if before.enabled == 0 || now.enabled <= before.enabled {
-        return 0;
-    }
-    let (enabled, running) = (
-        now.enabled - before.enabled,
-        now.running.wrapping_sub(before.running),
-    );
-    // Rounded up, so that the events of a moment on the PMU are kept.
-    if running >= enabled {
-        WHOLE
-    } else {
-        (running * WHOLE + enabled - 1) / (enabled | 1)
-    }
+    opaque(last.events.wrapping_sub(earlier_events))
 }

@@ -3,8 +3,10 @@
 use core::arch::asm;
 use core::mem::{MaybeUninit, transmute};
 
-use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_probe_read_kernel};
-use cpucache_ebpf::{PREEMPT_DISABLE, PREEMPT_ENABLE};
+use aya_ebpf::helpers::generated::{
+    bpf_ktime_get_ns, bpf_probe_read_kernel, bpf_probe_read_kernel_str,
+};
+use cpucache_ebpf::{Name, PREEMPT_DISABLE, PREEMPT_ENABLE};
 
 /// A field's offset in bytes.
 macro_rules! offset {
@@ -13,6 +15,14 @@ macro_rules! offset {
     };
 }
 pub(crate) use offset;
+
+/// The offset in bytes of a field that only some kernels have, and otherwise zero.
+macro_rules! optional_offset {
+    ($field:ident) => {
+        u64::from(crate::maps::layout!(optional.$field) / 8)
+    };
+}
+pub(crate) use optional_offset;
 
 /// An address in the kernel. Reading a bad one gives zero.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +46,21 @@ impl Address {
     #[inline(always)]
     pub fn follow(self, offset: u64) -> Self {
         Self(self.read(offset))
+    }
+
+    /// The thread name that is here, without whatever follows its end.
+    #[inline(always)]
+    pub fn read_name(self) -> Name {
+        let mut name = Name::default();
+        // SAFETY: the size is the buffer's, and the helper checks the address.
+        unsafe {
+            bpf_probe_read_kernel_str(
+                name.as_mut_ptr().cast(),
+                size_of::<Name>() as u32,
+                self.0 as *const _,
+            )
+        };
+        name
     }
 }
 
@@ -79,9 +104,12 @@ pub fn opaque(mut value: u64) -> u64 {
 }
 
 /// Linux 5.10 knows only this form of the instruction, which returns nothing.
+///
+/// # Safety
+/// `total` must be valid, and no reference may cover it unless that is to an atomic.
 #[inline(always)]
-pub fn atomic_add(total: &mut u64, value: u64) {
-    // SAFETY: it writes only through the reference.
+pub unsafe fn atomic_add(total: *mut u64, value: u64) {
+    // SAFETY: by the caller.
     unsafe {
         asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) total, in(reg) value, options(nostack))
     };

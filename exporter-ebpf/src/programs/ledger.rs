@@ -1,91 +1,163 @@
-//! Each CPU adds charges to lines of its own, and writes a line to the shared ledger when it needs the room or is
-//! flushed. So a process that runs on every CPU does not make them all write to one cache line.
+//! Each CPU adds charges to a small cache of its own, and writes a slot back to the shared ledger when it needs the
+//! room or is flushed. So a process that runs on every CPU does not make them all write to one cache line.
+
+use core::marker::PhantomData;
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use cpucache_ebpf::{Charge, Count, Cpu, LINES_PER_CPU, Line};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap};
+use cpucache_ebpf::{CACHE_SLOTS, Charge, Count, Cpu, LedgerKey, MAX_COUNTERS, Owner, Usage};
 
 use crate::kernel::atomic_add;
-use crate::maps::{self, LEDGER_0, LEDGER_1, LINES, OVERFLOW, layout};
+use crate::maps::{count_loss, layout};
 use crate::ring;
 
-/// The line that holds the charges of the current run's owner.
+/// The top bits of a product with this make a good hash.
+const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+const ENOMEM: i64 = 12;
+const USAGE_WORDS: usize = size_of::<Usage>() / 8;
+
+/// The loader cuts every [`Charge`] in these maps down to the counters in use, so no reference to a whole one is made.
+#[repr(C)]
+struct Slot {
+    /// Its owner is nobody while the slot is free.
+    key: LedgerKey,
+    charge: Charge,
+}
+
+#[map]
+static CACHES: Array<Slot> = Array::with_max_entries(1, 0);
+/// The CPUs write to one ledger while user space empties the other.
+#[map]
+static LEDGER_0: HashMap<LedgerKey, Charge> = HashMap::with_max_entries(1, 0);
+#[map]
+static LEDGER_1: HashMap<LedgerKey, Charge> = HashMap::with_max_entries(1, 0);
+/// For each side, what found no room in the ledger.
+#[map]
+static OVERFLOW: Array<Charge> = Array::with_max_entries(2, 0);
+
+/// The counts in one slot of a CPU's cache.
+pub struct Counts<'a>(*mut Count, PhantomData<&'a mut Count>);
+
+impl Counts<'_> {
+    #[inline(always)]
+    pub fn get(&mut self, index: usize) -> Option<&mut Count> {
+        // SAFETY: the slot has room for this many, and `charge_run` lends it to nobody else.
+        (index < layout!(counters) as usize).then(|| unsafe { &mut *self.0.add(index) })
+    }
+}
+
+/// A hash below [`CACHE_SLOTS`]. Two values that collide on one CPU do not on the others.
 #[inline(always)]
-pub fn charge_for_run(cpu: &mut Cpu) -> Option<&'static mut Charge> {
-    let key = cpu.run.owner.key(cpu.run.weight);
-    // Two owners that collide on one CPU do not on the others.
-    let multiplier = maps::SCATTER.wrapping_mul(u64::from(cpu.number) * 2 + 1);
-    let line = line(
-        cpu,
-        ((key ^ key >> 32).wrapping_mul(multiplier) >> (64 - LINES_PER_CPU.ilog2())) as u32,
-    )?;
-    if line.key != key {
-        write_back(cpu, line);
-        line.key = key;
+pub fn hash(cpu: &Cpu, value: u64) -> u32 {
+    let multiplier = SCATTER.wrapping_mul(u64::from(cpu.number) * 2 + 1);
+    ((value ^ value >> 32).wrapping_mul(multiplier) >> (64 - CACHE_SLOTS.ilog2())) as u32
+}
+
+/// Charges the current run's usage, and has `add_counts` add its events.
+///
+/// # Safety
+/// `add_counts` must not call into this module.
+#[inline(always)]
+pub unsafe fn charge_run(cpu: &mut Cpu, weight: u32, add_counts: impl FnOnce(&mut Cpu, Counts)) {
+    let (owner, thread) = (cpu.run.owner, cpu.run.thread);
+    let mixed = owner.0 ^ u64::from(weight) << 20 ^ thread[0] ^ thread[1];
+    let Some(slot) = slot(cpu, hash(cpu, mixed)) else {
+        return;
+    };
+    // SAFETY: a CPU's slots go with its state, which is borrowed.
+    let key = unsafe { &(*slot).key };
+    let difference = key.owner.0 ^ owner.0
+        | u64::from(key.weight ^ weight)
+        | key.thread[0] ^ thread[0]
+        | key.thread[1] ^ thread[1];
+    if difference != 0 {
+        // SAFETY: likewise.
+        unsafe {
+            write_back(cpu, slot, true);
+            (*slot).key = LedgerKey {
+                owner,
+                weight,
+                domain: cpu.domain,
+                thread: cpu.run.thread,
+            };
+        }
         if cpu.ledger_entries >= layout!(ledger_quota) {
             cpu.ledger_entries = 0;
             ring::ask_for_collection();
         }
     }
-    Some(&mut line.charge)
-}
-
-#[inline(always)]
-pub fn write_all_back(cpu: &mut Cpu) {
-    for index in 0..LINES_PER_CPU {
-        if let Some(line) = line(cpu, index) {
-            write_back(cpu, line);
-        }
+    // SAFETY: likewise.
+    let (total, counts) = unsafe { (&mut (*slot).charge.usage, &raw mut (*slot).charge.counts) };
+    let total: &mut [u64; USAGE_WORDS] = bytemuck::must_cast_mut(total);
+    let usage: &[u64; USAGE_WORDS] = bytemuck::must_cast_ref(&cpu.run.usage);
+    for index in 0..USAGE_WORDS {
+        total[index] += usage[index];
     }
+    add_counts(cpu, Counts(counts.cast(), PhantomData));
+}
+
+/// Returns whether the cache is empty now.
+#[inline(always)]
+pub fn write_all_back(cpu: &mut Cpu, is_last_try: bool) -> bool {
+    // SAFETY: it is one of this CPU's slots.
+    (0..CACHE_SLOTS).all(|index| {
+        slot(cpu, index).is_none_or(|slot| unsafe { write_back(cpu, slot, is_last_try) })
+    })
 }
 
 #[inline(always)]
-fn line(cpu: &Cpu, index: u32) -> Option<&'static mut Line> {
-    maps::value(LINES.get_ptr_mut(cpu.number * LINES_PER_CPU + index))
+fn slot(cpu: &Cpu, index: u32) -> Option<*mut Slot> {
+    CACHES.get_ptr_mut(cpu.number * CACHE_SLOTS + index)
 }
 
-/// The counts of the counters in use: the map has no room for the others.
-#[inline(always)]
-pub fn counts(charge: &mut Charge) -> impl Iterator<Item = &mut Count> {
-    charge.counts.iter_mut().take(layout!(counters) as usize)
-}
-
+/// Moves a slot's charge to the ledger, and frees the slot. Returns false if it is worth another try.
+///
+/// # Safety
+/// The slot must be one of this CPU's, and not borrowed.
 #[inline(never)]
-fn write_back(cpu: &mut Cpu, line: &mut Line) {
-    if line.key == 0 {
-        return;
+unsafe fn write_back(cpu: &mut Cpu, slot: *mut Slot, is_last_try: bool) -> bool {
+    // SAFETY: by the caller.
+    let (key, charge) = unsafe { (&mut (*slot).key, &raw mut (*slot).charge) };
+    if key.owner == Owner::NOBODY {
+        return true;
     }
     let ledger = if cpu.side == 0 { &LEDGER_0 } else { &LEDGER_1 };
-    let mut entry = ledger.get_ptr_mut(&line.key);
+    let mut entry = ledger.get_ptr_mut(&*key);
     if entry.is_none() {
-        if ledger
-            .insert(&line.key, &line.charge, BPF_NOEXIST.into())
-            .is_ok()
-        {
+        // SAFETY: the helper copies the map's value size, which is what the slot holds.
+        let outcome = unsafe {
+            aya_ebpf::helpers::bpf_map_update_elem(
+                core::ptr::from_ref(ledger).cast_mut().cast(),
+                core::ptr::from_ref(key).cast(),
+                charge.cast(),
+                BPF_NOEXIST.into(),
+            )
+        };
+        if outcome == 0 {
             cpu.ledger_entries += 1;
+        } else if outcome == -ENOMEM && !is_last_try {
+            return false;
         } else {
             // Another CPU was first, or the ledger is full.
-            entry = ledger.get_ptr_mut(&line.key).or_else(|| {
-                cpu.statistics.overflows += 1;
+            entry = ledger.get_ptr_mut(&*key).or_else(|| {
+                count_loss!(overflows);
                 OVERFLOW.get_ptr_mut(cpu.side)
             });
         }
     }
-    let charge = &mut line.charge;
-    if let Some(entry) = maps::value(entry) {
-        atomic_add(&mut entry.cpu_ns, charge.cpu_ns);
-        atomic_add(&mut entry.reading_ns, charge.reading_ns);
-        atomic_add(&mut entry.switches, charge.switches);
-        for (total, count) in entry.counts.iter_mut().zip(counts(charge)) {
-            atomic_add(&mut total.events, count.events);
-            atomic_add(&mut total.counted_ns, count.counted_ns);
-        }
-    }
-    (line.key, charge.cpu_ns, charge.reading_ns, charge.switches) = (0, 0, 0, 0);
-    for count in counts(charge) {
-        // SAFETY: these are references. A plain store would become a `memset` that goes byte by byte.
+    key.owner = Owner::NOBODY;
+    let words = Charge::size((layout!(counters) as usize).min(MAX_COUNTERS)) / 8;
+    for index in 0..words {
+        // SAFETY: both charges have this many words, and the CPUs only ever add to the ledger's. A plain store would
+        // become a `memset` that goes byte by byte.
         unsafe {
-            (&raw mut count.events).write_volatile(0);
-            (&raw mut count.counted_ns).write_volatile(0);
+            let word = charge.cast::<u64>().add(index);
+            if let Some(entry) = entry {
+                atomic_add(entry.cast::<u64>().add(index), word.read());
+            }
+            word.write_volatile(0);
         }
     }
+    true
 }

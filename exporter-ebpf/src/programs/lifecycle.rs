@@ -1,21 +1,37 @@
 //! Keeps a record of each process, opens an account whenever its names change, and tells user space.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use cpucache_ebpf::{Change, Cpu, Owner, Process, Report, Shared, TextKind};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, PerCpuArray};
+use cpucache_ebpf::{Change, Guarded, Owner, Process, Report, SharedU64, TextKind};
 
 use crate::kernel::{self, Address, atomic_add, offset};
-use crate::maps::{self, DRAFTS, PROCESSES, QUOTA_SLOTS, QUOTAS, layout};
+use crate::maps::{self, Guard, PROCESSES, count_loss, layout};
 use crate::task::{Current, Scheduled, Task};
 use crate::texts::Draft;
-use crate::{owners, ring, schedule};
+use crate::{ring, schedule};
 
 /// A process that renames itself more often must not fill the ring.
-const MAX_RENAMES_A_SECOND: u16 = 32;
+const MAX_RENAMES_A_SECOND: u64 = 32;
 
-/// The hooks can interrupt the scan, so each has its own draft and its own serial numbers.
+/// The records in use, by a hash of the user id.
+#[map]
+static QUOTAS: Array<SharedU64> = Array::with_max_entries(QUOTA_SLOTS, 0);
+const QUOTA_SLOTS: u32 = 1022;
+
+/// The hooks can interrupt the scan, so each has its own on every CPU.
+#[map]
+static SCRATCH: PerCpuArray<Guarded<Scratch>> = PerCpuArray::with_max_entries(2, 0);
 const HOOKS: u32 = 0;
 const SCAN: u32 = 1;
+
+#[repr(C)]
+struct Scratch {
+    /// [`HOOKS`] or [`SCAN`].
+    user: u64,
+    accounts_opened: u64,
+    draft: Draft,
+}
 
 #[inline(never)]
 pub fn fork(parent: Task, child: Task) -> Option<()> {
@@ -27,99 +43,122 @@ pub fn fork(parent: Task, child: Task) -> Option<()> {
     {
         return None;
     }
-    let (shared, cpu) = (maps::shared()?, maps::this_cpu()?);
-    let process = enter(child, shared, cpu, HOOKS)?;
+    let mut scratch = scratch(HOOKS)?;
+    let process = enter(child, &mut scratch)?;
     if Some(child.css_set()) != parent.leader().map(Task::css_set) {
-        draft(HOOKS, process.account)?.send_cgroup(
+        scratch.draft.about(process.account()).send_cgroup(
             TextKind::CGROUP,
             child.css_set().follow(offset!(css_set_unified)),
         );
-    } else if maps::process(parent_key).is_some_and(|parent| parent.owner() == Owner::NOBODY) {
-        // It looks just like its parent, which is not followed.
-        process.redirect(process.account, Owner::NOBODY);
+    } else if let Some(parent) = maps::process(parent_key) {
+        // It looks just like its parent, so it is treated alike until user space knows better.
+        process.by_thread.set(parent.by_thread.get());
+        if parent.owner() == Owner::NOBODY {
+            process.redirect(process.account(), Owner::NOBODY);
+        }
     }
     report(
         Change::FORK,
         child,
         process,
-        parent.pid(shared).unwrap_or(0),
+        parent.pid().unwrap_or(0),
         false,
     );
     Some(())
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn exec(task: Task) -> Option<()> {
-    let (shared, cpu) = (maps::shared()?, maps::this_cpu()?);
-    let exec_id = task.field(offset!(task_exec_id));
-    let process = match record_of(task) {
-        Some(process) if process.exec_id == exec_id => return None,
-        Some(process) => process,
-        // The kernel started it.
-        None => enter(task, shared, cpu, HOOKS)?,
-    };
-    process.exec_id = exec_id;
-    process.comm = name_at(task.comm());
-    reopen(task, process, cpu);
-    let draft = draft(HOOKS, process.account)?;
-    if shared.wants_exe != 0 {
-        draft.send_exe(task);
-    }
-    if shared.wants_cmdline != 0 {
-        draft.send_cmdline(task);
-    }
-    report(Change::EXEC, task, process, parent_pid(task, shared), false);
-    schedule::reconsider(cpu, task);
-    Some(())
+    report_exec(task)?;
+    schedule::reconsider(task, task.comm())
 }
 
 #[inline(never)]
+fn report_exec(task: Task) -> Option<()> {
+    let mut scratch = scratch(HOOKS)?;
+    let exec_id = task.field(offset!(task_exec_id));
+    let process = match record_of(task) {
+        Some(process) if process.exec_id.get() == exec_id => return None,
+        Some(process) => process,
+        // The kernel started it.
+        None => enter(task, &mut scratch)?,
+    };
+    process.exec_id.set(exec_id);
+    process.set_comm(task.comm().read_name());
+    let draft = open_account(process, &mut scratch);
+    if maps::config().wants_exe != 0 {
+        draft.send_exe(task);
+    }
+    if maps::config().wants_cmdline != 0 {
+        draft.send_cmdline(task);
+    }
+    report(Change::EXEC, task, process, parent_pid(task), false);
+    Some(())
+}
+
+/// The task does not have its new name yet.
+#[inline(always)]
 pub fn rename(task: Task, name: Address) -> Option<()> {
     if task.is_in_exec() {
         return None;
     }
-    let (process, comm) = (living_record(task)?, name_at(name));
-    if (comm[0], comm[1]) == (process.comm[0], process.comm[1]) {
+    let has_new_account = report_rename(task, name).is_some();
+    let current = Current::get();
+    let is_itself = task.address() == current.address();
+    let is_split = || maps::process(task.key()).is_some_and(|it| it.by_thread.get() != 0);
+    if task.key() == current.key() && (has_new_account || is_split()) {
+        schedule::reconsider(current, if is_itself { name } else { current.comm() });
+    }
+    Some(())
+}
+
+/// Returns `Some` if an account was opened.
+#[inline(never)]
+fn report_rename(task: Task, name: Address) -> Option<()> {
+    let (process, comm) = (living_record(task)?, name.read_name());
+    if (comm[0], comm[1]) == (process.comm()[0], process.comm()[1]) {
         return None;
     }
-    process.comm = comm;
-    let second = (kernel::now() >> 30) as u16;
-    let earlier = if second == process.rename_second {
-        process.renames
+    process.set_comm(comm);
+    let second = kernel::now() >> 30;
+    let earlier = if second == process.rename_second.get() {
+        process.renames.get()
     } else {
         0
     };
-    (process.rename_second, process.renames) = (second, earlier.saturating_add(1));
+    process.rename_second.set(second);
+    process.renames.set(earlier + 1);
     if earlier == MAX_RENAMES_A_SECOND {
         report(Change::RESTLESS, task, process, 0, false);
-    } else if earlier < MAX_RENAMES_A_SECOND {
-        let cpu = maps::this_cpu()?;
-        reopen(task, process, cpu);
-        announce(Change::RENAME, task, process, cpu);
     }
+    if earlier >= MAX_RENAMES_A_SECOND {
+        return None;
+    }
+    open_account(process, &mut *scratch(HOOKS)?);
+    announce(Change::RENAME, task, process);
     Some(())
 }
 
 #[inline(always)]
 pub fn change_cgroup(task: Task, cgroup: Address) -> Option<()> {
-    let (process, cpu) = (living_record(task)?, maps::this_cpu()?);
-    reopen(task, process, cpu);
-    draft(HOOKS, process.account)?.send_cgroup(TextKind::CGROUP, cgroup);
-    announce(Change::MOVE, task, process, cpu);
-    Some(())
+    let process = living_record(task)?;
+    open_account(process, &mut *scratch(HOOKS)?).send_cgroup(TextKind::CGROUP, cgroup);
+    announce(Change::MOVE, task, process);
+    let current = Current::get();
+    (task.key() == current.key()).then(|| schedule::reconsider(current, current.comm()))?
 }
 
 /// The record stays, because the process has yet to free its memory and leave its CPU.
-#[inline(never)]
+#[inline(always)]
 pub fn exit(task: Task) -> Option<()> {
     // Further on in its exit, the scheduler forgets when the task came on.
-    if let Some(cpu) = maps::this_cpu().filter(|cpu| cpu.process != task.key()) {
-        schedule::reconsider(cpu, task);
+    if schedule::is_unreported(task) {
+        schedule::reconsider(task, task.comm());
     }
     let process = (task.live_threads() == 0)
         .then(|| maps::process(task.key()))?
-        .filter(|it| it.exited == 0)?;
-    process.exited = 1;
+        .filter(|process| process.exited.get() == 0)?;
+    process.exited.set(1);
     report(Change::EXIT, task, process, 0, false);
     Some(())
 }
@@ -133,12 +172,11 @@ pub fn free(task: Task) -> Option<()> {
 
 #[inline(always)]
 fn remove(key: u64, process: &Process) -> Option<()> {
-    let held = maps::value(QUOTAS.get_ptr_mut(process.quota.into()))?;
-    owners::void_memos(key, process);
-    PROCESSES
-        .remove(key)
-        .ok()
-        .map(|()| atomic_add(held, u64::MAX))
+    let held = QUOTAS.get(process.quota.get() as u32)?;
+    PROCESSES.remove(key).ok()?;
+    // SAFETY: it is an atomic.
+    unsafe { atomic_add(held.as_ptr(), u64::MAX) };
+    Some(())
 }
 
 /// Reports a process that a scan came by.
@@ -147,14 +185,14 @@ pub fn find(task: Task) -> Option<()> {
     if !task.is_main_thread() || task.is_kernel_thread() || task.live_threads() == 0 {
         return None;
     }
-    let (shared, cpu) = (maps::shared()?, maps::this_cpu()?);
+    let mut scratch = scratch(SCAN)?;
     let process = match record_of(task) {
         Some(process) => process,
-        None => enter(task, shared, cpu, SCAN)?,
+        None => enter(task, &mut scratch)?,
     };
-    let account = process.account;
-    let draft = draft(SCAN, account)?;
-    if process.pid == 1 {
+    let account = process.account();
+    let draft = scratch.draft.about(account);
+    if process.pid.get() == 1 {
         let namespace = task
             .pointer(offset!(task_nsproxy))
             .follow(offset!(nsproxy_cgroup));
@@ -163,21 +201,15 @@ pub fn find(task: Task) -> Option<()> {
             namespace.follow(offset!(cgroup_ns_root)),
         );
     }
-    if shared.wants_exe != 0 {
+    if maps::config().wants_exe != 0 {
         draft.send_exe(task);
     }
     draft.send_cgroups(TextKind::CGROUP, task.css_set());
-    report(
-        Change::FOUND,
-        task,
-        process,
-        parent_pid(task, shared),
-        false,
-    );
+    report(Change::FOUND, task, process, parent_pid(task), false);
     // A hook's report may have overtaken this one.
     if task.live_threads() == 0 {
         report(Change::EXIT, task, process, 0, false);
-    } else if maps::process(task.key()).is_some_and(|now| now.account != account) {
+    } else if maps::process(task.key()).is_some_and(|now| now.account() != account) {
         ring::note_loss();
     }
     Some(())
@@ -185,134 +217,102 @@ pub fn find(task: Task) -> Option<()> {
 
 /// A record left behind by an earlier process at the same address does not count.
 #[inline(always)]
-fn record_of(main_thread: Task) -> Option<&'static mut Process> {
+fn record_of(main_thread: Task) -> Option<&'static Process> {
     maps::process(main_thread.key())
-        .filter(|process| process.start == main_thread.field::<u64>(offset!(task_start)))
+        .filter(|process| process.start.get() == main_thread.start_time())
 }
 
 /// A process's name and cgroup are those of its main thread.
 #[inline(always)]
-fn living_record(task: Task) -> Option<&'static mut Process> {
+fn living_record(task: Task) -> Option<&'static Process> {
     task.is_main_thread()
         .then(|| record_of(task))?
-        .filter(|process| process.exited == 0)
+        .filter(|process| process.exited.get() == 0)
 }
 
 #[inline(always)]
-fn enter(task: Task, shared: &Shared, cpu: &mut Cpu, source: u32) -> Option<&'static mut Process> {
-    let (pid, uid) = (task.pid(shared)?, task.uid());
+fn enter(task: Task, scratch: &mut Scratch) -> Option<&'static Process> {
+    let (pid, uid) = (task.pid()?, task.uid());
     let quota = if uid == 0 {
         0
     } else {
         uid % (QUOTA_SLOTS - 1) + 1
     };
-    let mut process = Process {
-        pid,
-        account: new_account(cpu, source),
-        redirection: 0,
-        runs: 0,
-        start: task.field(offset!(task_start)),
-        exec_id: u64::MAX,
-        comm: name_at(task.comm()),
-        rename_second: 0,
-        quota: quota as u16,
-        renames: 0,
-        exited: 0,
-    };
-    process.redirect(process.account, process.account);
+    let process = Process::default();
+    process.pid.set(pid.into());
+    process.uid.set(uid.into());
+    process.start.set(task.start_time());
+    process.exec_id.set(u64::MAX);
+    process.quota.set(quota.into());
+    process.set_comm(task.comm().read_name());
+    open_account(&process, scratch);
     let key = task.key();
-    if let Some(left_behind) = maps::process(key).filter(|found| found.start != process.start) {
+    if let Some(left_behind) = maps::process(key).filter(|it| it.start.get() != task.start_time()) {
         remove(key, left_behind);
     }
     // No user may take all the room, whether with living processes or with zombies.
-    let held = maps::value(QUOTAS.get_ptr_mut(quota))?;
-    if (uid == 0 || *held < layout!(user_quota).into())
+    let held = QUOTAS.get(quota)?;
+    if (uid == 0 || held.get() < layout!(user_quota).into())
         && PROCESSES.insert(&key, &process, BPF_NOEXIST.into()).is_ok()
     {
-        atomic_add(held, 1);
+        // SAFETY: it is an atomic.
+        unsafe { atomic_add(held.as_ptr(), 1) };
     }
     let entered = maps::process(key);
     if entered.is_none() {
-        atomic_add(&mut cpu.statistics.overflows, 1);
+        count_loss!(overflows);
     }
     entered
 }
 
 #[inline(always)]
-fn new_account(cpu: &mut Cpu, source: u32) -> Owner {
-    let serial = &mut cpu.serials[source as usize];
-    *serial += 1;
-    Owner::account(cpu.number, *serial * 2 + u64::from(source))
+fn scratch(user: u32) -> Option<Guard<Scratch>> {
+    // SAFETY: the map has a value for each CPU, and this is the only way to it.
+    let mut scratch = unsafe { Guard::take(SCRATCH.get_ptr_mut(user)?) }?;
+    scratch.user = user.into();
+    Some(scratch)
+}
+
+/// Returns the draft for the new account's texts.
+#[inline(always)]
+fn open_account<'a>(process: &Process, scratch: &'a mut Scratch) -> &'a mut Draft {
+    scratch.accounts_opened += 1;
+    let serial = scratch.accounts_opened * 2 + scratch.user;
+    let account = Owner::account(maps::cpu_number(), serial);
+    process.by_thread.set(maps::config().wants_threads.into());
+    process.open_account(account);
+    scratch.draft.about(account)
 }
 
 #[inline(always)]
-fn reopen(task: Task, process: &mut Process, cpu: &mut Cpu) {
-    process.account = new_account(cpu, HOOKS);
-    process.redirect(process.account, process.account);
-    owners::void_memos(task.key(), process);
-}
-
-#[inline(always)]
-fn parent_pid(task: Task, shared: &Shared) -> u32 {
-    task.parent()
-        .and_then(|parent| parent.pid(shared))
-        .unwrap_or(0)
+fn parent_pid(task: Task) -> u32 {
+    task.parent().and_then(Task::pid).unwrap_or(0)
 }
 
 /// Reports a change that the process need not have made itself, nor with its only thread.
 #[inline(always)]
-fn announce(change: Change, task: Task, process: &Process, cpu: &mut Cpu) {
-    let current = Current::get();
-    let is_current = task.key() == current.key();
-    report(
-        change,
-        task,
-        process,
-        0,
-        !is_current || task.live_threads() > 1,
-    );
-    if is_current {
-        schedule::reconsider(cpu, current);
-    }
+fn announce(change: Change, task: Task, process: &Process) {
+    let running_elsewhere = task.key() != Current::get().key() || task.live_threads() > 1;
+    report(change, task, process, 0, running_elsewhere);
 }
 
 #[inline(never)]
 fn report(change: Change, task: Task, process: &Process, parent: u32, running_elsewhere: bool) {
     ring::send_report(&Report {
         change,
-        pid: process.pid,
+        pid: process.pid.get() as u32,
         parent,
         uid: task.uid(),
         key: task.key(),
-        start: process.start,
-        account: process.account,
+        start: process.start.get(),
+        account: process.account(),
         owner: process.owner(),
         comm: if change == Change::FOUND {
-            name_at(task.comm())
+            task.comm().read_name()
         } else {
-            process.comm
+            process.comm()
         },
         running_elsewhere: running_elsewhere.into(),
+        by_thread: process.by_thread.get() as u32,
     });
-}
-
-#[inline(always)]
-fn draft(source: u32, account: Owner) -> Option<&'static mut Draft> {
-    let draft = maps::value(DRAFTS.get_ptr_mut(source))?;
-    draft.address(account);
-    Some(draft)
-}
-
-#[inline(always)]
-fn name_at(address: Address) -> [u64; 2] {
-    let mut name = [0u64; 2];
-    // SAFETY: the size is the buffer's, and the helper checks the address.
-    unsafe {
-        bpf_probe_read_kernel_str(
-            name.as_mut_ptr().cast(),
-            size_of_val(&name) as u32,
-            address.0 as *const _,
-        )
-    };
-    name
 }

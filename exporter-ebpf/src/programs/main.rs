@@ -18,11 +18,12 @@ mod ring;
 mod schedule;
 mod task;
 mod texts;
+mod threads;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, raw_tracepoint};
 use aya_ebpf::programs::{BtfTracePointContext, RawTracePointContext};
-use cpucache_ebpf::{Flush, Owner, Wiring};
+use cpucache_ebpf::{CounterFlags, Flush, Owner};
 
 use crate::kernel::{Address, Typed, without_preemption};
 use crate::task::{Current, Task};
@@ -84,6 +85,7 @@ fn on_move(context: BtfTracePointContext) -> u32 {
 
 #[btf_tracepoint(function = "sched_process_free")]
 fn on_free(context: BtfTracePointContext) -> u32 {
+    threads::forget(task(&context, 0));
     lifecycle::free(task(&context, 0));
     0
 }
@@ -94,35 +96,35 @@ fn on_free(context: BtfTracePointContext) -> u32 {
 fn flush(context: *mut core::ffi::c_void) -> u32 {
     let context = RawTracePointContext::new(context);
     let word = |index| argument(&context, index);
-    let wiring = Wiring {
-        foreign: word(3),
-        untimed: word(4),
-    };
     schedule::flush(Flush {
         cpu: word(0),
         side: word(1),
-        lit: word(2),
-        wiring,
+        flags: CounterFlags {
+            foreign: word(2),
+            untimed: word(3),
+            off: word(4),
+        },
+        is_last_try: word(5),
     })
 }
 
-/// Never attached: user space runs it to have an account's counts go to a group, or to nobody.
+/// Never attached: user space runs it to have an account's counts go to a group or to nobody, and split by thread
+/// name or not.
 #[raw_tracepoint]
 fn redirect(context: RawTracePointContext) -> u32 {
-    let key = argument(&context, 0);
-    if let Some(process) = maps::process(key) {
-        process.redirect(Owner(argument(&context, 1)), Owner(argument(&context, 2)));
-        owners::void_memos(key, process);
+    let word = |index| argument(&context, index);
+    let account = Owner(word(1));
+    if let Some(process) = maps::process(word(0)).filter(|process| process.account() == account) {
+        process.by_thread.set(word(3));
+        process.redirect(account, Owner(word(2)));
     }
     0
 }
 
 /// Never attached: user space runs it once, so that pids can be given as it sees them.
 #[raw_tracepoint]
-fn introduce(_context: RawTracePointContext) -> u32 {
-    if let Some(shared) = maps::shared() {
-        (shared.pid_level, shared.pid_namespace) = Current::get().pid_namespace();
-    }
+fn note_pid_namespace(_context: RawTracePointContext) -> u32 {
+    let _ = maps::PID_NAMESPACE.set(0, Current::get().pid_namespace(), 0);
     0
 }
 

@@ -1,14 +1,13 @@
-//! The maps. User space sets their sizes.
+//! The maps that several modules use, and the safe ways to reach a map's values. User space sets the sizes.
+
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{Ordering, compiler_fence};
 
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
-use cpucache_ebpf::{Charge, Cpu, Layout, Line, Process, Shared};
-
-use crate::texts::Draft;
-
-/// The top bits of a product with this make a good hash.
-pub const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
+use aya_ebpf::maps::{Array, HashMap};
+use bytemuck::Pod;
+use cpucache_ebpf::{Config, Cpu, Guarded, Layout, Losses, PidNamespace, Process};
 
 #[unsafe(no_mangle)]
 // SAFETY: a `Layout` is all integers.
@@ -25,65 +24,122 @@ macro_rules! layout {
 pub(crate) use layout;
 
 #[map]
-static SHARED: Array<Shared> = Array::with_max_entries(1, 0);
+static CONFIG: Array<Config> = Array::with_max_entries(1, 0);
+#[map]
+pub static PID_NAMESPACE: Array<PidNamespace> = Array::with_max_entries(1, 0);
+#[map]
+pub static LOSSES: Array<Losses> = Array::with_max_entries(1, 0);
 
-/// Plain arrays indexed by CPU, not per-CPU ones, so that another CPU can flush one that has gone offline.
+/// A plain array indexed by CPU, not a per-CPU one, so that another CPU can flush one that has gone offline.
 #[map]
-static CPUS: Array<Cpu> = Array::with_max_entries(1, 0);
-#[map]
-pub static LINES: Array<Line> = Array::with_max_entries(1, 0);
+static CPUS: Array<Guarded<Cpu>> = Array::with_max_entries(1, 0);
 
 #[map]
 pub static PROCESSES: HashMap<u64, Process> = HashMap::with_max_entries(1, 0);
 
-/// How often records have changed their owner, by a hash of the key.
-#[map]
-pub static EDITIONS: Array<u64> = Array::with_max_entries(1 << EDITION_BITS, 0);
-pub const EDITION_BITS: u32 = 10;
+/// The only reference to a value that belongs to one CPU.
+pub struct Guard<T>(*mut Guarded<T>);
 
-/// The records in use, by a hash of the user id.
-#[map]
-pub static QUOTAS: Array<u64> = Array::with_max_entries(QUOTA_SLOTS, 0);
-pub const QUOTA_SLOTS: u32 = 1022;
+impl<T> Guard<T> {
+    /// Returns `None` if this program has interrupted one that is using the value.
+    ///
+    /// # Safety
+    /// `value` must be a map's value that no other CPU is using, and that is only ever used through a guard.
+    #[inline(always)]
+    pub unsafe fn take(value: *mut Guarded<T>) -> Option<Self> {
+        // SAFETY: by the caller. A program that interrupts these lines has ended before they go on.
+        unsafe {
+            let busy = &raw mut (*value).busy;
+            if busy.read_volatile() != 0 {
+                return None;
+            }
+            busy.write_volatile(1);
+        }
+        compiler_fence(Ordering::SeqCst);
+        Some(Self(value))
+    }
+}
 
-/// The CPUs write to one ledger while user space empties the other.
-#[map]
-pub static LEDGER_0: HashMap<u64, Charge> = HashMap::with_max_entries(1, 0);
-#[map]
-pub static LEDGER_1: HashMap<u64, Charge> = HashMap::with_max_entries(1, 0);
-/// For each side, what found no room in the ledger.
-#[map]
-pub static OVERFLOW: Array<Charge> = Array::with_max_entries(2, 0);
+impl<T> Deref for Guard<T> {
+    type Target = T;
 
-#[map]
-pub static REPORTS: RingBuf = RingBuf::with_byte_size(1, 0);
-/// One for the hooks, and one for the scan, which they can interrupt.
-#[map]
-pub static DRAFTS: PerCpuArray<Draft> = PerCpuArray::with_max_entries(2, 0);
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: `busy` keeps everyone else out.
+        unsafe { &(*self.0).value }
+    }
+}
 
-#[inline(always)]
-pub fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
-    // SAFETY: a map's value outlives the program, and the verifier checks each access against its size.
-    pointer.map(|pointer| unsafe { &mut *pointer })
+impl<T> DerefMut for Guard<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: `busy` keeps everyone else out.
+        unsafe { &mut (*self.0).value }
+    }
+}
+
+impl<T> Drop for Guard<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(Ordering::SeqCst);
+        // SAFETY: it is the flag that `take` set.
+        unsafe { (&raw mut (*self.0).busy).write_volatile(0) };
+    }
 }
 
 #[inline(always)]
-pub fn shared() -> Option<&'static mut Shared> {
-    value(SHARED.get_ptr_mut(0))
-}
-
-#[inline(always)]
-pub fn cpu(number: u32) -> Option<&'static mut Cpu> {
-    value(CPUS.get_ptr_mut(number))
-}
-
-#[inline(always)]
-pub fn this_cpu() -> Option<&'static mut Cpu> {
+pub fn cpu_number() -> u32 {
     // SAFETY: the helper has no preconditions.
-    cpu(unsafe { bpf_get_smp_processor_id() })
+    unsafe { bpf_get_smp_processor_id() }
+}
+
+/// # Safety
+/// The CPU must be this one, or offline.
+#[inline(always)]
+pub unsafe fn cpu(number: u32) -> Option<Guard<Cpu>> {
+    // SAFETY: by the caller.
+    unsafe { Guard::take(CPUS.get_ptr_mut(number)?) }
+}
+
+/// This CPU's state, unless the CPU is excluded.
+#[inline(always)]
+pub fn this_cpu() -> Option<Guard<Cpu>> {
+    let state = CPUS.get_ptr_mut(cpu_number())?;
+    // SAFETY: no program writes `excluded`, and a program stays on its CPU.
+    unsafe { ((*state).value.excluded == 0).then(|| Guard::take(state))? }
 }
 
 #[inline(always)]
-pub fn process(key: u64) -> Option<&'static mut Process> {
-    value(PROCESSES.get_ptr_mut(key))
+pub fn config() -> Config {
+    copy(&CONFIG)
 }
+
+#[inline(always)]
+pub fn pid_namespace() -> PidNamespace {
+    copy(&PID_NAMESPACE)
+}
+
+#[inline(always)]
+fn copy<T: Pod>(array: &Array<T>) -> T {
+    // SAFETY: it is a map's value, and any bytes are a valid `T`.
+    array
+        .get_ptr(0)
+        .map_or(T::zeroed(), |value| unsafe { value.read_volatile() })
+}
+
+#[inline(always)]
+pub fn process(key: u64) -> Option<&'static Process> {
+    // SAFETY: every field is atomic, and the kernel keeps a removed value's memory until the program has ended.
+    unsafe { PROCESSES.get(key) }
+}
+
+/// Adds one to a field of [`Losses`].
+macro_rules! count_loss {
+    ($field:ident) => {
+        if let Some(losses) = crate::maps::LOSSES.get_ptr_mut(0) {
+            // SAFETY: it is a map's value, which the programs only ever add to.
+            unsafe { crate::kernel::atomic_add(&raw mut (*losses).$field, 1) };
+        }
+    };
+}
+pub(crate) use count_loss;

@@ -4,10 +4,14 @@ use core::ptr;
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::RingBuf;
 use cpucache_ebpf::{Owner, Report, Text, TextKind};
 
-use crate::kernel::atomic_add;
-use crate::maps::{self, REPORTS, layout};
+use crate::maps::{count_loss, layout};
+
+#[map]
+static REPORTS: RingBuf = RingBuf::with_byte_size(1, 0);
 
 /// Whether more than this many quarters of the ring are in use.
 #[inline(always)]
@@ -26,13 +30,13 @@ pub fn send_report(report: &Report) {
 
 #[inline(always)]
 pub fn ask_for_collection() {
-    let doorbell = Text {
+    let request = Text {
         kind: TextKind::DOORBELL,
         hierarchy: 0,
         account: Owner::NOBODY,
         whole: 0,
     };
-    send(&doorbell, size_of::<Text>() as u64, true);
+    send(&request, size_of::<Text>() as u64, true);
 }
 
 /// Sends the first `length` bytes of `record`.
@@ -56,7 +60,5 @@ pub fn send<T>(record: &T, length: u64, wake: bool) {
 /// User space answers a loss with a scan.
 #[inline(always)]
 pub fn note_loss() {
-    if let Some(cpu) = maps::this_cpu() {
-        atomic_add(&mut cpu.statistics.lost_reports, 1);
-    }
+    count_loss!(reports);
 }

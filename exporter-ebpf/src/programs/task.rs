@@ -1,17 +1,66 @@
 //! What the programs ask of a task.
 
 use aya_ebpf::helpers::generated::bpf_get_current_task;
-use cpucache_ebpf::Shared;
+use cpucache_ebpf::{PidNamespace, TaskCounts};
 
-use crate::kernel::{Address, Typed, offset, scalar};
-use crate::maps::layout;
+use crate::kernel::{Address, Typed, offset, optional_offset, scalar};
+use crate::maps::{self, layout};
 
+const PF_EXITING: u32 = 0x4;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const UPID_BYTES: u64 = 16;
+/// A task's events are seldom on more PMUs than the software one, a tracing one and two kinds of core.
+const MAX_PMUS: usize = 4;
 
-/// What it takes to find a task's owner.
+/// What is asked of a task on a CPU, however it was come by.
 pub trait Scheduled: Copy {
     fn field<T: bytemuck::Pod>(self, offset: u64) -> T;
+
+    /// The address of its `task_struct`.
+    fn address(self) -> u64;
+
+    /// Where its name is.
+    #[inline(always)]
+    fn comm(self) -> Address {
+        Address(self.address() + offset!(task_comm))
+    }
+
+    #[inline(always)]
+    fn start_time(self) -> u64 {
+        self.field(offset!(task_start))
+    }
+
+    #[inline(always)]
+    fn is_exiting(self) -> bool {
+        self.field::<u32>(offset!(task_flags)) & PF_EXITING != 0
+    }
+
+    /// How often it has left a CPU.
+    #[inline(always)]
+    fn switches(self) -> u64 {
+        self.field::<u64>(offset!(task_voluntary_switches))
+            + self.field::<u64>(offset!(task_involuntary_switches))
+    }
+
+    #[inline(always)]
+    fn counts(self) -> TaskCounts {
+        TaskCounts {
+            page_faults: self.field::<u64>(offset!(task_minor_faults))
+                + self.field::<u64>(offset!(task_major_faults)),
+            wait_ns: match optional_offset!(task_wait) {
+                0 => 0,
+                offset => self.field(offset),
+            },
+            migrations: self.field(offset!(task_migrations)),
+        }
+    }
+
+    /// Whether it has perf events of its own that found no free counter.
+    #[inline(always)]
+    fn waits_for_pmu(self) -> bool {
+        let context = scalar(self.field(offset!(task_perf)));
+        context != 0 && has_waiting_events(Address(context))
+    }
 
     /// The key of its process's record.
     #[inline(always)]
@@ -46,6 +95,11 @@ impl Scheduled for Current {
     fn field<T: bytemuck::Pod>(self, offset: u64) -> T {
         self.0.read(offset)
     }
+
+    #[inline(always)]
+    fn address(self) -> u64 {
+        self.0.0
+    }
 }
 
 impl Current {
@@ -55,12 +109,14 @@ impl Current {
         Self(Address(unsafe { bpf_get_current_task() }))
     }
 
-    /// The level and address of the PID namespace that it lives in.
     #[inline(always)]
-    pub fn pid_namespace(self) -> (u32, u64) {
+    pub fn pid_namespace(self) -> PidNamespace {
         let pid = self.0.follow(offset!(task_pid));
-        let level = pid.read(offset!(pid_level));
-        (level, upid(pid, level).read(offset!(upid_namespace)))
+        let level = pid.read::<u32>(offset!(pid_level)).into();
+        PidNamespace {
+            address: upid(pid, level).read(offset!(upid_namespace)),
+            level,
+        }
     }
 }
 
@@ -72,6 +128,11 @@ impl Scheduled for Task {
     #[inline(always)]
     fn field<T: bytemuck::Pod>(self, offset: u64) -> T {
         self.0.read(offset)
+    }
+
+    #[inline(always)]
+    fn address(self) -> u64 {
+        self.0.address().0
     }
 }
 
@@ -122,30 +183,46 @@ impl Task {
         self.pointer(offset!(task_cgroups))
     }
 
-    /// Where its name is.
-    #[inline(always)]
-    pub fn comm(self) -> Address {
-        Address(self.0.address().0 + offset!(task_comm))
-    }
-
     /// Its process's id in the sampler's namespace, if it can be seen from there.
     #[inline(always)]
-    pub fn pid(self, shared: &Shared) -> Option<u32> {
-        if shared.pid_level == 0 {
+    pub fn pid(self) -> Option<u32> {
+        let namespace = maps::pid_namespace();
+        if namespace.level == 0 {
             return Some(self.field(offset!(task_tgid)));
         }
         let pid = self.leader()?.pointer(offset!(task_pid));
-        let (level, upid) = (
-            pid.read::<u32>(offset!(pid_level)),
-            upid(pid, shared.pid_level),
-        );
-        let visible = level >= shared.pid_level
-            && upid.read::<u64>(offset!(upid_namespace)) == shared.pid_namespace;
+        let upid = upid(pid, namespace.level);
+        let visible = u64::from(pid.read::<u32>(offset!(pid_level))) >= namespace.level
+            && upid.read::<u64>(offset!(upid_namespace)) == namespace.address;
         visible.then(|| upid.read(offset!(upid_number)))
     }
 }
 
 #[inline(always)]
-fn upid(pid: Address, level: u32) -> Address {
-    Address(pid.0 + offset!(pid_numbers) + u64::from(level) * UPID_BYTES)
+fn upid(pid: Address, level: u64) -> Address {
+    Address(pid.0 + offset!(pid_numbers) + level * UPID_BYTES)
+}
+
+/// The kernel sets `rotate_necessary` in a `perf_event_context` when one of its events did not fit.
+#[inline(never)]
+fn has_waiting_events(context: Address) -> bool {
+    if optional_offset!(perf_waiting) != 0 {
+        return context.read::<u32>(optional_offset!(perf_waiting)) != 0;
+    }
+    if optional_offset!(perf_pmu_waiting) == 0 {
+        return false;
+    }
+    let head = Address(context.0 + optional_offset!(perf_pmus));
+    let mut entry = head.follow(0);
+    for _ in 0..MAX_PMUS {
+        if entry == head {
+            break;
+        }
+        let pmu_context = Address(entry.0.wrapping_sub(optional_offset!(perf_pmu_entry)));
+        if pmu_context.read::<u32>(optional_offset!(perf_pmu_waiting)) != 0 {
+            return true;
+        }
+        entry = entry.follow(0);
+    }
+    false
 }

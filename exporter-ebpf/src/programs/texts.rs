@@ -1,18 +1,16 @@
 //! Sends a process's executable, command line and cgroups, so that it can be matched after it is gone.
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user};
-use cpucache_ebpf::{MAX_CMDLINE_BYTES, Owner, Text, TextKind};
+use cpucache_ebpf::{MAX_CGROUP_LEVELS, MAX_CMDLINE_BYTES, Owner, Text, TextKind};
 
-use crate::kernel::{Address, offset, opaque};
-use crate::maps::layout;
+use crate::kernel::{Address, offset, opaque, optional_offset};
 use crate::ring;
 use crate::task::Task;
 
 const TEXT_BYTES: u64 = 4096;
 const NAME_BYTES: u64 = 256;
 const MAX_DEPTH: usize = 32;
-/// So many names always fit. Selectors and containers go by the top of a path, so nobody can hide by nesting.
-const CGROUP_LEVELS: u32 = 15;
+const _: () = assert!(MAX_CGROUP_LEVELS as u64 * NAME_BYTES < TEXT_BYTES);
 const MAX_HIERARCHIES: usize = 16;
 
 /// A text being put together. Its cursors live here, not in registers, so that the verifier does not track them.
@@ -31,8 +29,9 @@ struct Record {
 impl Draft {
     /// Names the account that the next texts belong to.
     #[inline(always)]
-    pub fn address(&mut self, account: Owner) {
+    pub fn about(&mut self, account: Owner) -> &mut Self {
         self.record.head.account = account;
+        self
     }
 
     #[inline(never)]
@@ -116,10 +115,11 @@ impl Draft {
 
     #[inline(never)]
     pub fn send_cgroup(&mut self, kind: TextKind, mut cgroup: Address) {
-        if layout!(cgroup_ancestors) != 0
-            && cgroup.read::<u32>(offset!(cgroup_level)) > CGROUP_LEVELS
+        if optional_offset!(cgroup_ancestors) != 0
+            && cgroup.read::<u32>(offset!(cgroup_level)) > MAX_CGROUP_LEVELS as u32
         {
-            cgroup = cgroup.follow(u64::from(layout!(cgroup_ancestors) + 8 * CGROUP_LEVELS));
+            cgroup =
+                cgroup.follow(optional_offset!(cgroup_ancestors) + 8 * MAX_CGROUP_LEVELS as u64);
         }
         self.begin(
             kind,

@@ -3,6 +3,7 @@
 //! The tracker's events say where each account's charges belong (`events.rs`). Each collection then posts its
 //! charges, and settles.
 
+mod columns;
 pub mod counters;
 mod estimate;
 mod events;
@@ -20,12 +21,11 @@ use std::time::{Duration, Instant, SystemTime};
 use cpucache_ebpf::{Charge, Owner};
 use foldhash::HashMap;
 
-pub use estimate::SlotState;
+pub use columns::Columns;
 use estimate::{Estimator, Patience};
 use events::{Member, Overflowed};
 use groups::{GroupId, Groups};
 use spans::{SpanId, Spans};
-pub use tally::Columns;
 use tally::Tally;
 
 use crate::collections::shrink;

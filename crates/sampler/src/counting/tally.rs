@@ -4,23 +4,15 @@ use std::time::Duration;
 
 use cpucache_ebpf::Charge;
 
-use super::estimate::SlotState;
+use super::columns::{Columns, Source};
 use crate::Totals;
 
-/// How the counters' slots become a snapshot's columns, in one collection.
-#[derive(Clone, Debug, Default)]
-pub struct Columns {
-    pub slots: Vec<SlotState>,
-    /// Each column's slot, if it has one.
-    pub sources: Vec<Option<usize>>,
-    /// Whether each column's count may be shown.
-    pub shown: Vec<bool>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Cell {
-    events: u64,
-    counted_ns: u64,
+/// A column's events, and the CPU time in which they were seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    pub events: u64,
+    /// In terms of all CPU time, so that the two are equal when nothing was missed.
+    pub counted_ns: u64,
 }
 
 /// Kept by column, not by slot, so that totals outlive a change of the events behind them.
@@ -28,48 +20,70 @@ struct Cell {
 pub struct Tally {
     cpu_ns: u64,
     switches: u64,
-    cells: Vec<Cell>,
+    cells: Vec<Observed>,
+}
+
+impl Observed {
+    /// What a charge holds for one column.
+    pub fn of(charge: &Charge, source: &Source, columns: &Columns) -> Self {
+        let cpu_ns = charge.usage.cpu_ns;
+        match source {
+            Source::None => Self::default(),
+            Source::Task(field) => Self {
+                events: field(&charge.usage.task),
+                counted_ns: cpu_ns,
+            },
+            Source::Counters { slots, scale } => {
+                let events = slots
+                    .iter()
+                    .map(|&slot| charge.counts[slot].events.max(0) as u64);
+                let (state, counted_ns) =
+                    (columns.slots[slots[0]], charge.counts[slots[0]].counted_ns);
+                let span_ns = charge.usage.span_ns(state.is_clock);
+                Self {
+                    events: events.sum::<u64>().saturating_mul(*scale),
+                    counted_ns: if state.is_out {
+                        0
+                    } else if counted_ns >= span_ns {
+                        cpu_ns
+                    } else {
+                        (counted_ns as f64 * cpu_ns as f64 / span_ns as f64) as u64
+                    },
+                }
+            }
+        }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.events = self.events.saturating_add(other.events);
+        self.counted_ns = self.counted_ns.saturating_add(other.counted_ns);
+    }
 }
 
 impl Tally {
     /// Adds what was really seen.
     pub fn add_charge(&mut self, charge: &Charge, columns: &Columns) {
-        self.add_time(charge.cpu_ns, charge.switches);
-        for (cell, slot) in self.cells_by_slot(columns) {
-            let (count, span_ns) = (charge.counts[slot], columns.slots[slot].span_ns(charge));
-            // In terms of all CPU time, so that the two are equal when nothing was missed.
-            let counted_ns = match span_ns {
-                _ if columns.slots[slot].is_out => 0,
-                _ if count.counted_ns >= span_ns => charge.cpu_ns,
-                _ => (count.counted_ns as f64 * charge.cpu_ns as f64 / span_ns as f64) as u64,
-            };
-            cell.add(Cell {
-                events: count.events,
-                counted_ns,
-            });
+        self.add_time(charge.usage.cpu_ns, charge.usage.switches);
+        for (cell, source) in self.cells(columns.sources.len()).zip(&columns.sources) {
+            cell.add(Observed::of(charge, source, columns));
         }
     }
 
     pub fn add_estimate(&mut self, slot: usize, events: u64, columns: &Columns) {
-        let cells = self
-            .cells_by_slot(columns)
-            .filter(|(_, source)| *source == slot);
-        cells.for_each(|(cell, _)| {
-            cell.add(Cell {
-                events,
-                counted_ns: 0,
-            })
-        });
+        for (cell, source) in self.cells(columns.sources.len()).zip(&columns.sources) {
+            if let Source::Counters { slots, scale } = source
+                && slots.contains(&slot)
+            {
+                cell.events = cell.events.saturating_add(events.saturating_mul(*scale));
+            }
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
         self.add_time(other.cpu_ns, other.switches);
-        self.cells
-            .resize(self.cells.len().max(other.cells.len()), Cell::default());
-        self.cells
-            .iter_mut()
-            .zip(&other.cells)
-            .for_each(|(cell, other)| cell.add(*other));
+        for (cell, other) in self.cells(other.cells.len()).zip(&other.cells) {
+            cell.add(*other);
+        }
     }
 
     /// `origins` has the old index of each new column.
@@ -82,7 +96,7 @@ impl Tally {
 
     pub fn totals(&self, columns: &Columns) -> Totals {
         let count = |(index, &shown): (usize, &bool)| {
-            let Cell { events, counted_ns } = self.cell(index);
+            let Observed { events, counted_ns } = self.cell(index);
             // Time in which a counter never ran says nothing, least of all zero.
             (shown && (events > 0 || counted_ns > 0 || self.cpu_ns == 0)).then_some(events)
         };
@@ -94,17 +108,14 @@ impl Tally {
     }
 
     pub fn counted(&self, columns: &Columns) -> Vec<Option<Duration>> {
-        let counted =
-            |(index, slot): (usize, &Option<usize>)| slot.map(|_| self.cell(index).counted_ns);
-        columns
-            .sources
-            .iter()
-            .enumerate()
-            .map(|column| counted(column).map(Duration::from_nanos))
-            .collect()
+        let counted = |(index, source): (usize, &Source)| {
+            let counted = Duration::from_nanos(self.cell(index).counted_ns);
+            (!matches!(source, Source::None)).then_some(counted)
+        };
+        columns.sources.iter().enumerate().map(counted).collect()
     }
 
-    fn cell(&self, index: usize) -> Cell {
+    fn cell(&self, index: usize) -> Observed {
         self.cells.get(index).copied().unwrap_or_default()
     }
 
@@ -113,18 +124,7 @@ impl Tally {
         self.switches = self.switches.saturating_add(switches);
     }
 
-    fn cells_by_slot(&mut self, columns: &Columns) -> impl Iterator<Item = (&mut Cell, usize)> {
-        self.cells.resize(columns.sources.len(), Cell::default());
-        self.cells
-            .iter_mut()
-            .zip(&columns.sources)
-            .filter_map(|(cell, slot)| Some((cell, (*slot)?)))
-    }
-}
-
-impl Cell {
-    fn add(&mut self, other: Self) {
-        self.events = self.events.saturating_add(other.events);
-        self.counted_ns = self.counted_ns.saturating_add(other.counted_ns);
+    fn cells(&mut self, at_least: usize) -> impl Iterator<Item = &mut Observed> {
+        super::estimate::at_least(&mut self.cells, at_least)
     }
 }

@@ -34,11 +34,7 @@ fn rule(name: &str, comm: &[&str]) -> Rule {
 }
 
 fn columns() -> Columns {
-    Columns {
-        slots: vec![SlotState::default()],
-        sources: vec![Some(0)],
-        shown: vec![true],
-    }
+    Columns::of_one_counter()
 }
 
 fn id(digit: char) -> String {
@@ -136,12 +132,10 @@ impl World {
     }
 
     fn charge(&mut self, pid: u32, events: u64) {
-        let mut charge = Charge {
-            cpu_ns: 1000,
-            ..Charge::zeroed()
-        };
+        let mut charge = Charge::zeroed();
+        charge.usage.cpu_ns = 1000;
         charge.counts[0] = Count {
-            events,
+            events: events as i64,
             counted_ns: 1000,
         };
         self.accounting

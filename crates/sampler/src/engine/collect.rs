@@ -150,7 +150,7 @@ impl Engine {
     }
 
     fn read_status(&mut self) -> Result<Vec<CpuStatus>, Error> {
-        let status = self.kernel.status()?;
+        let (status, losses) = (self.kernel.status()?, self.kernel.losses()?);
         self.is_skipping = status.iter().any(|cpu| cpu.is_skipping);
         self.health = self.past_health;
         for CpuStatus { statistics, .. } in &status {
@@ -158,9 +158,9 @@ impl Engine {
             self.health.counter_read_time += Duration::from_nanos(statistics.reading_ns);
             self.health.skipped_reads += statistics.skipped_reads;
             self.health.missed_switches += statistics.missed_switches;
-            self.health.lost_events += statistics.lost_reports;
-            self.health.map_overflows += statistics.overflows;
         }
+        self.health.lost_events += losses.reports;
+        self.health.map_overflows += losses.overflows;
         Ok(status)
     }
 }

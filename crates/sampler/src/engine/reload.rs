@@ -215,7 +215,7 @@ fn load(
 ) -> Result<(Kernel, Counters), Error> {
     let counters = Counters::open(machine, settings)?;
     Ok((
-        Kernel::load(&counters.shape(), &settings.exclude_cpus, wishes)?,
+        Kernel::load(machine, &counters.shape(), &settings.exclude_cpus, wishes)?,
         counters,
     ))
 }
@@ -224,6 +224,8 @@ fn wishes(rules: &NewRules, settings: &Settings) -> Wishes {
     Wishes {
         exe: rules.needs_exe(),
         cmdline: rules.needs_cmdline(),
+        user: false,
+        threads: false,
         overhead_budget: settings.overhead_budget,
     }
 }

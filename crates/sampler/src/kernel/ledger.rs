@@ -1,7 +1,7 @@
 //! The charges of one collection, as the kernel gave them.
 
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Charge, Owner};
+use cpucache_ebpf::{Charge, LedgerKey, Owner};
 
 pub struct Ledger {
     /// Each key, followed by its charge with room for the counters in use only.
@@ -24,12 +24,18 @@ impl Ledger {
 
     /// Visits each owner, weight and charge.
     pub fn for_each(&self, mut visit: impl FnMut(Owner, u32, &Charge)) {
+        self.for_each_entry(|key, charge| visit(key.owner, key.weight, charge));
+    }
+
+    pub fn for_each_entry(&self, mut visit: impl FnMut(&LedgerKey, &Charge)) {
         let mut charge = Charge::zeroed();
-        for entry in self.entries.chunks(size_of::<u64>() + self.charge_bytes) {
-            let (key, value) = entry.split_at(size_of::<u64>());
+        for entry in self
+            .entries
+            .chunks(size_of::<LedgerKey>() + self.charge_bytes)
+        {
+            let (key, value) = entry.split_at(size_of::<LedgerKey>());
             bytemuck::bytes_of_mut(&mut charge)[..value.len()].copy_from_slice(value);
-            let (owner, weight) = Owner::from_key(bytemuck::pod_read_unaligned(key));
-            visit(owner, weight, &charge);
+            visit(&bytemuck::pod_read_unaligned(key), &charge);
         }
     }
 }

@@ -5,11 +5,11 @@ use std::fs;
 use aya::maps::{Map, MapData};
 use aya::programs::{BtfTracePoint, Iter, Program, ProgramError, RawTracePoint};
 use aya::{Btf, Ebpf, EbpfLoader};
-use cpucache_ebpf::{Charge, Cpu, LINES_PER_CPU, Layout, Offsets, Process};
+use cpucache_ebpf::{CACHE_SLOTS, Layout, Offsets, OptionalOffsets};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::btf::Types;
-use super::object;
+use super::{object, sys};
 use crate::Error;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -48,27 +48,11 @@ impl Sizes {
         Self {
             cpus,
             processes: (32_768 + 128 * cpus.saturating_sub(16)).min(131_072),
-            ledger: 16_384 + LINES_PER_CPU * cpus.saturating_sub(16),
+            ledger: 16_384 + CACHE_SLOTS * cpus.saturating_sub(16),
             ring_bytes: (cpus * 32 * 1024)
                 .next_power_of_two()
                 .clamp(1 << 20, 8 << 20),
         }
-    }
-
-    /// The kernel memory that the maps take, the kernel's bookkeeping for each hash entry included.
-    pub fn bytes(&self, counters: usize) -> u64 {
-        const ENTRY_AND_KEY: usize = 56;
-        const BUCKET: usize = 16;
-        const DRAFTS: usize = 2 * 4400;
-        let hash = |entries: u32, value| {
-            (entries + self.cpus) as usize * (ENTRY_AND_KEY + value)
-                + entries.next_power_of_two() as usize * BUCKET
-        };
-        let per_cpu =
-            size_of::<Cpu>() + DRAFTS + LINES_PER_CPU as usize * object::line_bytes(counters);
-        let shared = hash(self.processes, size_of::<Process>())
-            + 2 * hash(self.ledger, Charge::size(counters));
-        (shared + self.ring_bytes as usize + self.cpus as usize * per_cpu) as u64
     }
 }
 
@@ -99,16 +83,16 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
             .rev()
             .fold(0, |bits, &is_clock| bits << 1 | u32::from(is_clock)),
         still_in_idle: shape.still_in_idle.into(),
-        // Half of what is left after a flush of every line, so that there is time to answer the doorbell.
+        // Half of what is left after every cache is written back, so that user space has time to collect.
         ledger_quota: (sizes.ledger / sizes.cpus)
-            .saturating_sub(LINES_PER_CPU)
+            .saturating_sub(CACHE_SLOTS)
             .max(2)
             / 2,
         user_quota: sizes.processes / 4 * 3,
         ring_bytes: sizes.ring_bytes,
-        cgroup_ancestors: types
-            .bit_offset("cgroup.ancestors")
-            .map_or(0, |bits| bits / 8),
+        optional: OptionalOffsets::resolve(|path| {
+            Ok::<_, Error>(types.bit_offset(path).unwrap_or(0))
+        })?,
         offsets: Offsets::resolve(|path| types.bit_offset(path).ok_or(Error::KernelLacks(path)))?,
     };
     let fitted = object::fitted(&types, shape.clocks.len());
@@ -121,8 +105,9 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
         .btf(None)
         .override_global("LAYOUT", bytemuck::bytes_of(&layout), true)
         .map_max_entries("CPUS", sizes.cpus)
-        .map_max_entries("LINES", sizes.cpus * LINES_PER_CPU)
+        .map_max_entries("CACHES", sizes.cpus * CACHE_SLOTS)
         .map_max_entries("PROCESSES", sizes.processes)
+        .map_max_entries("THREADS", sizes.processes)
         .map_max_entries("LEDGER_0", sizes.ledger)
         .map_max_entries("LEDGER_1", sizes.ledger)
         .map_max_entries("REPORTS", sizes.ring_bytes)
@@ -141,7 +126,7 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
 
     let btf = Btf::from_sys_fs().map_err(Error::kernel("read the kernel's BTF"))?;
     let mut load_programs = || {
-        for name in ["flush", "redirect", "introduce"] {
+        for name in ["flush", "redirect", "note_pid_namespace"] {
             program::<RawTracePoint>(&mut ebpf, name).load()?;
         }
         for (name, tracepoint) in &hooks {
@@ -177,12 +162,19 @@ pub fn take_map(ebpf: &mut Ebpf, name: &str) -> MapData {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_maps_of_256_cpus_fit_64_megabytes_with_twice_the_usual_counters() {
-        assert!(Sizes::for_cpus(256).bytes(18) < 64_000_000);
-    }
+/// The memory of the maps that do not grow.
+pub fn fixed_bytes(ebpf: &Ebpf) -> u64 {
+    let fixed = ebpf
+        .maps()
+        .filter(|(name, _)| !["PROCESSES", "THREADS"].contains(name));
+    fixed
+        .map(|(_, map)| match map {
+            Map::Array(data)
+            | Map::PerCpuArray(data)
+            | Map::HashMap(data)
+            | Map::PerfEventArray(data)
+            | Map::RingBuf(data) => sys::memory_bytes(data),
+            _ => 0,
+        })
+        .sum()
 }

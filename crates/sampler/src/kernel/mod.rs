@@ -14,7 +14,10 @@ use aya::Ebpf;
 use aya::maps::{Map, MapData, RingBuf};
 use aya::programs::{Iter, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Cpu, Flush, Owner, SHARE_BITS, Shared, Statistics, Wiring};
+use cpucache_ebpf::{
+    Config, CounterFlags, Cpu, Flush, LedgerKey, Losses, Owner, SHARE_BITS, Statistics,
+};
+use cpucache_pmu::machine::Machine;
 
 pub use ledger::Ledger;
 pub use load::{CounterShape, raise_limits};
@@ -28,12 +31,23 @@ use crate::Error;
 
 /// A scan stops after this many processes for the ring to be emptied.
 const SCAN_STRIDE: usize = 16;
+/// How often a flush is tried before a charge that finds no memory counts as an overflow. Each try can write one.
+const FLUSH_TRIES: u32 = 2 * cpucache_ebpf::CACHE_SLOTS;
+/// Where a CPU's state starts in its map value, after the flag that guards it.
+const CPU_STATE_OFFSET: usize = std::mem::offset_of!(cpucache_ebpf::Guarded<Cpu>, value);
+const ALL_OFF: CounterFlags = CounterFlags {
+    foreign: 0,
+    untimed: 0,
+    off: u64::MAX,
+};
 
 /// What the programs are asked for, beyond the counters.
 #[derive(Clone, Copy, Debug)]
 pub struct Wishes {
     pub exe: bool,
     pub cmdline: bool,
+    pub user: bool,
+    pub threads: bool,
     pub overhead_budget: Option<f64>,
 }
 
@@ -44,20 +58,36 @@ pub struct CpuStatus {
     pub is_skipping: bool,
 }
 
+/// The CPUs on which someone else wants the PMU.
+#[derive(Debug, Default)]
+pub struct Contention {
+    /// A task had perf events of its own that found no free counter.
+    pub waiting: Vec<u32>,
+    /// One of our counters was enabled, but not on the PMU.
+    pub displaced: Vec<u32>,
+}
+
 pub struct Kernel {
     ebpf: Ebpf,
     sizes: Sizes,
-    shared: RawMap,
+    config: RawMap,
+    losses: RawMap,
     cpu_states: RawMap,
     ledgers: [RawMap; 2],
     overflow: RawMap,
     counters: Vec<RawMap>,
+    /// The maps whose memory follows the processes and threads that exist.
+    records: [RawMap; 2],
+    /// The memory of all the others.
+    fixed_bytes: u64,
     ring: RingBuf<MapData>,
     assembler: Assembler,
     /// The CPUs that are not excluded, online or not.
     cpus: Vec<u32>,
     /// By CPU number.
-    wirings: Vec<Wiring>,
+    flags: Vec<CounterFlags>,
+    /// By CPU number, as of the last [`Kernel::pmu_contention`].
+    last_poll: Vec<(Statistics, u64)>,
     /// The ledger that the CPUs write to.
     side: usize,
 }
@@ -65,6 +95,7 @@ pub struct Kernel {
 impl Kernel {
     /// Loads and attaches the programs. No process is known to them before the first [`Kernel::scan`].
     pub fn load(
+        machine: &Machine,
         shape: &CounterShape,
         excluded_cpus: &[u32],
         wishes: Wishes,
@@ -73,13 +104,17 @@ impl Kernel {
             aya::util::nr_cpus().map_err(|(_, error)| Error::kernel("count the CPUs")(error))?;
         let sizes = Sizes::for_cpus(cpus as u32);
         let (mut ebpf, hooks) = load::load(shape, sizes)?;
+        let fixed_bytes = load::fixed_bytes(&ebpf);
         let ring = RingBuf::try_from(Map::RingBuf(take_map(&mut ebpf, "REPORTS")));
         let mut map = |name: &str| {
             RawMap::new(take_map(&mut ebpf, name)).map_err(Error::kernel("open an eBPF map"))
         };
         let mut kernel = Self {
             sizes,
-            shared: map("SHARED")?,
+            config: map("CONFIG")?,
+            losses: map("LOSSES")?,
+            records: [map("PROCESSES")?, map("THREADS")?],
+            fixed_bytes,
             cpu_states: map("CPUS")?,
             ledgers: [map("LEDGER_0")?, map("LEDGER_1")?],
             overflow: map("OVERFLOW")?,
@@ -91,7 +126,8 @@ impl Kernel {
             cpus: (0..sizes.cpus)
                 .filter(|cpu| !excluded_cpus.contains(cpu))
                 .collect(),
-            wirings: vec![Wiring::default(); sizes.cpus as usize],
+            flags: vec![ALL_OFF; sizes.cpus as usize],
+            last_poll: vec![Default::default(); sizes.cpus as usize],
             side: 0,
             ebpf,
         };
@@ -99,15 +135,16 @@ impl Kernel {
             let state = Cpu {
                 number,
                 excluded: excluded_cpus.contains(&number).into(),
+                domain: machine.llc_domain(number).unwrap_or(0),
+                flags: ALL_OFF,
                 ..Cpu::zeroed()
             };
             kernel
-                .cpu_states
-                .set(number, bytemuck::bytes_of(&state))
+                .set_cpu_state(&state, false)
                 .map_err(Error::kernel("prepare a CPU's state"))?;
         }
         kernel
-            .run("introduce", None, &[])
+            .run("note_pid_namespace", None, &[])
             .map_err(Error::kernel("run an eBPF program"))?;
         kernel.configure(wishes)?;
         load::attach(&mut kernel.ebpf, &hooks)
@@ -116,19 +153,18 @@ impl Kernel {
     }
 
     pub fn configure(&self, wishes: Wishes) -> Result<(), Error> {
-        let mut shared = Shared::default();
         let units =
             |share: f64| ((share * f64::from(1u32 << SHARE_BITS)) as u32).clamp(1, 1 << SHARE_BITS);
-        let outcome = self
-            .shared
-            .for_each(|_, value| shared = bytemuck::pod_read_unaligned(value))
-            .and_then(|()| {
-                shared.budget = wishes.overhead_budget.map_or(0, units);
-                (shared.wants_exe, shared.wants_cmdline) =
-                    (wishes.exe.into(), wishes.cmdline.into());
-                self.shared.set(0, bytemuck::bytes_of(&shared))
-            });
-        outcome.map_err(Error::kernel("configure the eBPF programs"))
+        let config = Config {
+            budget: wishes.overhead_budget.map_or(0, units),
+            wants_exe: wishes.exe.into(),
+            wants_cmdline: wishes.cmdline.into(),
+            wants_user: wishes.user.into(),
+            wants_threads: wishes.threads.into(),
+        };
+        self.config
+            .set(0, bytemuck::bytes_of(&config))
+            .map_err(Error::kernel("configure the eBPF programs"))
     }
 
     /// Has a CPU read these counters, by slot, from now on.
@@ -136,19 +172,60 @@ impl Kernel {
         &mut self,
         cpu: u32,
         descriptors: &[(usize, BorrowedFd)],
-        wiring: Wiring,
+        flags: CounterFlags,
     ) -> Result<(), Error> {
-        // In the dark meanwhile, so that no difference is taken between two counters.
-        self.flush(cpu, self.side, false)?;
-        self.wirings[cpu as usize] = wiring;
-        for (slot, map) in self.counters.iter().enumerate() {
-            match descriptors.iter().find(|(filled, _)| *filled == slot) {
-                Some((_, descriptor)) => map.set(cpu, &descriptor.as_raw_fd().to_ne_bytes()),
-                None => map.clear(cpu),
-            }
-            .map_err(Error::kernel("hand a counter to the eBPF programs"))?;
+        // Reads are off while the descriptors are swapped, or a difference would span two counters.
+        self.set_flags(cpu, ALL_OFF)?;
+        for slot in 0..self.counters.len() {
+            let descriptor = descriptors.iter().find(|(filled, _)| *filled == slot);
+            self.set_counter(cpu, slot, descriptor.map(|(_, descriptor)| *descriptor))?;
         }
-        self.flush(cpu, self.side, true)
+        self.set_flags(cpu, flags)
+    }
+
+    /// Fills or empties one slot, which must be off. The kernel keeps a replaced event for a moment after it is
+    /// closed, so disable that to free its counter at once.
+    pub fn set_counter(
+        &self,
+        cpu: u32,
+        slot: usize,
+        descriptor: Option<BorrowedFd>,
+    ) -> Result<(), Error> {
+        match descriptor {
+            Some(descriptor) => self.counters[slot].set(cpu, &descriptor.as_raw_fd().to_ne_bytes()),
+            None => self.counters[slot].clear(cpu),
+        }
+        .map_err(Error::kernel("hand a counter to the eBPF programs"))
+    }
+
+    /// Charges a CPU's run so far under its old flags, and goes on under these. Counters that stay on miss nothing.
+    /// Mark a counter off before disabling it, and on after enabling it.
+    pub fn set_flags(&mut self, cpu: u32, flags: CounterFlags) -> Result<(), Error> {
+        self.flags[cpu as usize] = flags;
+        self.flush(cpu, self.side)
+    }
+
+    /// Where others have wanted the PMU since the last call. It interrupts only CPUs that have run one task since.
+    #[allow(dead_code)]
+    pub fn pmu_contention(&mut self) -> Result<Contention, Error> {
+        for cpu in self.cpu_states()? {
+            let has_not_switched = cpu.since == self.last_poll[cpu.number as usize].1;
+            if has_not_switched && cpu.in_kernel_thread == 0 && cpu.excluded == 0 {
+                self.flush(cpu.number, self.side)?;
+            }
+        }
+        let mut contention = Contention::default();
+        for cpu in self.cpu_states()? {
+            let last = &mut self.last_poll[cpu.number as usize];
+            if cpu.statistics.waiting_tasks > last.0.waiting_tasks {
+                contention.waiting.push(cpu.number);
+            }
+            if cpu.statistics.displaced_reads > last.0.displaced_reads {
+                contention.displaced.push(cpu.number);
+            }
+            *last = (cpu.statistics, cpu.since);
+        }
+        Ok(contention)
     }
 
     /// Readable, to an edge-triggered poll, when the kernel side wants attention at once.
@@ -210,7 +287,7 @@ impl Kernel {
 
     /// Has the process under `key` charged to `owner` for as long as `account` is its account.
     pub fn redirect(&mut self, key: u64, account: Owner, owner: Owner) -> Result<(), Error> {
-        self.run("redirect", None, &[key, account.0, owner.0])
+        self.run("redirect", None, &[key, account.0, owner.0, 0])
             .map(drop)
             .map_err(Error::kernel("run an eBPF program"))
     }
@@ -219,7 +296,7 @@ impl Kernel {
     pub fn turn(&mut self) -> Result<(), Error> {
         self.assembler.is_urgent = false;
         for index in 0..self.cpus.len() {
-            self.flush(self.cpus[index], 1 - self.side, true)?;
+            self.flush(self.cpus[index], 1 - self.side)?;
         }
         self.side = 1 - self.side;
         Ok(())
@@ -233,7 +310,12 @@ impl Kernel {
             self.ledgers[full].drain(|key, value| ledger.push(key, value))?;
             self.overflow.for_each(|side, value| {
                 if side == (full as u32).to_ne_bytes() && value.iter().any(|&byte| byte != 0) {
-                    ledger.push(&Owner::UNKNOWN.key(1).to_ne_bytes(), value);
+                    let key = LedgerKey {
+                        owner: Owner::UNKNOWN,
+                        weight: 1,
+                        ..LedgerKey::default()
+                    };
+                    ledger.push(bytemuck::bytes_of(&key), value);
                     zeros = Some(vec![0; value.len()]);
                 }
             })?;
@@ -247,37 +329,52 @@ impl Kernel {
 
     /// By CPU number.
     pub fn status(&self) -> Result<Vec<CpuStatus>, Error> {
-        let mut all = Vec::new();
-        let outcome = self.cpu_states.for_each(|_, value| {
-            let cpu: Cpu = bytemuck::pod_read_unaligned(value);
-            all.push(CpuStatus {
-                statistics: cpu.statistics,
-                is_skipping: cpu.budget.is_skipping(),
-            });
-        });
-        outcome
-            .map(|()| all)
-            .map_err(Error::kernel("read the CPUs' state"))
+        let status = |cpu: Cpu| CpuStatus {
+            statistics: cpu.statistics,
+            is_skipping: cpu.budget.is_skipping(),
+        };
+        Ok(self.cpu_states()?.into_iter().map(status).collect())
+    }
+
+    pub fn losses(&self) -> Result<Losses, Error> {
+        self.losses
+            .only_value()
+            .map_err(Error::kernel("read the count of losses"))
     }
 
     pub fn map_bytes(&self) -> u64 {
-        self.sizes.bytes(self.counters.len())
+        self.fixed_bytes + self.records.iter().map(RawMap::memory_bytes).sum::<u64>()
     }
 
-    fn flush(&mut self, cpu: u32, side: usize, lit: bool) -> Result<(), Error> {
-        let order = Flush {
+    fn cpu_states(&self) -> Result<Vec<Cpu>, Error> {
+        let mut all = Vec::new();
+        self.cpu_states
+            .for_each(|_, value| all.push(bytemuck::pod_read_unaligned(&value[CPU_STATE_OFFSET..])))
+            .map_err(Error::kernel("read the CPUs' state"))?;
+        Ok(all)
+    }
+
+    fn set_cpu_state(&self, state: &Cpu, is_busy: bool) -> io::Result<()> {
+        let value = [&u64::from(is_busy).to_ne_bytes(), bytemuck::bytes_of(state)].concat();
+        self.cpu_states.set(state.number, &value)
+    }
+
+    fn flush(&mut self, cpu: u32, side: usize) -> Result<(), Error> {
+        let mut order = Flush {
             cpu: cpu.into(),
             side: side as u64,
-            lit: lit.into(),
-            wiring: self.wirings[cpu as usize],
+            flags: self.flags[cpu as usize],
+            is_last_try: 0,
         };
-        let arguments = bytemuck::cast_slice(bytemuck::bytes_of(&order));
-        let mut place = Some(cpu);
+        let (mut place, mut tries) = (Some(cpu), 0);
         loop {
+            tries += 1;
+            order.is_last_try = (tries >= FLUSH_TRIES).into();
+            let arguments = bytemuck::cast_slice(bytemuck::bytes_of(&order));
             match self.run("flush", place, arguments) {
-                Ok(Flush::BUSY) => {}
+                Ok(Flush::AGAIN) => {}
                 Ok(_) => return Ok(()),
-                // It is offline, so its lines are written back from here.
+                // It is offline, so its cache is written back from here.
                 Err(ProgramError::SyscallError(error))
                     if error.io_error.raw_os_error() == Some(libc::ENXIO)
                         && place.take().is_some() => {}
@@ -317,31 +414,28 @@ mod tests {
             clocks: vec![false],
             still_in_idle: true,
         };
-        // No hook touches an excluded CPU's state.
+        // No hook changes an excluded CPU's state.
         let mut kernel = Kernel::load(
+            &Machine::detect(),
             &shape,
             &[0],
             Wishes {
                 exe: false,
                 cmdline: false,
+                user: false,
+                threads: false,
                 overhead_budget: None,
             },
         )
         .unwrap();
-        let answers = [1, 0].map(|busy| {
-            kernel
-                .cpu_states
-                .set(
-                    0,
-                    bytemuck::bytes_of(&Cpu {
-                        excluded: 1,
-                        busy,
-                        ..Cpu::zeroed()
-                    }),
-                )
-                .unwrap();
-            kernel.run("flush", None, &[]).unwrap()
+        let answers = [true, false].map(|is_busy| {
+            let state = Cpu {
+                excluded: 1,
+                ..Cpu::zeroed()
+            };
+            kernel.set_cpu_state(&state, is_busy).unwrap();
+            kernel.run("flush", Some(0), &[]).unwrap()
         });
-        assert_eq!(answers, [Flush::BUSY, 0]);
+        assert_eq!(answers, [Flush::AGAIN, 0]);
     }
 }

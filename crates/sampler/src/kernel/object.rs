@@ -1,6 +1,8 @@
 //! Fits the compiled programs to this kernel and to the number of counters, where aya has no option for it.
 
-use cpucache_ebpf::{Charge, Line, OBJECT, PREEMPT_DISABLE, PREEMPT_ENABLE};
+use std::path::Path;
+
+use cpucache_ebpf::{Charge, LedgerKey, OBJECT, PREEMPT_DISABLE, PREEMPT_ENABLE};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::btf::Types;
@@ -11,10 +13,13 @@ const MOVE_IMMEDIATE: u8 = 0xb7;
 const KERNEL_FUNCTION: u8 = 0x20;
 /// In a `bpf_map_def`.
 const VALUE_SIZE_OFFSET: usize = 8;
+const FLAGS_OFFSET: usize = 16;
+const NO_PREALLOC: u32 = 1;
 
-/// The size of a [`Line`] with this many counters: whole cache lines, so that no two CPUs share one for long.
-pub fn line_bytes(counters: usize) -> usize {
-    (size_of::<Line>() - size_of::<Charge>() + Charge::size(counters)).next_multiple_of(64)
+/// Whether hash maps can take memory as entries come. Before Linux 6.1 that is unsafe in the scheduler, and a
+/// real-time kernel refills a CPU's stock of entries too late.
+fn can_allocate_on_demand(types: &Types) -> bool {
+    types.bit_offset("bpf_mem_alloc.work").is_some() && !Path::new("/sys/kernel/realtime").exists()
 }
 
 /// Whether the hooks can be kept from being preempted. Kernels without the means never preempt them.
@@ -26,17 +31,23 @@ pub fn can_disable_preemption(types: &Types) -> bool {
 pub fn fitted(types: &Types, counters: usize) -> Vec<u64> {
     let mut words = vec![0u64; OBJECT.len().div_ceil(8)];
     bytemuck::cast_slice_mut(&mut words)[..OBJECT.len()].copy_from_slice(OBJECT);
-    let charge = Charge::size(counters);
-    for (map, size) in [
-        ("LINES", line_bytes(counters)),
-        ("LEDGER_0", charge),
-        ("LEDGER_1", charge),
-        ("OVERFLOW", charge),
-    ] {
+    let mut set = |map, field, value: u32| {
         let at =
             file_offset(bytemuck::cast_slice(&words), map).expect("the object defines this map");
-        let definition = &mut bytemuck::cast_slice_mut(&mut words)[at + VALUE_SIZE_OFFSET..];
-        definition[..4].copy_from_slice(&(size as u32).to_le_bytes());
+        bytemuck::cast_slice_mut(&mut words)[at + field..][..4]
+            .copy_from_slice(&value.to_le_bytes());
+    };
+    let charge = Charge::size(counters) as u32;
+    // Whole cache lines, so that no two CPUs share one for long.
+    let slot = (size_of::<LedgerKey>() as u32 + charge).next_multiple_of(64);
+    set("CACHES", VALUE_SIZE_OFFSET, slot);
+    for map in ["LEDGER_0", "LEDGER_1", "OVERFLOW"] {
+        set(map, VALUE_SIZE_OFFSET, charge);
+    }
+    if can_allocate_on_demand(types) {
+        for map in ["LEDGER_0", "LEDGER_1", "PROCESSES", "THREADS"] {
+            set(map, FLAGS_OFFSET, NO_PREALLOC);
+        }
     }
     for (placeholder, function) in [
         (PREEMPT_DISABLE, "bpf_preempt_disable"),

@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::{fs, io};
 
 use aya::maps::MapData;
+use bytemuck::Pod;
 
 const UPDATE: libc::c_int = 2;
 const DELETE: libc::c_int = 3;
@@ -73,6 +74,17 @@ impl RawMap {
         })
     }
 
+    /// The value of an array that has only one.
+    pub fn only_value<T: Pod>(&self) -> io::Result<T> {
+        let mut value = T::zeroed();
+        self.for_each(|_, bytes| value = bytemuck::pod_read_unaligned(bytes))?;
+        Ok(value)
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        memory_bytes(&self.data)
+    }
+
     /// Visits each key and value.
     pub fn for_each(&self, visit: impl FnMut(&[u8], &[u8])) -> io::Result<()> {
         self.batches(LOOKUP_BATCH, visit)
@@ -129,6 +141,16 @@ impl RawMap {
     fn fd(&self) -> u32 {
         self.data.fd().as_fd().as_raw_fd() as u32
     }
+}
+
+/// The memory that the kernel says a map holds. Linux 5.11 to 6.3 give only an estimate for a full one.
+pub fn memory_bytes(map: &MapData) -> u64 {
+    let path = format!("/proc/self/fdinfo/{}", map.fd().as_fd().as_raw_fd());
+    let info = fs::read_to_string(path).unwrap_or_default();
+    let bytes = info.lines().find_map(|line| line.strip_prefix("memlock:"));
+    bytes
+        .and_then(|bytes| bytes.trim().parse().ok())
+        .unwrap_or(0)
 }
 
 fn is_absent(error: &io::Error) -> bool {

@@ -9,9 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 use cpucache_ebpf::Owner;
 use foldhash::HashMap;
 
+use super::columns::Columns;
 use super::estimate::{Estimator, Patience};
 use super::retired::Retired;
-use super::tally::{Columns, Tally};
+use super::tally::Tally;
 use super::{KEEP_CLOSED, Limits, Moment};
 use crate::process::Match;
 use crate::{Container, ContainerRow, TargetRow};

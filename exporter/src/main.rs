@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+mod blocking;
 mod cli;
 mod commands;
 mod config;

@@ -13,9 +13,9 @@ use rustix::thread::{self, CapabilitySet as Set, CapabilitySets};
 const DESCRIPTORS: u64 = 65_536;
 
 /// Call it before any thread starts: capabilities belong to a thread. `files` are those that will be read later.
-pub fn drop_unneeded(files: &[PathBuf]) -> anyhow::Result<()> {
+pub fn drop_unneeded(files: &[PathBuf], profiling: bool) -> anyhow::Result<()> {
     raise_hard_limits();
-    restrict(files).context("cannot drop the capabilities that are not needed")
+    restrict(files, profiling).context("cannot drop the capabilities that are not needed")
 }
 
 /// Without CAP_SYS_RESOURCE this fails and the limits stay. The sampler says so if they prove too low.
@@ -39,9 +39,13 @@ fn raise_hard_limits() {
     );
 }
 
-fn restrict(files: &[PathBuf]) -> io::Result<()> {
+fn restrict(files: &[PathBuf], profiling: bool) -> io::Result<()> {
     let held = thread::capabilities(None)?.permitted;
     let mut kept = needed(held, Machine::detect().paranoid(), !files.is_empty());
+    if profiling {
+        // To read the memory maps and the files of other users' processes.
+        kept |= held & (Set::SYS_PTRACE | Set::DAC_READ_SEARCH);
+    }
     if held.contains(Set::SETPCAP) {
         limit_to(Set::SETPCAP, held)?;
         // The kernel refuses the first number past its last capability.

@@ -36,6 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config::Config {
         sampler: settings,
         otlp,
+        ..
     } = config::load(Some(&args.config))?;
     otlp::Settings::resolve(otlp.as_ref())?;
     if !args.quiet {

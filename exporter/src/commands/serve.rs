@@ -7,15 +7,17 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use cpucache_sampler::{Sampler, Settings};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info};
 
 use crate::kubernetes::{self, Watch};
 use crate::metrics::Reporter;
 use crate::otlp::{self, Identity, Pusher, Pushing};
-use crate::{config, footprint, privileges, web};
+use crate::{blocking, config, footprint, logging, privileges, web};
 
 const RELEASE: Duration = Duration::from_mins(10);
+/// Longer than a scrape interval, so that scrapes reuse one thread.
+const IDLE_THREAD_LIFE: Duration = Duration::from_mins(10);
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -47,6 +49,15 @@ pub struct Args {
 struct Loaded {
     sampler: Settings,
     otlp: Option<otlp::Settings>,
+    profiling: bool,
+}
+
+/// What a reload works on.
+struct Exporter {
+    args: Args,
+    identity: Identity,
+    reporter: Arc<Reporter>,
+    profiling: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -62,26 +73,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .cloned(),
     );
     files.extend(loaded.otlp.iter().flat_map(otlp::Settings::files));
-    privileges::drop_unneeded(&files)?;
+    privileges::drop_unneeded(&files, loaded.profiling)?;
+    logging::write_in_background()?;
 
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        .thread_keep_alive(IDLE_THREAD_LIFE)
         .build()?;
-    let outcome = runtime.block_on(serve(&args, loaded, listeners));
-    // Without waiting for a name lookup or a password check.
+    let outcome = runtime.block_on(serve(args, loaded, listeners));
+    // Without waiting for a reload, a name lookup or a password check.
     runtime.shutdown_background();
+    logging::flush();
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-async fn serve(args: &Args, loaded: Loaded, listeners: web::Listeners) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let (mut reload, mut release) = (
-        signal(SignalKind::hangup())?,
-        signal(SignalKind::user_defined1())?,
-    );
+async fn serve(args: Args, loaded: Loaded, listeners: web::Listeners) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let reloads = signal(SignalKind::hangup())?;
+    let releases = signal(SignalKind::user_defined1())?;
 
     let pod_watch = kubernetes::start(&args.kubernetes).await?;
     let identity = Identity {
@@ -101,64 +111,81 @@ async fn serve(args: &Args, loaded: Loaded, listeners: web::Listeners) -> anyhow
         ..loaded.sampler
     })?;
     let reporter = Arc::new(Reporter::new(sampler, pod_watch));
-    let mut pushing = pusher.map(|pusher| pusher.start(Arc::clone(&reporter)));
-    let server = listeners.serve(Arc::clone(&reporter))?;
-    footprint::unmap_start_up_code();
+    let mut pushing = Pushing::new(Arc::clone(&reporter));
+    pushing.switch_to(pusher);
+    let server = listeners.serve(Arc::clone(&reporter), loaded.profiling)?;
+    let exporter = Arc::new(Exporter {
+        args,
+        identity,
+        reporter,
+        profiling: loaded.profiling,
+    });
 
-    loop {
-        tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            _ = release.recv() => {
-                info!("releasing the hardware counters for {}", humantime::format_duration(RELEASE));
-                reporter.sampler.release_counters(RELEASE);
-            }
-            _ = reload.recv() => {
-                let outcome = reconfigure(args, &identity, &reporter, &mut pushing);
-                reporter.record(|status| status.reload.succeeded = outcome.is_ok());
-                match outcome {
-                    Ok(()) => info!("configuration reloaded"),
-                    Err(cause) => error!("cannot reload the configuration, so the old one stays: {cause:#}"),
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = exporter.reload_on(reloads, &mut pushing) => {}
+        () = exporter.release_on(releases) => {}
+    }
+    info!("stopping");
+    tokio::join!(server.stop(), pushing.finish());
+    Ok(())
+}
+
+impl Exporter {
+    async fn release_on(self: &Arc<Self>, mut signals: Signal) {
+        while signals.recv().await.is_some() {
+            let time = humantime::format_duration(RELEASE);
+            let reporter = Arc::clone(&self.reporter);
+            blocking::run(move || reporter.sampler.release_counters(RELEASE)).await;
+            info!("releasing the hardware counters for {time}");
+        }
+    }
+
+    async fn reload_on(self: &Arc<Self>, mut signals: Signal, pushing: &mut Pushing) {
+        while signals.recv().await.is_some() {
+            let exporter = Arc::clone(self);
+            let outcome = blocking::run(move || exporter.reconfigure()).await;
+            self.reporter.record(|status| {
+                status.reload.succeeded = outcome.is_ok();
+                if outcome.is_ok() {
+                    status.reload.last_success = SystemTime::now();
+                }
+            });
+            match outcome {
+                Ok(pusher) => {
+                    pushing.switch_to(pusher);
+                    info!("configuration reloaded");
+                }
+                Err(cause) => {
+                    error!("cannot reload the configuration, so the old one stays: {cause:#}");
                 }
             }
         }
     }
-    info!("stopping");
-    tokio::join!(server.stop(), async {
-        if let Some(pushing) = pushing {
-            pushing.finish().await;
-        }
-    });
-    Ok(())
-}
 
-/// Changes nothing unless all of it succeeds.
-fn reconfigure(
-    args: &Args,
-    identity: &Identity,
-    reporter: &Arc<Reporter>,
-    pushing: &mut Option<Pushing>,
-) -> anyhow::Result<()> {
-    let loaded = args.load()?;
-    let pusher = loaded
-        .otlp
-        .map(|settings| Pusher::new(settings, identity))
-        .transpose()?;
-    reporter.sampler.reconfigure(Settings {
-        pods: reporter.pod_watch.as_ref().map(Watch::pods),
-        ..loaded.sampler
-    })?;
-    reporter.record(|status| {
-        status.reload.last_success = SystemTime::now();
-        status.pushes.take_if(|_| pusher.is_none());
-    });
-    *pushing = pusher.map(|pusher| pusher.start(Arc::clone(reporter)));
-    Ok(())
+    /// Changes nothing unless all of it succeeds. Returns the pusher for the new configuration.
+    fn reconfigure(&self) -> anyhow::Result<Option<Pusher>> {
+        let loaded = self.args.load()?;
+        ensure!(
+            loaded.profiling == self.profiling,
+            "a change to `profiling.enabled` takes a restart, since it decides which capabilities are kept"
+        );
+        let pusher = loaded
+            .otlp
+            .map(|settings| Pusher::new(settings, &self.identity))
+            .transpose()?;
+        self.reporter.sampler.reconfigure(Settings {
+            pods: self.reporter.pod_watch.as_ref().map(Watch::pods),
+            ..loaded.sampler
+        })?;
+        Ok(pusher)
+    }
 }
 
 impl Args {
     fn load(&self) -> anyhow::Result<Loaded> {
-        let config = config::load(self.config.as_deref())?;
+        let mut config = config::load(self.config.as_deref())?;
         let otlp = otlp::Settings::resolve(config.otlp.as_ref())?;
         ensure!(
             !self.web.disable || otlp.is_some(),
@@ -166,9 +193,17 @@ impl Args {
              Set `otlp.endpoint` in the configuration, or OTEL_EXPORTER_OTLP_ENDPOINT."
         );
         self.kubernetes.check(&config.sampler.rules)?;
+        ensure!(
+            !(self.web.disable && config.profiling),
+            "`profiling` serves profiles over HTTP, which --web.disable turns off"
+        );
+        if let Some(otlp) = &otlp {
+            config.sampler.keep_exited = config.sampler.keep_exited.max(otlp.least_keep_exited());
+        }
         Ok(Loaded {
             sampler: config.sampler,
             otlp,
+            profiling: config.profiling,
         })
     }
 }

@@ -1,10 +1,11 @@
-//! The keys that choose what is counted: `events`, `cache_events` and `include_kernel`.
+//! The keys that choose what is counted: `counters`, `events`, `cache_events` and `include_kernel`.
 
 use std::collections::BTreeMap;
 
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{Plan, Request};
-use cpucache_pmu::{Kind, Level, event};
+use cpucache_pmu::{BuiltIn, Kind, Level, event};
+use cpucache_text::nearest;
 use serde::Deserialize;
 
 use super::File;
@@ -52,6 +53,13 @@ pub fn read(file: &File) -> Result<Request, Fault> {
     let mut request = Request::default();
     file.include_kernel
         .read(&mut request.include_kernel, Text::flag)?;
+    file.counters.read(&mut request.built_ins, |list| {
+        if list.items.is_empty() && list.is_bare {
+            return Err(list.fault("a value is missing; write `[]` for no built-in counter"));
+        }
+        let chosen = list.distinct(|name| name.parse(built_in))?;
+        Ok(chosen.into_iter().collect())
+    })?;
     let cache_events = cache_events(file);
     let events = file.events.0.iter().flat_map(|list| &list.items);
     let Some(last) = events.last().or(cache_events.last().map(|(_, name)| *name)) else {
@@ -63,6 +71,10 @@ pub fn read(file: &File) -> Result<Request, Fault> {
         list.distinct(|name| event_name(name, &machine))
     })?;
     for ((level, kind), name) in cache_events {
+        if !request.built_ins.contains(&BuiltIn::Cache(level)) {
+            let level = level.as_str();
+            return Err(name.fault(format!("`{level}` is not in `counters`, so this would not be counted")));
+        }
         let event = event_name(name, &machine)?;
         if request.cache_events.insert((level, kind), event).is_some() {
             return Err(name.fault(format!("the key `{}` appears twice", level.as_str())));
@@ -70,6 +82,19 @@ pub fn read(file: &File) -> Result<Request, Fault> {
     }
     Plan::new(&machine, &request).map_err(|error| last.fault(error))?;
     Ok(request)
+}
+
+fn built_in(name: &str) -> Result<BuiltIn, String> {
+    let names = BuiltIn::ALL.map(BuiltIn::as_str);
+    let mut all = BuiltIn::ALL.into_iter();
+    all.find(|it| cpucache_text::same_word(name, it.as_str()))
+        .ok_or_else(|| match nearest(name, names) {
+            Some(nearest) => format!("`{name}` is not a built-in counter; did you mean `{nearest}`?"),
+            None => format!(
+                "`{name}` is not a built-in counter; those are `{}`, and any other goes under `events`",
+                names.join("`, `")
+            ),
+        })
 }
 
 fn cache_events(file: &File) -> Vec<((Level, Kind), &Text)> {

@@ -29,6 +29,8 @@ pub const MAX_SERIES_LIMIT: usize = 1_000_000;
 pub struct Config {
     pub sampler: Settings,
     pub otlp: Option<otlp::Config>,
+    /// Whether `/debug/pprof/profile` is served.
+    pub profiling: bool,
 }
 
 /// The file as it is written.
@@ -37,6 +39,7 @@ pub struct Config {
 struct File {
     targets: Key<Entries<targets::Entry>>,
     include_kernel: Key<Text>,
+    counters: Key<List>,
     events: Key<List>,
     cache_events: Block<counters::CacheEvents>,
     max_processes: Key<Text>,
@@ -45,6 +48,13 @@ struct File {
     overhead_budget: Key<Text>,
     exclude_cpus: Key<List>,
     otlp: Block<otlp::Config>,
+    profiling: Block<Profiling>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Profiling {
+    enabled: Text,
 }
 
 /// With no file, every process is followed.
@@ -89,6 +99,7 @@ impl File {
         Ok(Config {
             sampler: settings,
             otlp: self.otlp.0,
+            profiling: self.profiling.0.map_or(Ok(false), |keys| keys.enabled.flag())?,
         })
     }
 }

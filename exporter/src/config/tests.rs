@@ -1,4 +1,4 @@
-use cpucache_pmu::{Kind, Level};
+use cpucache_pmu::{BuiltIn, Kind, Level};
 
 use super::*;
 
@@ -37,6 +37,8 @@ targets:
   - {name: '{{namespace}}', kubernetes: {namespaces: shop, labels: {canary: true, tier: 2}}}
   - {name: pods, kubernetes: {}}
 include_kernel: true
+counters: [l1, LLC, page-faults]
+profiling: {enabled: yes}
 events: cpu-clock
 cache_events: {L1: {access: page-faults}, llc: {miss: minor-faults}}
 max_processes: 0
@@ -79,7 +81,12 @@ otlp: {endpoint: 'http://localhost:4317'}";
         (Duration::from_mins(90), Some(0.05))
     );
     assert_eq!(settings.exclude_cpus, [2, 3, 4, 8, 9]);
-    assert!(parse(yaml.as_bytes()).unwrap().otlp.is_some());
+    assert_eq!(
+        settings.counters.built_ins,
+        [BuiltIn::Cache(Level::L1), BuiltIn::Cache(Level::Llc), BuiltIn::PageFaults].into()
+    );
+    let config = parse(yaml.as_bytes()).unwrap();
+    assert!(config.otlp.is_some() && config.profiling);
 }
 
 #[test]
@@ -247,6 +254,10 @@ fn a_bad_setting_is_refused_with_its_line_and_cause() {
         ("overhead_budget: 2", "`2%`"),
         ("overhead_budget: .nan", "above 0"),
         ("max_processes: 2,000", "not a whole number"),
+        ("counters: [cycle]", "did you mean `cycles`?"),
+        ("counters: [branch-misses]", "under `events`"),
+        ("counters:", "write `[]`"),
+        ("profiling: {enable: true}", "did you mean `enabled`?"),
         ("events: [page-fault]", "page-faults"),
         ("events: [cpu-clock, cpu-clock]", "listed twice"),
         ("events: [cpu/event=0xa3,umask=6/]", "in quotes"),

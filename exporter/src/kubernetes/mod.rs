@@ -11,7 +11,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, ensure};
 use cpucache_sampler::{PodDirectory, Rule};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
+
+use crate::blocking;
 
 /// The flags that turn the pod watch on.
 #[derive(Debug, Default, clap::Args)]
@@ -68,9 +71,10 @@ pub async fn start(args: &Args) -> anyhow::Result<Option<Watch>> {
     let Some(node) = args.node_name.clone() else {
         return Ok(None);
     };
-    let client = client(args.kubeconfig.as_deref()).await?;
+    // A kubeconfig that cannot work stops the start.
+    client(args.kubeconfig.clone()).await?;
     let (pods, health) = (PodDirectory::default(), SharedHealth::default());
-    let watcher = watch::Watcher::new(client, node.clone(), pods.clone(), health.clone());
+    let watcher = watch::Watcher::new(args.kubeconfig.clone(), node.clone(), pods.clone(), health.clone());
     Ok(Some(Watch {
         node,
         pods,
@@ -108,7 +112,12 @@ impl SharedHealth {
     }
 }
 
-async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
+/// Reads the credentials afresh, which may mean running a plugin.
+async fn client(kubeconfig: Option<PathBuf>) -> anyhow::Result<kube::Client> {
+    blocking::run(move || Handle::current().block_on(read_client(kubeconfig.as_deref()))).await
+}
+
+async fn read_client(kubeconfig: Option<&Path>) -> anyhow::Result<kube::Client> {
     let mut config = match kubeconfig {
         Some(path) => {
             let read = async {

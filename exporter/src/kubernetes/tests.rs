@@ -10,9 +10,13 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
-struct ApiServer(TcpListener);
+struct ApiServer {
+    listener: TcpListener,
+    /// The watch reads it again after each failure.
+    _kubeconfig: tempfile::NamedTempFile,
+}
 
 /// A request that awaits its answer. Dropping it closes the connection.
 struct Call(BufReader<TcpStream>);
@@ -31,12 +35,12 @@ impl ApiServer {
             node_name: Some("node1".into()),
             kubeconfig: Some(kubeconfig.path().into()),
         };
-        (Self(listener), start(&args).await.unwrap().unwrap())
+        (Self { listener, _kubeconfig: kubeconfig }, start(&args).await.unwrap().unwrap())
     }
 
     async fn expect(&self, is_watch: bool, version: u32) -> Call {
         let mut stream =
-            BufReader::new(timeout(PATIENCE, self.0.accept()).await.unwrap().unwrap().0);
+            BufReader::new(timeout(WAIT_LIMIT, self.listener.accept()).await.unwrap().unwrap().0);
         let mut head = String::new();
         while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
         let words: Vec<_> = head.split([' ', '?', '&']).collect();
@@ -117,7 +121,7 @@ async fn until(condition: impl Fn() -> bool) {
             sleep(Duration::from_millis(10)).await;
         }
     };
-    timeout(PATIENCE, poll)
+    timeout(WAIT_LIMIT, poll)
         .await
         .expect("the condition never held");
 }

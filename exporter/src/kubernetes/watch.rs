@@ -2,6 +2,7 @@
 //!
 //! kube's own watcher is silent when it reconnects, so it cannot tell whether the names are current.
 
+use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ const PODS: &str = "/api/v1/pods";
 /// The server ends each watch after this long, so a longer silence means that the connection is dead.
 const WATCH_SECONDS: u32 = 120;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
-/// A watch that ends sooner has failed, however politely.
+/// A watch that ends sooner has failed, even without an error.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -30,7 +31,7 @@ const FAILURES_PER_WARNING: u32 = 30;
 const GONE: u16 = 410;
 
 pub struct Watcher {
-    client: kube::Client,
+    kubeconfig: Option<PathBuf>,
     node: String,
     pods: PodDirectory,
     health: SharedHealth,
@@ -38,19 +39,19 @@ pub struct Watcher {
     attempts: u32,
     /// Those of them that followed a failure.
     failures: u32,
-    /// Whether the log's last word is that the watch works.
+    /// Whether the latest line in the log says that the watch works.
     announced: bool,
 }
 
 impl Watcher {
     pub fn new(
-        client: kube::Client,
+        kubeconfig: Option<PathBuf>,
         node: String,
         pods: PodDirectory,
         health: SharedHealth,
     ) -> Self {
         Self {
-            client,
+            kubeconfig,
             node,
             pods,
             health,
@@ -72,13 +73,16 @@ impl Watcher {
 
     /// Returns `Ok` when the server has forgotten our place, which is routine.
     async fn follow(&mut self) -> anyhow::Result<()> {
-        let mut version = self.list().await.context("cannot list pods")?;
+        // A client certificate that was rotated is refused once it expires, and the next attempt reads the new one.
+        let client = super::client(self.kubeconfig.clone()).await?;
+        let mut version = self.list(&client).await.context("cannot list pods")?;
         loop {
             let began = Instant::now();
-            let ending = self.watch(version).await;
+            let ending = self.watch(&client, version).await;
             let held = began.elapsed() >= SHORTEST_WATCH;
             if held && self.health.with(|health| health.connected) {
-                (self.attempts, self.failures) = (0, 0);
+                self.attempts = 0;
+                self.failures = 0;
             }
             let Some(reached) = ending.context("cannot watch pods")? else {
                 return Ok(());
@@ -88,12 +92,12 @@ impl Watcher {
         }
     }
 
-    async fn list(&self) -> anyhow::Result<String> {
+    async fn list(&self, client: &kube::Client) -> anyhow::Result<String> {
         // Any version will do, and comes from the server's cache: every node asks at once after an outage.
         let request =
             Request::new(PODS).list(&ListParams::default().fields(&self.selector()).match_any())?;
         // `Client::request` would log a whole answer that it cannot parse, with the pods' environments.
-        let text = quietly(ANSWER_TIMEOUT, self.client.request_text(request)).await??;
+        let text = quietly(ANSWER_TIMEOUT, client.request_text(request)).await??;
         let list: PodList = serde_json::from_str(&text)?;
         let pods: Vec<Pod> = list.items.into_iter().flatten().map(Pod::from).collect();
         self.pods
@@ -103,14 +107,14 @@ impl Watcher {
     }
 
     /// Applies the changes after `version`. Returns where to resume, if that is possible.
-    async fn watch(&mut self, mut version: String) -> anyhow::Result<Option<String>> {
+    async fn watch(&mut self, client: &kube::Client, mut version: String) -> anyhow::Result<Option<String>> {
         let parameters = WatchParams::default()
             .fields(&self.selector())
             .timeout(WATCH_SECONDS);
         let request = Request::new(PODS).watch(&parameters, &version)?;
         let events = quietly(
             ANSWER_TIMEOUT,
-            self.client.request_events::<PodObject>(request),
+            client.request_events::<PodObject>(request),
         )
         .await??;
         let mut events = pin!(events);

@@ -2,21 +2,22 @@
 //!
 //! Nothing is queued. Sums are cumulative, so the next push that arrives holds all that a lost one did.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use hyper::HeaderMap;
-use tokio::sync::oneshot;
+use hyper::{HeaderMap, Uri};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, sleep_until, timeout_at};
 
 use super::Settings;
-use super::request::{self, Batch};
+use super::request::{Batch, Export};
 use super::resource::{Identity, Resource};
 use super::response::Outcome;
 use super::transport::{Connection, Connector};
-use crate::metrics::{Pushes, Reporter};
+use crate::blocking;
+use crate::metrics::{Pushes, Report, Reporter};
 use crate::throttle::Throttle;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -29,68 +30,100 @@ const MAX_MESSAGE_CHARS: usize = 300;
 /// Checked and ready to push.
 pub struct Pusher {
     settings: Arc<Settings>,
-    resource: Resource,
-    connector: Connector,
+    resource: Arc<Resource>,
+    connector: Arc<Connector>,
 }
 
-/// Pushes in the background. Dropping it stops at once.
+/// Pushes in the background, with one [`Pusher`] after another. Dropping it stops at once.
 pub struct Pushing {
-    task: JoinSet<()>,
-    finish: oneshot::Sender<()>,
+    reporter: Arc<Reporter>,
+    receiver: Arc<Mutex<Receiver>>,
+    /// The task, and the signal for its last push.
+    running: Option<(JoinSet<()>, oneshot::Sender<()>)>,
+}
+
+/// What is known of the receiver. It outlasts a reload that keeps the endpoint.
+#[derive(Default)]
+struct Receiver {
+    url: Uri,
+    /// It asked for no request until then.
+    not_before: Option<Instant>,
+    /// The last report that it answered in full. Series that are gone since are flagged in the next push.
+    last_report: Option<Arc<Report>>,
 }
 
 impl Pusher {
     pub fn new(settings: Settings, identity: &Identity) -> anyhow::Result<Self> {
-        let (resource, settings) = (
-            Resource::new(identity, &settings.resource_attributes),
-            Arc::new(settings),
-        );
+        let resource = Resource::new(identity, &settings.resource_attributes);
+        let settings = Arc::new(settings);
         let connector = Connector::new(Arc::clone(&settings)).context("cannot set up OTLP")?;
         Ok(Self {
             settings,
-            resource,
-            connector,
+            resource: Arc::new(resource),
+            connector: Arc::new(connector),
         })
-    }
-
-    pub fn start(self, reporter: Arc<Reporter>) -> Pushing {
-        let every = humantime::format_duration(self.settings.interval);
-        tracing::info!("pushing to {} every {every}", self.settings.receiver());
-        let mut run = Run {
-            pusher: self,
-            reporter,
-            not_before: Instant::now(),
-            failures: Throttle::default(),
-            warned: false,
-        };
-        run.count(|_| ());
-        let (finish, finishing) = oneshot::channel();
-        let mut task = JoinSet::new();
-        task.spawn(async move {
-            tokio::select! {
-                () = run.push_regularly() => {}
-                _ = finishing => run.push_last().await,
-            }
-        });
-        Pushing { task, finish }
     }
 }
 
 impl Pushing {
+    pub fn new(reporter: Arc<Reporter>) -> Self {
+        Self {
+            reporter,
+            receiver: Arc::default(),
+            running: None,
+        }
+    }
+
+    /// `None` ends the pushes.
+    pub fn switch_to(&mut self, pusher: Option<Pusher>) {
+        self.running = None;
+        let Some(pusher) = pusher else {
+            self.receiver = Arc::default();
+            self.reporter.record(|status| status.pushes = None);
+            return;
+        };
+        let every = humantime::format_duration(pusher.settings.interval);
+        tracing::info!("pushing to {} every {every}", pusher.settings.receiver());
+        let mut task = PushTask {
+            pusher,
+            reporter: Arc::clone(&self.reporter),
+            receiver: Arc::clone(&self.receiver),
+            failures: Throttle::default(),
+            warned: false,
+        };
+        if task.receiver().url != task.pusher.settings.url {
+            *task.receiver() = Receiver {
+                url: task.pusher.settings.url.clone(),
+                ..Receiver::default()
+            };
+        }
+        task.count(|_| ());
+        let (finish, finishing) = oneshot::channel();
+        let mut tasks = JoinSet::new();
+        tasks.spawn(async move {
+            tokio::select! {
+                () = task.push_regularly() => {}
+                _ = finishing => task.push_last().await,
+            }
+        });
+        self.running = Some((tasks, finish));
+    }
+
     /// Makes one last push.
-    pub async fn finish(mut self) {
-        let _ = self.finish.send(());
-        self.task.join_next().await;
+    pub async fn finish(self) {
+        if let Some((mut task, finish)) = self.running {
+            let _ = finish.send(());
+            task.join_next().await;
+        }
     }
 }
 
-struct Run {
+struct PushTask {
     pusher: Pusher,
     reporter: Arc<Reporter>,
-    /// The receiver asked for quiet until then.
-    not_before: Instant,
+    receiver: Arc<Mutex<Receiver>>,
     failures: Throttle,
-    /// Whether the log's last word is of a failure.
+    /// Whether the latest line in the log is about a failure.
     warned: bool,
 }
 
@@ -102,7 +135,16 @@ enum Delivery {
     Abandoned,
 }
 
-impl Run {
+impl PushTask {
+    fn receiver(&self) -> MutexGuard<'_, Receiver> {
+        self.receiver.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// When the receiver next wants a request.
+    fn earliest_request(&self) -> Instant {
+        self.receiver().not_before.unwrap_or_else(Instant::now)
+    }
+
     async fn push_regularly(&mut self) {
         let Settings {
             interval,
@@ -112,7 +154,7 @@ impl Run {
         let mut ticks = tokio::time::interval(interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            sleep_until(self.not_before).await;
+            sleep_until(self.earliest_request()).await;
             ticks.tick().await;
             let now = Instant::now();
             let complete = timeout_at(now + push_timeout, self.push(now + interval))
@@ -126,8 +168,8 @@ impl Run {
                 });
             self.count(|pushes| {
                 if complete {
-                    (pushes.succeeded, pushes.last_success) =
-                        (pushes.succeeded + 1, Some(SystemTime::now()));
+                    pushes.succeeded += 1;
+                    pushes.last_success = Some(SystemTime::now());
                 } else {
                     pushes.failed += 1;
                 }
@@ -143,38 +185,33 @@ impl Run {
 
     async fn push_last(&mut self) {
         let deadline = Instant::now() + LAST_PUSH;
-        // So that no earlier report is shared: everything up to the signal is in this one.
-        sleep(Reporter::SHARED_FOR).await;
-        if timeout(LAST_PUSH, self.push(deadline)).await != Ok(true) {
-            tracing::warn!(
-                "the last push to {} failed",
-                self.pusher.settings.receiver()
-            );
+        let receiver = self.pusher.settings.receiver();
+        // No earlier report may be shared, so that everything up to the signal is in this one.
+        let start = self.earliest_request().max(Instant::now() + Reporter::SHARED_FOR);
+        if start >= deadline {
+            tracing::warn!("there is no last push, because {receiver} asked for a longer pause");
+            return;
+        }
+        sleep_until(start).await;
+        if timeout_at(deadline, self.push(deadline)).await != Ok(true) {
+            tracing::warn!("the last push to {receiver} failed");
         }
     }
 
     /// Tells whether every point arrived. Retrying is pointless once a fresher push is due, at `superseded`.
     async fn push(&mut self, superseded: Instant) -> bool {
-        let Pusher {
-            settings, resource, ..
-        } = &self.pusher;
-        let encode = |report: Arc<_>| {
-            Ok(request::encode(
-                &report,
-                resource,
-                settings.protocol,
-                settings.compression,
-            )?)
-        };
-        let batches = match self.reporter.report().and_then(encode) {
-            Ok(batches) => batches,
+        let report = match self.reporter.report().await {
+            Ok(report) => report,
             Err(error) => {
                 self.warn(&format!("{error:#}"));
                 return false;
             }
         };
-        let (mut connection, mut superseded, mut complete) = (None, Some(superseded), true);
-        for batch in batches {
+        let mut batches = self.encode(Arc::clone(&report));
+        let mut connection = None;
+        let mut superseded = Some(superseded);
+        let mut complete = true;
+        while let Some(batch) = batches.recv().await {
             match self.deliver(&batch, &mut connection, superseded).await {
                 // Starting over now would starve the later series of a receiver that takes a little at a time.
                 Delivery::Accepted => superseded = None,
@@ -182,7 +219,27 @@ impl Run {
                 Delivery::Abandoned => return false,
             }
         }
+        self.receiver().last_report = Some(report);
         complete
+    }
+
+    /// Encodes on another thread, just ahead of the sending, so that a push is never in memory whole.
+    fn encode(&self, report: Arc<Report>) -> mpsc::Receiver<Batch> {
+        let previous = self.receiver().last_report.clone();
+        let resource = Arc::clone(&self.pusher.resource);
+        let compression = self.pusher.connector.compression_of_batches();
+        let (sender, batches) = mpsc::channel(1);
+        tokio::task::spawn_blocking(move || {
+            let export = Export {
+                report: &report,
+                previous: previous.as_deref(),
+                resource: &resource,
+                compression,
+            };
+            // It fails only when the push was abandoned.
+            _ = export.encode(|batch| sender.blocking_send(batch));
+        });
+        batches
     }
 
     async fn deliver(
@@ -195,6 +252,8 @@ impl Run {
         loop {
             let (message, wait) = match self.send(batch, open).await {
                 Outcome::Delivered { rejected, message } => {
+                    let sent = open.as_ref().map_or(0, Connection::last_body_bytes);
+                    self.count(|pushes| pushes.sent_bytes += sent);
                     return self.delivered(batch, rejected, &message);
                 }
                 Outcome::Refused(message) => {
@@ -208,10 +267,9 @@ impl Run {
             };
             self.warn(&message);
             *open = None;
-            self.not_before = Instant::now() + wait;
-            let retry = self
-                .not_before
-                .max(Instant::now() + backoff.mul_f64(0.5 + fastrand::f64()));
+            let now = Instant::now();
+            self.receiver().not_before = Some(now + wait);
+            let retry = now + wait.max(backoff.mul_f64(0.5 + fastrand::f64()));
             if superseded.is_some_and(|superseded| retry >= superseded) {
                 return Delivery::Abandoned;
             }
@@ -222,10 +280,12 @@ impl Run {
     }
 
     async fn send(&self, batch: &Batch, open: &mut Option<Connection>) -> Outcome {
-        match open
-            .take()
-            .map_or_else(|| self.pusher.connector.connection(), Ok)
-        {
+        let connector = Arc::clone(&self.pusher.connector);
+        let connection = match open.take() {
+            Some(connection) => Ok(connection),
+            None => blocking::run(move || connector.connection()).await,
+        };
+        match connection {
             Ok(connection) => open.insert(connection).send(batch.body.clone()).await,
             // A certificate and its key are seldom renewed in the same instant.
             Err(error) => Outcome::Retry {
@@ -240,7 +300,6 @@ impl Run {
         self.count(|pushes| {
             pushes.accepted_points += batch.points - rejected;
             pushes.rejected_points += rejected;
-            pushes.sent_bytes += batch.body.len() as u64;
         });
         if rejected > 0 {
             self.warn(&format!(

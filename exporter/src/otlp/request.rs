@@ -3,20 +3,22 @@
 //! A tree of a hundred thousand data points would cost more than all the rest of a push. So one point is filled in and
 //! encoded again and again, and the messages around the points get their lengths afterwards.
 
-use std::io::{self, Write};
+use std::collections::HashSet;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::io::Write;
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::{
-    AggregationTemporality, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
+    AggregationTemporality, DataPointFlags, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
     number_data_point,
 };
 use opentelemetry_proto::tonic::resource::v1 as proto;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::config::{Compression, Protocol};
+use super::config::Compression;
 use super::resource::Resource;
 use crate::metrics::{FAMILIES, Family, Kind, Report, Series, Unit, Value, gzip};
 
@@ -40,31 +42,68 @@ pub struct Batch {
     pub points: u64,
 }
 
-pub fn encode(
-    report: &Report,
-    resource: &Resource,
-    protocol: Protocol,
-    compression: Compression,
-) -> io::Result<Vec<Batch>> {
-    let mut point = NumberDataPoint {
-        time_unix_nano: unix_nanos(report.snapshot.taken),
-        ..Default::default()
-    };
-    let mut request = Request::new(resource);
-    let mut batches = Vec::new();
-    for family in FAMILIES.iter() {
-        family.try_for_each(report, |series| {
-            if request.bytes.len() >= FULL {
-                batches.push(request.take(protocol, compression)?);
+/// What one push tells.
+pub struct Export<'a> {
+    pub report: &'a Report,
+    /// The report of the push before. A series that has expired since gets a last point, flagged `NO_RECORDED_VALUE`.
+    /// A store takes that as a scraper takes a missing series: it ends there, and does not linger for five minutes.
+    pub previous: Option<&'a Report>,
+    pub resource: &'a Resource,
+    pub compression: Compression,
+}
+
+impl Export<'_> {
+    /// Passes each request to `send`, up to its first error.
+    pub fn encode<E>(&self, mut send: impl FnMut(Batch) -> Result<(), E>) -> Result<(), E> {
+        let mut point = NumberDataPoint {
+            time_unix_nano: unix_nanos(self.report.snapshot.taken),
+            ..Default::default()
+        };
+        let mut request = Request::new(self.resource);
+        let mut current = SeriesSet::default();
+        for family in FAMILIES.iter() {
+            let mut add = |request: &mut Request, series: &Series, has_expired: bool| {
+                if request.bytes.len() >= FULL {
+                    send(request.take(self.compression))?;
+                }
+                fill(&mut point, family.kind, series, &self.resource.node);
+                if has_expired {
+                    point.flags = DataPointFlags::NoRecordedValueMask as u32;
+                }
+                request.add(family, &point);
+                Ok(())
+            };
+            current.hashes.clear();
+            family.try_for_each(self.report, |series| {
+                current.insert(&series);
+                add(&mut request, &series, false)
+            })?;
+            if let Some(previous) = self.previous {
+                family.try_for_each(previous, |series| match current.insert(&series) {
+                    true => add(&mut request, &series, true),
+                    false => Ok(()),
+                })?;
             }
-            fill(&mut point, family.kind, &series, &resource.node);
-            request.add(family, &point);
-            io::Result::Ok(())
-        })?;
-        request.close_to(Request::METRIC_DEPTH);
+            request.close_to(Request::METRIC_DEPTH);
+        }
+        send(request.take(self.compression))
     }
-    batches.push(request.take(protocol, compression)?);
-    Ok(batches)
+}
+
+/// The series of one family, by a hash of their labels. A collision would only leave a series unflagged.
+#[derive(Default)]
+struct SeriesSet {
+    hashes: HashSet<u64, foldhash::fast::RandomState>,
+    hasher: foldhash::quality::RandomState,
+}
+
+impl SeriesSet {
+    /// Tells whether it is new.
+    fn insert(&mut self, series: &Series) -> bool {
+        let mut hasher = self.hasher.build_hasher();
+        series.labels().for_each(|label| label.hash(&mut hasher));
+        self.hashes.insert(hasher.finish())
+    }
 }
 
 /// An `ExportMetricsServiceRequest` that is being written.
@@ -175,32 +214,23 @@ impl Request {
     }
 
     /// Ends this request, and leaves an empty one.
-    fn take(&mut self, protocol: Protocol, compression: Compression) -> io::Result<Batch> {
+    fn take(&mut self, compression: Compression) -> Batch {
         self.close_to(0);
-        // A gRPC message follows a byte that says whether it is compressed, and its length.
-        let mut body = if protocol == Protocol::Grpc {
-            vec![0; 5]
-        } else {
-            Vec::new()
-        };
-        match compression {
-            Compression::None => body.extend_from_slice(&self.bytes),
+        let body = match compression {
+            Compression::None => self.bytes.clone(),
             Compression::Gzip => {
-                let mut compressor = gzip(&mut body);
-                compressor.write_all(&self.bytes)?;
-                compressor.finish()?;
+                let mut compressor = gzip(Vec::new());
+                compressor
+                    .write_all(&self.bytes)
+                    .and_then(|()| compressor.finish())
+                    .expect("writing to memory cannot fail")
             }
-        }
-        if protocol == Protocol::Grpc {
-            let length = body.len() as u32 - 5;
-            body[0] = (compression == Compression::Gzip).into();
-            body[1..5].copy_from_slice(&length.to_be_bytes());
-        }
+        };
         self.bytes.clear();
-        Ok(Batch {
+        Batch {
             body: body.into(),
             points: std::mem::take(&mut self.points),
-        })
+        }
     }
 }
 
@@ -212,6 +242,7 @@ fn fill(point: &mut NumberDataPoint, kind: Kind, series: &Series, node: &str) {
             .into_iter()
             .chain(series.labels().map(|&(key, value)| (key, value))),
     );
+    point.flags = 0;
     point.start_time_unix_nano = match kind {
         // The clock may have been set back since.
         Kind::Counter => unix_nanos(series.since).min(point.time_unix_nano),
@@ -282,13 +313,21 @@ mod tests {
     }
 
     /// The points of one sum, from all requests.
-    fn points(report: &Report, name: &str) -> Vec<NumberDataPoint> {
+    fn points(report: &Report, previous: Option<&Report>, name: &str) -> Vec<NumberDataPoint> {
         let resource = Resource {
             attributes: [("host.name".into(), "n1".into())].into(),
             node: "n1".into(),
         };
         let mut points = Vec::new();
-        for batch in encode(report, &resource, Protocol::Http, Compression::None).unwrap() {
+        let export = Export {
+            report,
+            previous,
+            resource: &resource,
+            compression: Compression::None,
+        };
+        let (sender, batches) = std::sync::mpsc::channel();
+        export.encode(move |batch| sender.send(batch)).unwrap();
+        for batch in batches {
             assert!(batch.body.len() < 1 << 20);
             let request = ExportMetricsServiceRequest::decode(batch.body).unwrap();
             let [
@@ -329,7 +368,7 @@ mod tests {
 
     #[test]
     fn ten_thousand_processes_arrive_in_small_requests_with_their_own_start_times() {
-        let points = points(&fixture::report(10_000), "cpucache.process.page_faults");
+        let points = points(&fixture::report(10_000), None, "cpucache.process.page_faults");
         let mut pids = BTreeSet::new();
         for point in &points {
             let pid: u64 = attribute(&point.attributes, "pid")
@@ -351,10 +390,21 @@ mod tests {
     }
 
     #[test]
+    fn only_the_series_that_have_expired_are_flagged() {
+        let [now, before] = [3, 5].map(fixture::report);
+        let points = points(&now, Some(&before), "cpucache.process.page_faults");
+        let flags: Vec<_> = points
+            .iter()
+            .map(|point| (attribute(&point.attributes, "pid").unwrap(), point.flags))
+            .collect();
+        assert_eq!(flags, [("0", 0), ("1", 0), ("2", 0), ("3", 1), ("4", 1)]);
+    }
+
+    #[test]
     fn a_count_past_the_signed_range_stays_positive() {
         let mut report = fixture::report(0);
         report.snapshot.targets[0].totals.context_switches = 1 << 63;
-        let value = points(&report, "cpucache.target.context_switches")[0].value;
+        let value = points(&report, None, "cpucache.target.context_switches")[0].value;
         assert_eq!(
             value,
             Some(number_data_point::Value::AsDouble(2f64.powi(63)))

@@ -12,7 +12,7 @@ use super::config::{Compression, Config, Endpoint, Headers, PERIODS, Protocol};
 use crate::duration;
 
 const HTTP_PATH: &str = "/v1/metrics";
-const GRPC_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+pub(super) const GRPC_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
 /// The specification's defaults.
 const INTERVAL: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -138,6 +138,11 @@ impl Settings {
             client_files,
             resource_attributes,
         }))
+    }
+
+    /// How long series must outlive their process for a push to carry their last counts, even if one push is late or lost.
+    pub fn least_keep_exited(&self) -> Duration {
+        2 * self.interval
     }
 
     /// The files that each push reads.

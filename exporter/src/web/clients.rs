@@ -4,14 +4,20 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::metrics::Usage;
+
+const MIN_CONNECTIONS: usize = 4;
 const MAX_CONNECTIONS: usize = 256;
+const HANG_UP_CHECK: Duration = Duration::from_millis(250);
 /// From connecting to the end of the first request's headers.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
 /// From one request to the next. It outlasts a scrape interval of a minute.
@@ -20,14 +26,29 @@ const NEXT_REQUEST: Duration = Duration::from_secs(75);
 const UNREAD_BYTES: usize = 2 << 20;
 const UNREAD_BODIES: usize = 3;
 
+/// Clients may take a third of the descriptors that are free now. While profiles are served each holds two, and
+/// collections and reloads need some too.
+pub fn connection_limit() -> usize {
+    let free = Usage::read()
+        .ok()
+        .and_then(|usage| Some(usage.max_descriptors?.saturating_sub(usage.open_descriptors)));
+    free.map_or(MAX_CONNECTIONS, |free| free as usize / 3)
+        .clamp(MIN_CONNECTIONS, MAX_CONNECTIONS)
+}
+
 /// The open connections.
 pub struct Clients {
+    limit: usize,
     open: Mutex<Vec<Weak<Client>>>,
     on_drop: Box<dyn Fn() + Send + Sync>,
 }
 
 /// One connection.
-pub struct Client(watch::Sender<Activity>);
+pub struct Client {
+    activity: watch::Sender<Activity>,
+    /// A copy of its socket, for [`Client::while_connected`].
+    socket: Option<OwnedFd>,
+}
 
 struct Activity {
     /// When it connected, or last made a request.
@@ -48,20 +69,18 @@ impl AsRef<[u8]> for Lease {
 
 impl Clients {
     /// `on_drop` is called for each client that is dropped to make room.
-    pub fn new(on_drop: impl Fn() + Send + Sync + 'static) -> Self {
+    pub fn new(limit: usize, on_drop: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
+            limit,
             open: Mutex::default(),
             on_drop: Box::new(on_drop),
         }
     }
 
-    pub fn admit(&self) -> Arc<Client> {
+    pub fn admit(&self, socket: Option<OwnedFd>) -> Arc<Client> {
         let mut clients = self.alive();
-        if clients.len() >= MAX_CONNECTIONS {
-            clients
-                .iter()
-                .min_by_key(|client| client.0.borrow().last)
-                .inspect(|idlest| self.evict(idlest));
+        if clients.len() >= self.limit {
+            self.evict_idlest();
         }
         let now = Instant::now();
         let activity = Activity {
@@ -69,23 +88,30 @@ impl Clients {
             deadline: now + FIRST_REQUEST,
             unread: Weak::new(),
         };
-        let client = Arc::new(Client(watch::Sender::new(activity)));
+        let client = Arc::new(Client { activity: watch::Sender::new(activity), socket });
         clients.push(Arc::clone(&client));
         *self.open.lock().unwrap_or_else(PoisonError::into_inner) =
             clients.iter().map(Arc::downgrade).collect();
         client
     }
 
+    /// Tells whether there was a client to drop.
+    pub fn evict_idlest(&self) -> bool {
+        let clients = self.alive();
+        let idlest = clients.iter().min_by_key(|client| client.activity.borrow().last);
+        idlest.inspect(|client| self.evict(client)).is_some()
+    }
+
     /// Accounts for a body that is about to be sent. Clients that share one count it once.
     pub fn lend(&self, client: &Client, body: Bytes) -> Bytes {
         let body = Arc::new(body);
         client
-            .0
+            .activity
             .send_modify(|activity| activity.unread = Arc::downgrade(&body));
 
         let mut readers = HashMap::<_, Vec<_>>::new();
         for client in self.alive() {
-            let unread = client.0.borrow().unread.upgrade();
+            let unread = client.activity.borrow().unread.upgrade();
             if let Some(unread) = unread {
                 readers
                     .entry((unread.as_ptr(), unread.len()))
@@ -104,7 +130,7 @@ impl Clients {
             Reverse(
                 clients
                     .iter()
-                    .map(|client| client.0.borrow().last.elapsed().as_nanos() * *size as u128)
+                    .map(|client| client.activity.borrow().last.elapsed().as_nanos() * *size as u128)
                     .min(),
             )
         });
@@ -125,13 +151,13 @@ impl Clients {
         );
         open.iter()
             .filter_map(Weak::upgrade)
-            .filter(|client| client.0.borrow().deadline > now)
+            .filter(|client| client.activity.borrow().deadline > now)
             .collect()
     }
 
     fn evict(&self, client: &Client) {
         client
-            .0
+            .activity
             .send_modify(|activity| activity.deadline = activity.last);
         (self.on_drop)();
     }
@@ -140,7 +166,7 @@ impl Clients {
 impl Client {
     pub fn note_request(&self) {
         let now = Instant::now();
-        self.0.send_if_modified(|activity| {
+        self.activity.send_if_modified(|activity| {
             let evicted = activity.deadline == activity.last;
             if !evicted {
                 (activity.last, activity.deadline) = (now, now + NEXT_REQUEST);
@@ -149,9 +175,31 @@ impl Client {
         });
     }
 
+    /// Awaits `work` however long it takes, unless the client hangs up.
+    pub async fn while_connected<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let hang_up = async {
+            while !self.has_hung_up() {
+                self.note_request();
+                sleep(HANG_UP_CHECK).await;
+            }
+        };
+        tokio::select! {
+            outcome = work => Some(outcome),
+            () = hang_up => None,
+        }
+    }
+
+    /// The HTTP library does not tell: it lets a scraper close its half of the connection after the request.
+    fn has_hung_up(&self) -> bool {
+        self.socket.as_ref().is_some_and(|socket| {
+            let closed = PollFd::new(socket, PollFlags::RDHUP);
+            poll(&mut [closed], Some(&Timespec::default())) == Ok(1)
+        })
+    }
+
     /// Returns when the connection must be closed.
     pub async fn expired(&self) {
-        let mut activity = self.0.subscribe();
+        let mut activity = self.activity.subscribe();
         loop {
             let deadline = activity.borrow_and_update().deadline;
             if timeout_at(deadline, activity.changed()).await.is_err() {
@@ -166,45 +214,56 @@ mod tests {
     use super::*;
 
     fn is_open(client: &Client) -> bool {
-        client.0.borrow().deadline > Instant::now()
+        client.activity.borrow().deadline > Instant::now()
     }
 
     fn backdate(client: &Client, seconds: u64) {
         client
-            .0
+            .activity
             .send_modify(|activity| activity.last -= Duration::from_secs(seconds));
     }
 
     #[test]
     fn the_idlest_connection_makes_room() {
-        let clients = Clients::new(|| ());
-        let mut all: Vec<_> = (0..MAX_CONNECTIONS).map(|_| clients.admit()).collect();
+        let clients = Clients::new(MAX_CONNECTIONS, || ());
+        let mut all: Vec<_> = (0..MAX_CONNECTIONS).map(|_| clients.admit(None)).collect();
         backdate(&all[7], 1);
-        all.push(clients.admit());
+        all.push(clients.admit(None));
         all[7].note_request();
         let closed: Vec<_> = (0..all.len()).filter(|&at| !is_open(&all[at])).collect();
         assert_eq!(closed, [7]);
     }
 
+    #[tokio::test]
+    async fn long_work_ends_when_its_client_hangs_up() {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair().unwrap();
+        let client = Clients::new(1, || ()).admit(Some(ours.into()));
+        let work = sleep(2 * HANG_UP_CHECK);
+        assert_eq!(client.while_connected(work).await, Some(()));
+        drop(theirs);
+        let work = sleep(Duration::from_mins(1));
+        assert_eq!(client.while_connected(work).await, None);
+    }
+
     #[test]
     fn a_shared_body_counts_once_and_a_sent_one_not_at_all() {
-        let clients = Clients::new(|| panic!("a client was dropped"));
+        let clients = Clients::new(MAX_CONNECTIONS, || panic!("a client was dropped"));
         let body = Bytes::from(vec![0; UNREAD_BYTES]);
-        let sharers: Vec<_> = (0..100).map(|_| clients.admit()).collect();
+        let sharers: Vec<_> = (0..100).map(|_| clients.admit(None)).collect();
         let _unread: Vec<_> = sharers
             .iter()
             .map(|client| clients.lend(client, body.clone()))
             .collect();
-        for client in (0..10).map(|_| clients.admit()).collect::<Vec<_>>() {
+        for client in (0..10).map(|_| clients.admit(None)).collect::<Vec<_>>() {
             clients.lend(&client, vec![0; UNREAD_BYTES].into());
         }
     }
 
     #[test]
     fn large_old_bodies_make_room_before_a_small_one() {
-        let clients = Clients::new(|| ());
+        let clients = Clients::new(MAX_CONNECTIONS, || ());
         let stall = |size, age| {
-            let client = clients.admit();
+            let client = clients.admit(None);
             backdate(&client, age);
             (clients.lend(&client, vec![0; size].into()), client)
         };

@@ -8,17 +8,19 @@ use axum::routing::{Router, get};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
 use hyper::{HeaderMap, StatusCode};
 
-use super::clients::{Client, Clients};
+use super::clients::{Client, Clients, connection_limit};
 use super::{landing, negotiate};
 use crate::metrics::Reporter;
 use crate::throttle::Throttle;
 
 const HEALTH: &str = "/healthz";
 const READINESS: &str = "/readyz";
+const PROFILE: &str = "/debug/pprof/profile";
 
 pub struct Site {
     reporter: Arc<Reporter>,
     metrics_path: String,
+    pub profiling: bool,
     pub clients: Clients,
     failures: Throttle,
 }
@@ -35,17 +37,21 @@ pub fn metrics_path(path: &str) -> Result<String, &'static str> {
     if [HEALTH, READINESS].contains(&path) {
         return Err("that path belongs to a probe");
     }
+    if path == PROFILE {
+        return Err("that path belongs to the profiles");
+    }
     Ok(path.to_owned())
 }
 
 impl Site {
-    pub fn new(reporter: Arc<Reporter>, metrics_path: String) -> Arc<Self> {
+    pub fn new(reporter: Arc<Reporter>, metrics_path: String, profiling: bool) -> Arc<Self> {
         let counted = Arc::clone(&reporter);
         let clients =
-            Clients::new(move || counted.record(|status| status.dropped_connections += 1));
+            Clients::new(connection_limit(), move || counted.record(|status| status.dropped_connections += 1));
         Arc::new(Self {
             reporter,
             metrics_path,
+            profiling,
             clients,
             failures: Throttle::default(),
         })
@@ -62,6 +68,9 @@ impl Site {
         let mut router = Router::new().route(&self.metrics_path, get(metrics));
         if self.metrics_path != "/" {
             router = router.route("/", get(landing));
+        }
+        if self.profiling {
+            router = router.route(PROFILE, get(profile));
         }
         let not_found = (
             StatusCode::NOT_FOUND,
@@ -90,7 +99,7 @@ async fn metrics(
     headers: HeaderMap,
 ) -> Response {
     let encoding = negotiate::encoding(&headers);
-    let body = match site.reporter.body(encoding) {
+    let body = match site.reporter.body(encoding).await {
         Ok(body) => site.clients.lend(&client, body),
         Err(error) => return site.unavailable(error),
     };
@@ -106,8 +115,13 @@ async fn metrics(
         .into_response()
 }
 
+async fn profile(client: Extension<Arc<Client>>) -> Response {
+    let work = async { StatusCode::NOT_IMPLEMENTED.into_response() };
+    client.while_connected(work).await.unwrap_or_default()
+}
+
 async fn landing(State(site): State<Arc<Site>>) -> Response {
-    match site.reporter.report() {
+    match site.reporter.report().await {
         Ok(report) => {
             let page = landing::Page {
                 snapshot: &report.snapshot,
@@ -120,7 +134,7 @@ async fn landing(State(site): State<Arc<Site>>) -> Response {
 }
 
 async fn readiness(State(site): State<Arc<Site>>) -> Response {
-    site.reporter.check().map_or_else(
+    site.reporter.check().await.map_or_else(
         |error| site.unavailable(error),
         |()| "ready\n".into_response(),
     )

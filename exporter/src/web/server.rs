@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::{self, SocketAddr};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use rustix::io::Errno;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -91,8 +93,8 @@ impl Listeners {
         Some(self.metrics.first()?.local_addr().ok()?.port())
     }
 
-    pub fn serve(self, reporter: Arc<Reporter>) -> anyhow::Result<Server> {
-        let site = Site::new(reporter, self.metrics_path);
+    pub fn serve(self, reporter: Arc<Reporter>, profiling: bool) -> anyhow::Result<Server> {
+        let site = Site::new(reporter, self.metrics_path, profiling);
         let endpoint = |router, policy| {
             let (site, router) = (Arc::clone(&site), TowerToHyperService::new(router));
             Arc::new(Endpoint {
@@ -130,26 +132,22 @@ impl Server {
         listener: net::TcpListener,
         endpoint: Arc<Endpoint>,
     ) -> anyhow::Result<SocketAddr> {
-        let (listener, connections) = (
-            TcpListener::from_std(listener)?,
-            Arc::clone(&self.connections),
-        );
+        let listener = TcpListener::from_std(listener)?;
         let address = listener.local_addr()?;
+        let connections = Arc::clone(&self.connections);
         self.accepting.spawn(async move {
             loop {
                 match listener.accept().await {
                     Ok((stream, peer)) => {
-                        let (client, policy) =
-                            (endpoint.site.clients.admit(), endpoint.policy.current());
-                        let connection = Connection {
-                            endpoint: Arc::clone(&endpoint),
-                            client,
-                            policy,
-                            peer,
-                        };
-                        tokio::spawn(connection.run(stream, connections.watcher()));
-                        // In a flood, each connection gets its turn before later ones push it out.
-                        tokio::task::yield_now().await;
+                        let endpoint = Arc::clone(&endpoint);
+                        tokio::spawn(endpoint.serve(stream, peer, connections.watcher()));
+                    }
+                    // A reload may have opened more counters since the limit on connections was set.
+                    Err(error)
+                        if Errno::from_io_error(&error) == Some(Errno::MFILE)
+                            && endpoint.site.clients.evict_idlest() =>
+                    {
+                        tokio::time::sleep(Duration::from_millis(1)).await;
                     }
                     Err(error) => {
                         endpoint.failures.warn(format_args!(
@@ -158,6 +156,8 @@ impl Server {
                         tokio::time::sleep(Duration::from_millis(100)).await;
                     }
                 }
+                // In a flood, each connection gets its turn before later ones push it out.
+                tokio::task::yield_now().await;
             }
         });
         Ok(address)
@@ -167,6 +167,27 @@ impl Server {
         self.accepting.shutdown().await;
         if let Some(connections) = Arc::into_inner(self.connections) {
             let _ = tokio::time::timeout(DRAIN, connections.shutdown()).await;
+        }
+    }
+}
+
+impl Endpoint {
+    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, shutdown: Watcher) {
+        let socket = self.site.profiling.then(|| stream.as_fd().try_clone_to_owned());
+        let client = self.site.clients.admit(socket.and_then(Result::ok));
+        let serve = async {
+            let connection = Connection {
+                policy: self.policy.current().await,
+                endpoint: self,
+                client: Arc::clone(&client),
+                peer,
+            };
+            connection.run(stream, shutdown).await;
+        };
+        tokio::select! {
+            biased;
+            () = serve => {}
+            () = client.expired() => {}
         }
     }
 }
@@ -182,7 +203,6 @@ struct Connection {
 
 impl Connection {
     async fn run(self, stream: TcpStream, shutdown: Watcher) {
-        let serve = async {
             let Some(tls) = &self.policy.tls else {
                 return self.http(stream, shutdown).await;
             };
@@ -200,12 +220,6 @@ impl Connection {
                 }
             })
             .await;
-        };
-        tokio::select! {
-            biased;
-            () = serve => {}
-            () = self.client.expired() => {}
-        }
     }
 
     async fn http(
@@ -231,7 +245,7 @@ impl Connection {
 
     async fn respond(self, mut request: Request<Incoming>) -> Result<Response, Infallible> {
         self.client.note_request();
-        let policy = self.endpoint.policy.current();
+        let policy = self.endpoint.policy.current().await;
         let mut response = match policy.refusal(request.headers(), self.peer.ip()).await {
             Some(refusal) => refusal,
             None => {

@@ -5,7 +5,7 @@ use crate::support::*;
 const LEVELS: [&str; 4] = ["debug", "info", "warning", "error"];
 
 /// The port on which a process listens, from the kernel: the log may not tell.
-fn listening_port(pid: u32) -> Option<u16> {
+pub fn listening_port(pid: u32) -> Option<u16> {
     let process = procfs::process::Process::new(pid as i32).ok()?;
     let sockets: Vec<_> = process
         .fd()

@@ -19,10 +19,13 @@ use self::file::File;
 use self::passwords::Passwords;
 use self::rate_limit::RateLimit;
 use self::tls::Tls;
+use crate::blocking;
 use crate::throttle::Throttle;
 
 /// The files are read again when a client comes and this much time has passed.
 const RECHECK: Duration = Duration::from_secs(1);
+/// How long a client waits for that. If the file system is slower, the earlier policy applies.
+const RECHECK_WAIT: Duration = Duration::from_millis(200);
 
 /// The default lets everyone in, without TLS.
 #[derive(Default)]
@@ -85,7 +88,12 @@ impl Policy {
 
 /// A policy that follows its files.
 #[derive(Default)]
-pub struct LivePolicy(Mutex<(Arc<Policy>, Option<Origin>)>);
+pub struct LivePolicy {
+    /// Never held while a file is read.
+    current: Arc<Mutex<Arc<Policy>>>,
+    origin: Option<Arc<tokio::sync::Mutex<Origin>>>,
+    files: Vec<PathBuf>,
+}
 
 struct Origin {
     path: PathBuf,
@@ -96,59 +104,69 @@ struct Origin {
 
 impl LivePolicy {
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let load = || {
-            let file = File::read(path)?;
-            let policy = Arc::new(Policy::new(&file)?);
-            let origin = Origin {
-                path: path.into(),
-                file,
-                checked: Instant::now(),
-                failures: Throttle::default(),
-            };
-            anyhow::Ok(Self(Mutex::new((policy, Some(origin)))))
+        const CONTEXT: &str = "cannot use --web.config.file";
+        let file = File::read(path).context(CONTEXT)?;
+        let policy = Arc::new(Policy::new(&file).context(CONTEXT)?);
+        let files = file.paths.clone();
+        let origin = Origin {
+            path: path.into(),
+            file,
+            checked: Instant::now(),
+            failures: Throttle::default(),
         };
-        load().context("cannot use --web.config.file")
+        Ok(Self {
+            current: Arc::new(policy.into()),
+            origin: Some(Arc::new(origin.into())),
+            files,
+        })
     }
 
+    /// The files that were read at the start.
     pub fn files(&self) -> Vec<PathBuf> {
-        let (_, origin) = &*self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        origin
-            .iter()
-            .flat_map(|origin| origin.file.paths.clone())
-            .collect()
+        self.files.clone()
     }
 
-    pub fn current(&self) -> Arc<Policy> {
-        let (policy, origin) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(origin) = origin
-            .as_mut()
-            .filter(|origin| origin.checked.elapsed() >= RECHECK)
-        {
-            origin.checked = Instant::now();
-            if let Err(error) = origin.refresh(policy) {
+    pub async fn current(&self) -> Arc<Policy> {
+        if let Some(origin) = &self.origin {
+            _ = tokio::time::timeout(RECHECK_WAIT, self.recheck(origin)).await;
+        }
+        Arc::clone(&self.current.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    async fn recheck(&self, origin: &Arc<tokio::sync::Mutex<Origin>>) {
+        let mut origin = Arc::clone(origin).lock_owned().await;
+        if origin.checked.elapsed() < RECHECK {
+            return;
+        }
+        origin.checked = Instant::now();
+        let current = Arc::clone(&self.current);
+        blocking::run(move || {
+            if let Err(error) = origin.refresh(&current) {
                 origin.failures.warn(format_args!(
                     "cannot apply the change to --web.config.file: {error:#}"
                 ));
             }
-        }
-        Arc::clone(policy)
+        })
+        .await;
     }
 }
 
 impl Origin {
-    fn refresh(&mut self, policy: &mut Arc<Policy>) -> anyhow::Result<()> {
+    fn refresh(&mut self, current: &Mutex<Arc<Policy>>) -> anyhow::Result<()> {
         let file = File::read(&self.path)?;
         if file == self.file {
             return Ok(());
         }
         let new = Policy::new(&file)?;
+        let mut policy = current.lock().unwrap_or_else(PoisonError::into_inner);
         // A file that is caught half written may be valid, and would open the endpoint to everyone.
         for ((protection, was_on), (_, is_on)) in
             policy.protections().into_iter().zip(new.protections())
         {
             ensure!(is_on || !was_on, "turning off {protection} takes a restart");
         }
-        (*policy, self.file) = (Arc::new(new), file);
+        *policy = Arc::new(new);
+        self.file = file;
         tracing::info!("reloaded the web configuration");
         Ok(())
     }

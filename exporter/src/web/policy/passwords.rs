@@ -9,7 +9,7 @@ use hyper::header::HeaderValue;
 use ring::digest::{SHA256, digest};
 use tokio::sync::{Mutex as Turn, Semaphore};
 
-const MAX_VERDICTS: usize = 1000;
+const MAX_REMEMBERED: usize = 1000;
 /// Each step doubles the time of a check. This one takes many seconds.
 const MAX_COST: u32 = 18;
 
@@ -19,7 +19,7 @@ static CHECKING: Semaphore = Semaphore::const_new(1);
 pub struct Passwords {
     hashes: BTreeMap<String, String>,
     /// By a digest of the credentials, so that neither memory nor timing gives them away.
-    verdicts: Mutex<HashMap<Vec<u8>, bool>>,
+    remembered: Mutex<HashMap<Vec<u8>, bool>>,
     /// Each address queues for one check at a time, so that its guesses do not hold up other clients.
     turns: Mutex<HashMap<IpAddr, Weak<Turn<()>>>>,
 }
@@ -42,7 +42,7 @@ impl Passwords {
     pub fn new(hashes: BTreeMap<String, String>) -> Self {
         Self {
             hashes,
-            verdicts: Mutex::default(),
+            remembered: Mutex::default(),
             turns: Mutex::default(),
         }
     }
@@ -53,28 +53,28 @@ impl Passwords {
         };
         let key = digest(&SHA256, &credentials).as_ref().to_vec();
         let known = || {
-            self.verdicts
+            self.remembered
                 .lock()
                 .unwrap_or_else(PoisonError::into_inner)
                 .get(&key)
                 .copied()
         };
-        if let Some(verdict) = known() {
-            return verdict;
+        if let Some(is_right) = known() {
+            return is_right;
         }
         let _turn = self.turn(peer).lock_owned().await;
-        if let Some(verdict) = known() {
-            return verdict;
+        if let Some(is_right) = known() {
+            return is_right;
         }
-        let verdict = self.check(credentials).await.unwrap_or(false);
-        let mut verdicts = self.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
-        if verdicts.len() >= MAX_VERDICTS {
+        let is_right = self.check(credentials).await.unwrap_or(false);
+        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        if remembered.len() >= MAX_REMEMBERED {
             // Wrong guesses never push out a right password.
-            let mut room = 0..MAX_VERDICTS / 2;
-            verdicts.retain(|_, accepted| *accepted && room.next().is_some());
+            let mut room = 0..MAX_REMEMBERED / 2;
+            remembered.retain(|_, accepted| *accepted && room.next().is_some());
         }
-        verdicts.insert(key, verdict);
-        verdict
+        remembered.insert(key, is_right);
+        is_right
     }
 
     fn turn(&self, peer: IpAddr) -> Arc<Turn<()>> {

@@ -1,6 +1,8 @@
 //! The HTTP endpoint: formats, flags, signals, and clients that stall.
 
+mod kubeconfig;
 pub mod pki;
+mod responsive;
 mod secure;
 
 use std::io::{self, Read, Write};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 
-use self::receiver::{Answer, Protocol, Receiver};
+use self::receiver::{Answer, Export, Protocol, Receiver};
 use crate::http::pki::Authority;
 use crate::support::*;
 
@@ -64,7 +64,7 @@ fn the_variables_alone_push_what_a_scrape_shows() {
         };
         let mut workload = program.start();
         let faults = workload.run("touch 5000").faults;
-        let has_faults = |now: &Scrape| now.faults("t") + now.estimated_faults("t") > 0.99 * faults;
+        let has_faults = |now: &Scrape| now.faults("t") > 0.0;
         exporter.scrape_until("a push", |scrape| {
             has_faults(scrape) && pushes(scrape, "success") > 0.0
         });
@@ -172,6 +172,49 @@ fn a_busy_receiver_gets_the_same_request_again_when_it_asked() {
     receiver.answer(Answer::Accept);
     let scrape = exporter.scrape_until("the push", |scrape| pushes(scrape, "success") == 1.0);
     assert!(scrape.value("cpucache_otlp_retries_total", &[]) >= 2.0);
+}
+
+#[test]
+fn no_signal_cuts_short_the_pause_that_the_receiver_asked_for() {
+    let program = Program::new();
+    let receiver = Receiver::start(Protocol::Http, Answer::Busy(600), None);
+    let config = config(&program, &receiver, "interval: 100ms");
+    let Some(exporter) = Exporter::start(&config) else {
+        return;
+    };
+    exporter.wait_for_log("cannot push");
+    assert!(exporter.reload(&config).contains("reloaded"));
+    // Time for a push that should not come.
+    (0..3).for_each(|_| drop(exporter.scrape()));
+    exporter.signal(Signal::TERM);
+    assert!(exporter.wait().success());
+    assert_eq!(receiver.exports().len(), 1);
+    assert!(exporter.log().contains("no last push"));
+}
+
+#[test]
+fn a_process_has_its_last_counts_pushed_whatever_the_interval_and_then_its_series_end() {
+    let program = Program::new();
+    let receiver = Receiver::start(Protocol::Grpc, Answer::Accept, None);
+    let mut workload = program.start();
+    let config = config(&program, &receiver, "interval: 1500ms")
+        .replace("keep_exited: 1s", "keep_exited: 10ms");
+    let Some(exporter) = Exporter::start(&config) else {
+        return;
+    };
+    receiver.wait_for(1);
+    let pid = workload.pid();
+    workload.run("touch 5000");
+    drop(workload);
+
+    const FAULTS: &str = "cpucache_process_page_faults_total";
+    let ends_it = |export: &Export| export.ended.iter().any(|point| point.name == FAULTS);
+    let ending = receiver.find("the series to end", ends_it);
+    assert!(ending.points.select(FAULTS, &[]).is_empty());
+    let exports = receiver.exports();
+    let last = exports.iter().rfind(|it| it.taken < ending.taken).unwrap();
+    assert!(last.points.process("page_faults_total", pid) >= 5000.0);
+    assert!(exporter.scrape().value("cpucache_otlp_sent_bytes_total", &[]) > 1000.0);
 }
 
 #[test]

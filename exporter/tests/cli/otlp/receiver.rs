@@ -56,6 +56,8 @@ pub struct Export {
     pub taken: u64,
     /// Under the names that Prometheus would give them.
     pub points: Scrape,
+    /// The points that are flagged `NO_RECORDED_VALUE`.
+    pub ended: Vec<Sample>,
 }
 
 struct State {
@@ -265,7 +267,7 @@ async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Expo
         .unwrap()
         .resource_metrics
         .remove(0);
-    let (mut samples, mut taken) = (Vec::new(), 0);
+    let (mut samples, mut ended, mut taken) = (Vec::new(), Vec::new(), 0);
     for metric in resource
         .scope_metrics
         .into_iter()
@@ -287,7 +289,8 @@ async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Expo
                 Value::AsDouble(value) => value,
                 Value::AsInt(value) => value as f64,
             };
-            samples.push(Sample {
+            let list = if point.flags == 1 { &mut ended } else { &mut samples };
+            list.push(Sample {
                 name: name.clone(),
                 labels: strings(point.attributes),
                 value,
@@ -300,6 +303,7 @@ async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Expo
         headers: head.headers,
         resource: strings(resource.resource.unwrap().attributes),
         taken,
+        ended,
         points: Scrape {
             text: String::new(),
             samples,

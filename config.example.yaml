@@ -17,7 +17,17 @@ targets:
     exe: java
     cmdline: '-jar \S*?(?P<app>[\w.-]+)\.jar'
 
-  # By cgroup: a systemd service, with all that it starts.
+  # By systemd unit, with wildcards. A process that `except` matches goes on to the next entry.
+  - name: "{{unit}}"
+    unit: [nginx.service, "docker*.service"]
+    except: {comm: docker-proxy}
+    per_thread: true # series for each thread name too, such as a pool's workers
+
+  # By user: a name or a uid.
+  - name: web-scripts
+    user: [www-data, 33]
+
+  # By cgroup: a systemd slice, with all that runs in it.
   - name: postgres
     cgroup: /system.slice/system-postgresql.slice
     per_process: false # totals only, with no series for each process
@@ -41,7 +51,11 @@ targets:
 # Whether hardware events also count while the kernel works for a process.
 include_kernel: false
 
+# The built-in counters. Fewer of them take fewer turns on the PMU.
+counters: [l1, l2, llc, llc_fill, memory_stall, cycles, instructions, page_faults]
+
 # More counters, such as [branch-misses]. `cpucache events` lists names.
+# An event with commas takes quotes: ["cpu/event=0xa3,umask=6,cmask=6,name=l3_stalls/"]
 events: []
 
 # Replaces the built-in choice of cache events, for a CPU that cpucache does not know.
@@ -55,6 +69,7 @@ max_processes: 2000
 max_targets: 500
 
 # How long the series of a process or container stay after its end. Keep it above the scrape interval.
+# With OTLP it is at least twice the push interval.
 keep_exited: 2m
 
 # The share of each CPU that reading counters may take. Past it, counts are estimated. `off` never skips a read.
@@ -62,6 +77,9 @@ overhead_budget: 0.02
 
 # CPUs on which nothing is counted and which are never interrupted, such as 2-5,8.
 exclude_cpus: []
+
+# Serves /debug/pprof/profile: which functions miss. A change takes a restart. See docs/hotspots.md.
+profiling: {enabled: false}
 
 # Pushes the metrics to an OpenTelemetry collector as well. See docs/otlp.md.
 # otlp:

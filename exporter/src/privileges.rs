@@ -15,6 +15,7 @@ const DESCRIPTORS: u64 = 65_536;
 /// Call it before any thread starts: capabilities belong to a thread. `files` are those that will be read later.
 pub fn drop_unneeded(files: &[PathBuf], profiling: bool) -> anyhow::Result<()> {
     raise_hard_limits();
+    cpucache_sampler::raise_limits();
     restrict(files, profiling).context("cannot drop the capabilities that are not needed")
 }
 
@@ -41,7 +42,9 @@ fn raise_hard_limits() {
 
 fn restrict(files: &[PathBuf], profiling: bool) -> io::Result<()> {
     let held = thread::capabilities(None)?.permitted;
-    let mut kept = needed(held, Machine::detect().paranoid(), !files.is_empty());
+    // Docker keeps its containers' names in files that only root can read.
+    let reads_files = !files.is_empty() || !rustix::process::geteuid().is_root();
+    let mut kept = needed(held, Machine::detect().paranoid(), reads_files);
     if profiling {
         // To read the memory maps and the files of other users' processes.
         kept |= held & (Set::SYS_PTRACE | Set::DAC_READ_SEARCH);

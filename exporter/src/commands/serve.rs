@@ -38,6 +38,10 @@ pub struct Args {
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
 
+    /// Where the host's root is mounted in a container, for users' names, `exe` paths and Docker's container names
+    #[arg(long = "path.rootfs", value_name = "DIR", default_value = "/")]
+    rootfs: PathBuf,
+
     #[command(flatten)]
     web: web::Args,
 
@@ -185,6 +189,11 @@ impl Exporter {
 
 impl Args {
     fn load(&self) -> anyhow::Result<Loaded> {
+        ensure!(
+            self.rootfs.is_dir(),
+            "--path.rootfs names {}, which is not a folder",
+            self.rootfs.display()
+        );
         let mut config = config::load(self.config.as_deref())?;
         let otlp = otlp::Settings::resolve(config.otlp.as_ref())?;
         ensure!(
@@ -201,7 +210,11 @@ impl Args {
             config.sampler.keep_exited = config.sampler.keep_exited.max(otlp.least_keep_exited());
         }
         Ok(Loaded {
-            sampler: config.sampler,
+            sampler: Settings {
+                host_root: self.rootfs.clone(),
+                trim_heap: true,
+                ..config.sampler
+            },
             otlp,
             profiling: config.profiling,
         })

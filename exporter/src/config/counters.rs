@@ -73,7 +73,9 @@ pub fn read(file: &File) -> Result<Request, Fault> {
     for ((level, kind), name) in cache_events {
         if !request.built_ins.contains(&BuiltIn::Cache(level)) {
             let level = level.as_str();
-            return Err(name.fault(format!("`{level}` is not in `counters`, so this would not be counted")));
+            return Err(name.fault(format!(
+                "`{level}` is not in `counters`, so this would not be counted"
+            )));
         }
         let event = event_name(name, &machine)?;
         if request.cache_events.insert((level, kind), event).is_some() {

@@ -99,7 +99,10 @@ impl File {
         Ok(Config {
             sampler: settings,
             otlp: self.otlp.0,
-            profiling: self.profiling.0.map_or(Ok(false), |keys| keys.enabled.flag())?,
+            profiling: self
+                .profiling
+                .0
+                .map_or(Ok(false), |keys| keys.enabled.flag())?,
         })
     }
 }

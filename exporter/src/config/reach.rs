@@ -16,6 +16,9 @@ pub struct Reach {
     exe: HashSet<String>,
     patterns: HashSet<String>,
     cgroups: HashSet<PathBuf>,
+    units: HashSet<String>,
+    users: HashSet<String>,
+    has_exceptions: bool,
     pods_only: bool,
     namespaces: HashSet<String>,
     labels: HashSet<(String, String)>,
@@ -36,6 +39,9 @@ impl Reach {
             exe: rule.exe.iter().cloned().collect(),
             patterns: rule.cmdline.iter().map(ToString::to_string).collect(),
             cgroups: cgroups.map(|path| Path::new("/").join(path)).collect(),
+            units: rule.unit.iter().cloned().collect(),
+            users: rule.user.iter().cloned().collect(),
+            has_exceptions: !rule.except.is_empty(),
             pods_only: rule.kubernetes.is_some(),
             namespaces: pods.namespaces.into_iter().collect(),
             labels: pods.labels.into_iter().collect(),
@@ -44,7 +50,10 @@ impl Reach {
 
     /// True only where that is certain: different patterns are taken to match different processes.
     pub fn covers(&self, later: &Self) -> bool {
-        allows_all(&self.pids, &later.pids)
+        !self.has_exceptions
+            && allows_all(&self.units, &later.units)
+            && allows_all(&self.users, &later.users)
+            && allows_all(&self.pids, &later.pids)
             && allows_all(&self.comm, &later.comm)
             && allows_all(&self.exe, &later.exe)
             && self.patterns.is_subset(&later.patterns)

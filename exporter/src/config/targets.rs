@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 
-use cpucache_sampler::{Rule, RuleError, Template};
+use cpucache_sampler::{Rule, RuleError, Selectors, Template};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
 use super::pattern::Compiler;
 use super::reach::Reach;
-use super::selectors::{self, Pods};
+use super::selectors::{self, Pods, names};
 use crate::yaml::{Block, Entries, Fault, Key, List, Text};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_NAME_BYTES: usize = 200;
 
+/// A target, or one of its exceptions, which takes only the selectors.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Entry {
@@ -23,9 +24,13 @@ pub struct Entry {
     exe: Key<List>,
     cmdline: Key<List>,
     cgroup: Key<List>,
+    unit: Key<List>,
+    user: Key<List>,
     kubernetes: Key<Spanned<Block<Pods>>>,
+    except: Key<Entries<Entry>>,
     children: Key<Text>,
     per_process: Key<Text>,
+    per_thread: Key<Text>,
 }
 
 pub fn read(Entries(list): &Entries<Entry>) -> Result<Vec<Rule>, Fault> {
@@ -62,7 +67,7 @@ pub fn read(Entries(list): &Entries<Entry>) -> Result<Vec<Rule>, Fault> {
     Ok(rules)
 }
 
-/// It is how to say "this or that", but also what a careless copy leaves.
+/// Two entries with one name mean "this or that", but may also be a copy that was not edited.
 fn warn_of_shared_names(rules: &[Rule]) {
     let (mut seen, mut repeated) = (HashSet::new(), HashSet::new());
     for name in rules
@@ -81,17 +86,22 @@ fn read_entry(place: &Spanned<Entry>, compiler: &mut Compiler) -> Result<Rule, F
     let Some(name) = &entry.name.0 else {
         return Err(Fault::at(place, "this target has no `name`"));
     };
-    let mut rule = Rule::named(template(name)?);
-    entry.pids.read(&mut rule.pids, selectors::pids)?;
-    entry.comm.read(&mut rule.comm, selectors::literals)?;
-    entry.exe.read(&mut rule.exe, selectors::executables)?;
-    entry.cmdline.read(&mut rule.cmdline, |list| {
-        selectors::patterns(list, compiler)
-    })?;
-    entry.cgroup.read(&mut rule.cgroup, selectors::cgroups)?;
-    entry.kubernetes.read(&mut rule.kubernetes, |block| {
-        selectors::pods(block).map(Some)
-    })?;
+    let selectors = read_selectors(entry, compiler)?;
+    let mut rule = Rule {
+        pids: selectors.pids,
+        comm: selectors.comm,
+        exe: selectors.exe,
+        cmdline: selectors.cmdline,
+        cgroup: selectors.cgroup,
+        unit: selectors.unit,
+        user: selectors.user,
+        kubernetes: selectors.kubernetes,
+        ..Rule::named(template(name)?)
+    };
+    entry
+        .except
+        .read(&mut rule.except, |list| exceptions(list, compiler))?;
+    entry.per_thread.read(&mut rule.per_thread, Text::flag)?;
     entry.children.read(&mut rule.children, Text::flag)?;
     entry.per_process.read(&mut rule.per_process, Text::flag)?;
     match rule.validate() {
@@ -99,6 +109,55 @@ fn read_entry(place: &Spanned<Entry>, compiler: &mut Compiler) -> Result<Rule, F
         Err(error @ RuleError::NoSelector(_)) => Err(Fault::at(place, error)),
         Err(error) => Err(name.fault(error)),
     }
+}
+
+fn read_selectors(entry: &Entry, compiler: &mut Compiler) -> Result<Selectors, Fault> {
+    let mut read = Selectors::default();
+    entry.pids.read(&mut read.pids, selectors::pids)?;
+    entry.comm.read(&mut read.comm, names("comm"))?;
+    entry.exe.read(&mut read.exe, names("exe"))?;
+    entry.cmdline.read(&mut read.cmdline, |list| {
+        selectors::patterns(list, compiler)
+    })?;
+    entry.cgroup.read(&mut read.cgroup, names("cgroup"))?;
+    entry.unit.read(&mut read.unit, names("unit"))?;
+    entry.user.read(&mut read.user, names("user"))?;
+    entry.kubernetes.read(&mut read.kubernetes, |block| {
+        selectors::pods(block).map(Some)
+    })?;
+    Ok(read)
+}
+
+fn exceptions(
+    Entries(list): &Entries<Entry>,
+    compiler: &mut Compiler,
+) -> Result<Vec<Selectors>, Fault> {
+    const EMPTY: &str = "this `except` has no selector; give it one, or remove it";
+    if list.value.is_empty() {
+        return Err(Fault::at(list, EMPTY));
+    }
+    let mut exceptions = Vec::new();
+    for place in &list.value {
+        let entry = &place.value;
+        let settings = [
+            &entry.name,
+            &entry.children,
+            &entry.per_process,
+            &entry.per_thread,
+        ];
+        if entry.except.0.is_some() || settings.iter().any(|key| key.0.is_some()) {
+            return Err(Fault::at(
+                place,
+                "`except` takes only selectors; check the indentation of the keys after it",
+            ));
+        }
+        let selectors = read_selectors(entry, compiler)?;
+        if selectors == Selectors::default() {
+            return Err(Fault::at(place, EMPTY));
+        }
+        exceptions.push(selectors);
+    }
+    Ok(exceptions)
 }
 
 fn template(name: &Text) -> Result<Template, Fault> {

@@ -83,10 +83,36 @@ otlp: {endpoint: 'http://localhost:4317'}";
     assert_eq!(settings.exclude_cpus, [2, 3, 4, 8, 9]);
     assert_eq!(
         settings.counters.built_ins,
-        [BuiltIn::Cache(Level::L1), BuiltIn::Cache(Level::Llc), BuiltIn::PageFaults].into()
+        [
+            BuiltIn::Cache(Level::L1),
+            BuiltIn::Cache(Level::Llc),
+            BuiltIn::PageFaults
+        ]
+        .into()
     );
     let config = parse(yaml.as_bytes()).unwrap();
     assert!(config.otlp.is_some() && config.profiling);
+}
+
+#[test]
+fn units_users_exceptions_and_threads_reach_the_rule() {
+    let yaml = "
+targets:
+  - name: '{{unit}}'
+    unit: '*.service'
+    user: [www-data, 1000]
+    except: {comm: docker-proxy}
+    per_thread: true
+  - {name: rest, cgroup: /, except: [{user: 0}, {kubernetes: {}}]}";
+    let [units, rest] = &sampler(yaml).rules[..] else {
+        panic!()
+    };
+    assert_eq!(units.unit, ["*.service"]);
+    assert_eq!(units.user, ["www-data", "1000"]);
+    assert_eq!(units.except[0].comm, ["docker-proxy"]);
+    assert!(units.per_thread && !rest.per_thread);
+    assert_eq!(rest.except[0].user, ["0"]);
+    assert!(rest.needs_pods());
 }
 
 #[test]
@@ -196,8 +222,13 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("comm: !x y", "in quotes"),
         ("exe: bin/java", "relative path"),
         ("exe: '^etcd$'", "only `cmdline` takes patterns"),
-        ("comm: 'nginx|httpd'", "only `cmdline` takes patterns"),
-        ("exe: '!proxy'", "`except`"),
+        ("unit: system.slice", "`cgroup: /system.slice`"),
+        ("user: []", "selector is empty"),
+        ("except:", "has no selector"),
+        ("except: [{comm: a}, {}]", "has no selector"),
+        ("except: {comm: a, children: false}", "only selectors"),
+        ("except: {exe: '^a'}", "can never match"),
+        ("exe: '!proxy'", "`except: {exe: proxy}`"),
         ("cgroup: redis.service", "`unit: redis.service`"),
         ("pids: 0", "from 1 to"),
         ("pids: [-1]", "from 1 to"),
@@ -310,6 +341,9 @@ fn an_entry_that_can_never_match_is_refused() {
         ("cgroup: /", "comm: x"),
         ("cgroup: /a/", "cgroup: a/b"),
         ("comm: [x, y]", "comm: y"),
+        ("unit: [x, y]", "unit: y"),
+        ("user: [0, ann]", "user: 0, comm: x"),
+        ("cgroup: /", "cgroup: /, except: {comm: x}"),
         ("exe: java", "exe: java, cmdline: cart"),
         ("kubernetes: {}", "kubernetes: {labels: {a: b}}"),
     ] {

@@ -37,7 +37,7 @@ impl Args {
     /// Refuses rules that could match nothing without the watch.
     pub fn check(&self, rules: &[Rule]) -> anyhow::Result<()> {
         ensure!(
-            self.node_name.is_some() || rules.iter().all(|rule| rule.kubernetes.is_none()),
+            self.node_name.is_some() || !rules.iter().any(Rule::needs_pods),
             "a target has a `kubernetes` selector, but no pods are being watched\n  \
              Name this node with --kubernetes.node-name or CPUCACHE_NODE_NAME."
         );
@@ -74,7 +74,12 @@ pub async fn start(args: &Args) -> anyhow::Result<Option<Watch>> {
     // A kubeconfig that cannot work stops the start.
     client(args.kubeconfig.clone()).await?;
     let (pods, health) = (PodDirectory::default(), SharedHealth::default());
-    let watcher = watch::Watcher::new(args.kubeconfig.clone(), node.clone(), pods.clone(), health.clone());
+    let watcher = watch::Watcher::new(
+        args.kubeconfig.clone(),
+        node.clone(),
+        pods.clone(),
+        health.clone(),
+    );
     Ok(Some(Watch {
         node,
         pods,

@@ -35,12 +35,23 @@ impl ApiServer {
             node_name: Some("node1".into()),
             kubeconfig: Some(kubeconfig.path().into()),
         };
-        (Self { listener, _kubeconfig: kubeconfig }, start(&args).await.unwrap().unwrap())
+        (
+            Self {
+                listener,
+                _kubeconfig: kubeconfig,
+            },
+            start(&args).await.unwrap().unwrap(),
+        )
     }
 
     async fn expect(&self, is_watch: bool, version: u32) -> Call {
-        let mut stream =
-            BufReader::new(timeout(WAIT_LIMIT, self.listener.accept()).await.unwrap().unwrap().0);
+        let mut stream = BufReader::new(
+            timeout(WAIT_LIMIT, self.listener.accept())
+                .await
+                .unwrap()
+                .unwrap()
+                .0,
+        );
         let mut head = String::new();
         while stream.read_line(&mut head).await.unwrap() > "\r\n".len() {}
         let words: Vec<_> = head.split([' ', '?', '&']).collect();

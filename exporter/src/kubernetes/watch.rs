@@ -107,16 +107,16 @@ impl Watcher {
     }
 
     /// Applies the changes after `version`. Returns where to resume, if that is possible.
-    async fn watch(&mut self, client: &kube::Client, mut version: String) -> anyhow::Result<Option<String>> {
+    async fn watch(
+        &mut self,
+        client: &kube::Client,
+        mut version: String,
+    ) -> anyhow::Result<Option<String>> {
         let parameters = WatchParams::default()
             .fields(&self.selector())
             .timeout(WATCH_SECONDS);
         let request = Request::new(PODS).watch(&parameters, &version)?;
-        let events = quietly(
-            ANSWER_TIMEOUT,
-            client.request_events::<PodObject>(request),
-        )
-        .await??;
+        let events = quietly(ANSWER_TIMEOUT, client.request_events::<PodObject>(request)).await??;
         let mut events = pin!(events);
         self.health.with(|health| health.connected = true);
         if !std::mem::replace(&mut self.announced, true) {

@@ -187,7 +187,9 @@ impl PushTask {
         let deadline = Instant::now() + LAST_PUSH;
         let receiver = self.pusher.settings.receiver();
         // No earlier report may be shared, so that everything up to the signal is in this one.
-        let start = self.earliest_request().max(Instant::now() + Reporter::SHARED_FOR);
+        let start = self
+            .earliest_request()
+            .max(Instant::now() + Reporter::SHARED_FOR);
         if start >= deadline {
             tracing::warn!("there is no last push, because {receiver} asked for a longer pause");
             return;

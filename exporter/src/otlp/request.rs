@@ -11,8 +11,8 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::{
-    AggregationTemporality, DataPointFlags, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics, Sum,
-    number_data_point,
+    AggregationTemporality, DataPointFlags, Metric, NumberDataPoint, ResourceMetrics, ScopeMetrics,
+    Sum, number_data_point,
 };
 use opentelemetry_proto::tonic::resource::v1 as proto;
 use prost::Message;
@@ -368,7 +368,11 @@ mod tests {
 
     #[test]
     fn ten_thousand_processes_arrive_in_small_requests_with_their_own_start_times() {
-        let points = points(&fixture::report(10_000), None, "cpucache.process.page_faults");
+        let points = points(
+            &fixture::report(10_000),
+            None,
+            "cpucache.process.page_faults",
+        );
         let mut pids = BTreeSet::new();
         for point in &points {
             let pid: u64 = attribute(&point.attributes, "pid")

@@ -12,7 +12,8 @@ use super::config::{Compression, Config, Endpoint, Headers, PERIODS, Protocol};
 use crate::duration;
 
 const HTTP_PATH: &str = "/v1/metrics";
-pub(super) const GRPC_PATH: &str = "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
+pub(super) const GRPC_PATH: &str =
+    "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export";
 /// The specification's defaults.
 const INTERVAL: Duration = Duration::from_secs(60);
 const TIMEOUT: Duration = Duration::from_secs(10);

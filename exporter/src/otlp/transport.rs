@@ -13,8 +13,8 @@ use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue,
 use hyper::http::uri::PathAndQuery;
 use hyper::{HeaderMap, Request, Uri};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::{Client, ResponseFuture};
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{Client, ResponseFuture};
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceResponse;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::task::JoinSet;
@@ -196,7 +196,8 @@ impl Connection {
             // Only a status that the client made up, after a failure of the connection, has a source.
             Err(status) => match status.source() {
                 Some(cause) => {
-                    let causes: Vec<_> = anyhow::Chain::new(cause).map(|it| it.to_string()).collect();
+                    let causes: Vec<_> =
+                        anyhow::Chain::new(cause).map(|it| it.to_string()).collect();
                     Err(anyhow!(causes.join(": ")))
                 }
                 None => Ok(response::grpc(&status, proxy_wait.get().copied().flatten())),
@@ -220,7 +221,8 @@ impl Connection {
             body_bytes.fetch_add(size as u64, Ordering::Relaxed);
             frame
         });
-        self.client.request(Request::from_parts(head, Body::new(body)))
+        self.client
+            .request(Request::from_parts(head, Body::new(body)))
     }
 
     fn protocol_hint(&self) -> &'static str {

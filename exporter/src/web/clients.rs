@@ -29,9 +29,13 @@ const UNREAD_BODIES: usize = 3;
 /// Clients may take a third of the descriptors that are free now. While profiles are served each holds two, and
 /// collections and reloads need some too.
 pub fn connection_limit() -> usize {
-    let free = Usage::read()
-        .ok()
-        .and_then(|usage| Some(usage.max_descriptors?.saturating_sub(usage.open_descriptors)));
+    let free = Usage::read().ok().and_then(|usage| {
+        Some(
+            usage
+                .max_descriptors?
+                .saturating_sub(usage.open_descriptors),
+        )
+    });
     free.map_or(MAX_CONNECTIONS, |free| free as usize / 3)
         .clamp(MIN_CONNECTIONS, MAX_CONNECTIONS)
 }
@@ -88,7 +92,10 @@ impl Clients {
             deadline: now + FIRST_REQUEST,
             unread: Weak::new(),
         };
-        let client = Arc::new(Client { activity: watch::Sender::new(activity), socket });
+        let client = Arc::new(Client {
+            activity: watch::Sender::new(activity),
+            socket,
+        });
         clients.push(Arc::clone(&client));
         *self.open.lock().unwrap_or_else(PoisonError::into_inner) =
             clients.iter().map(Arc::downgrade).collect();
@@ -98,7 +105,9 @@ impl Clients {
     /// Tells whether there was a client to drop.
     pub fn evict_idlest(&self) -> bool {
         let clients = self.alive();
-        let idlest = clients.iter().min_by_key(|client| client.activity.borrow().last);
+        let idlest = clients
+            .iter()
+            .min_by_key(|client| client.activity.borrow().last);
         idlest.inspect(|client| self.evict(client)).is_some()
     }
 
@@ -130,7 +139,9 @@ impl Clients {
             Reverse(
                 clients
                     .iter()
-                    .map(|client| client.activity.borrow().last.elapsed().as_nanos() * *size as u128)
+                    .map(|client| {
+                        client.activity.borrow().last.elapsed().as_nanos() * *size as u128
+                    })
                     .min(),
             )
         });

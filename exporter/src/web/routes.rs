@@ -46,8 +46,9 @@ pub fn metrics_path(path: &str) -> Result<String, &'static str> {
 impl Site {
     pub fn new(reporter: Arc<Reporter>, metrics_path: String, profiling: bool) -> Arc<Self> {
         let counted = Arc::clone(&reporter);
-        let clients =
-            Clients::new(connection_limit(), move || counted.record(|status| status.dropped_connections += 1));
+        let clients = Clients::new(connection_limit(), move || {
+            counted.record(|status| status.dropped_connections += 1)
+        });
         Arc::new(Self {
             reporter,
             metrics_path,

@@ -173,7 +173,10 @@ impl Server {
 
 impl Endpoint {
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, shutdown: Watcher) {
-        let socket = self.site.profiling.then(|| stream.as_fd().try_clone_to_owned());
+        let socket = self
+            .site
+            .profiling
+            .then(|| stream.as_fd().try_clone_to_owned());
         let client = self.site.clients.admit(socket.and_then(Result::ok));
         let serve = async {
             let connection = Connection {
@@ -203,23 +206,23 @@ struct Connection {
 
 impl Connection {
     async fn run(self, stream: TcpStream, shutdown: Watcher) {
-            let Some(tls) = &self.policy.tls else {
-                return self.http(stream, shutdown).await;
-            };
-            // Boxed, so that plain connections do not carry room for TLS.
-            Box::pin(async {
-                match tls.accept(stream).await {
-                    Ok(stream) => self.http(stream, shutdown).await,
-                    // A TCP health check.
-                    Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
-                    Err(error) => {
-                        self.endpoint
-                            .failures
-                            .warn(format_args!("TLS with {} failed: {error}", self.peer));
-                    }
+        let Some(tls) = &self.policy.tls else {
+            return self.http(stream, shutdown).await;
+        };
+        // Boxed, so that plain connections do not carry room for TLS.
+        Box::pin(async {
+            match tls.accept(stream).await {
+                Ok(stream) => self.http(stream, shutdown).await,
+                // A TCP health check.
+                Err(error) if error.kind() == std::io::ErrorKind::UnexpectedEof => {}
+                Err(error) => {
+                    self.endpoint
+                        .failures
+                        .warn(format_args!("TLS with {} failed: {error}", self.peer));
                 }
-            })
-            .await;
+            }
+        })
+        .await;
     }
 
     async fn http(

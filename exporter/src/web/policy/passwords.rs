@@ -67,7 +67,10 @@ impl Passwords {
             return is_right;
         }
         let is_right = self.check(credentials).await.unwrap_or(false);
-        let mut remembered = self.remembered.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut remembered = self
+            .remembered
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if remembered.len() >= MAX_REMEMBERED {
             // Wrong guesses never push out a right password.
             let mut room = 0..MAX_REMEMBERED / 2;

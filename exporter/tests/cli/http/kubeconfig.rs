@@ -82,8 +82,18 @@ fn the_proxy_is_used_unless_no_proxy_covers_the_server() {
     for is_exempt in [true, false] {
         let [server, proxy] = [listen(), listen()];
         let launch = launch(&authority, &server)
-            .env("HTTPS_PROXY", format!("http://{}", proxy.local_addr().unwrap()))
-            .env("NO_PROXY", if is_exempt { "localhost,127.0.0.0/8" } else { "10.0.0.0/8" });
+            .env(
+                "HTTPS_PROXY",
+                format!("http://{}", proxy.local_addr().unwrap()),
+            )
+            .env(
+                "NO_PROXY",
+                if is_exempt {
+                    "localhost,127.0.0.0/8"
+                } else {
+                    "10.0.0.0/8"
+                },
+            );
         let Some(_exporter) = launch.start() else {
             return;
         };
@@ -92,7 +102,9 @@ fn the_proxy_is_used_unless_no_proxy_covers_the_server() {
             assert!(proxy.accept().is_err());
         } else {
             let mut request = String::new();
-            BufReader::new(accept(&proxy)).read_line(&mut request).unwrap();
+            BufReader::new(accept(&proxy))
+                .read_line(&mut request)
+                .unwrap();
             let expected = format!("CONNECT {} ", server.local_addr().unwrap());
             assert!(request.starts_with(&expected), "{request}");
         }

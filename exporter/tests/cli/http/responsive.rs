@@ -104,7 +104,12 @@ fn idle_clients_cannot_use_up_the_descriptors() {
     // What it needs depends on the number of CPUs.
     let limit = unlimited.process().fd_count().unwrap() + 150;
     let nofile = format!("--nofile={limit}");
-    let wrapper = ["prlimit", &nofile, "setpriv", "--bounding-set=-sys_resource"];
+    let wrapper = [
+        "prlimit",
+        &nofile,
+        "setpriv",
+        "--bounding-set=-sys_resource",
+    ];
     let exporter = Launch::under(&wrapper, NO_PROCESS).start().unwrap();
     let address = exporter.address();
     let _idle: Vec<TcpStream> = (0..200).map(|_| connect(address)).collect();

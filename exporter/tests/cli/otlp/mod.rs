@@ -214,7 +214,12 @@ fn a_process_has_its_last_counts_pushed_whatever_the_interval_and_then_its_serie
     let exports = receiver.exports();
     let last = exports.iter().rfind(|it| it.taken < ending.taken).unwrap();
     assert!(last.points.process("page_faults_total", pid) >= 5000.0);
-    assert!(exporter.scrape().value("cpucache_otlp_sent_bytes_total", &[]) > 1000.0);
+    assert!(
+        exporter
+            .scrape()
+            .value("cpucache_otlp_sent_bytes_total", &[])
+            > 1000.0
+    );
 }
 
 #[test]

@@ -289,7 +289,11 @@ async fn read(request: Request<Incoming>, protocol: Protocol) -> io::Result<Expo
                 Value::AsDouble(value) => value,
                 Value::AsInt(value) => value as f64,
             };
-            let list = if point.flags == 1 { &mut ended } else { &mut samples };
+            let list = if point.flags == 1 {
+                &mut ended
+            } else {
+                &mut samples
+            };
             list.push(Sample {
                 name: name.clone(),
                 labels: strings(point.attributes),

@@ -11,12 +11,17 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
     image: cpucache:0.1.0
+    command: [serve, "--web.listen-address=:10164", --path.rootfs=/host]
+    # Users' names, and containers' names. For `exe` paths through links, mount all of `/` at /host.
+    volumes:
+      - /etc/passwd:/host/etc/passwd:ro
+      - /var/lib/docker/containers:/host/var/lib/docker/containers:ro
     # To see the machine's processes, and to report under its name.
     pid: host
     uts: host
     cap_drop: [ALL]
     # BPF loads the programs, and PERFMON opens the counters. Linux 5.10 also needs SYS_RESOURCE, and a kernel with
-    # perf_event_paranoid above 2 needs SYS_ADMIN.
+    # perf_event_paranoid above 2 needs SYS_ADMIN. Docker 20.10 knows neither name, and takes SYS_ADMIN in their place.
     cap_add: [BPF, PERFMON]
     security_opt: ["no-new-privileges:true"]
     read_only: true

@@ -19,7 +19,7 @@ commonLabels: {}
 podLabels: {}
 podAnnotations: {}
 daemonsetAnnotations: {}
-# Adds the label `release: RELEASE`, by which kube-prometheus-stack selects monitors and rules.
+# Adds the label `release: THIS_RELEASE`, for when this chart and kube-prometheus-stack have one parent chart.
 releaseLabel: false
 
 # The exporter's configuration file. A change restarts the pods.
@@ -44,8 +44,20 @@ securityContext:
   # Kubernetes gives added capabilities only to uid 0.
   runAsUser: 0
   runAsGroup: 0
-  seccompProfile:
-    type: RuntimeDefault
+  # The default is RuntimeDefault, or Unconfined if a node runs CRI-O, whose profile may deny bpf and perf_event_open.
+  seccompProfile: {}
+
+# Serves /debug/pprof/profile, which names the functions of every process on the node. The pod then holds SYS_PTRACE
+# and DAC_READ_SEARCH, with no AppArmor profile, and so can become root on the node.
+profiling:
+  enabled: false
+  # Replaces resources.limits.memory, to leave room for reading debug information.
+  memoryLimit: 640Mi
+
+# Mounts the node's root at /host, for users' names and the links in `exe` paths. `auto` does so only if a target has
+# `user`, `{{user}}` or an `exe` path. Whoever controls the pod can then reach the node's sockets and files.
+hostRootFsMount:
+  enabled: auto
 
 # The requests cover a node of dozens of pods, and the limit leaves room for `cpucache doctor` beside the exporter.
 # No CPU limit: a throttled exporter loses process events.
@@ -117,6 +129,9 @@ networkPolicy:
 
 # These need the Prometheus Operator. Turn on one of the two monitors.
 prometheus:
+  # kube-prometheus-stack ignores monitors and rules without the label `release: ITS_RELEASE`. The default is the one
+  # that the cluster's Prometheus selects. Set it if there are several, or with `helm template` or Argo CD.
+  release: ""
   monitor: &monitor
     enabled: false
     namespace: ""

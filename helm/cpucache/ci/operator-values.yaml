@@ -1,7 +1,9 @@
-releaseLabel: true
+profiling: {enabled: true}
+hostRootFsMount: {enabled: true}
 web:
   configSecret: cpucache-web
 prometheus:
+  release: stack
   monitor:
     enabled: true
     interval: 15s

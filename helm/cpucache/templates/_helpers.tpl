@@ -52,6 +52,12 @@ metadata:
   {{- end }}
 {{- end }}
 
+{{- define "cpucache.config" -}}
+{{- $config := deepCopy .Values.config }}
+{{- if include "cpucache.profiles" . }}{{ $_ := set $config "profiling" (dict "enabled" true) }}{{ end }}
+{{- toYaml $config }}
+{{- end }}
+
 {{- define "cpucache.pushes" -}}
 {{ if or .Values.otlp.endpoint .Values.config.otlp .Values.env.OTEL_EXPORTER_OTLP_ENDPOINT .Values.env.OTEL_EXPORTER_OTLP_METRICS_ENDPOINT }}true{{ end }}
 {{- end }}
@@ -65,7 +71,13 @@ metadata:
 {{- if and $prometheus.monitor.enabled (not .Values.service.enabled) }}
 {{- fail "prometheus.monitor needs service.enabled; prometheus.podMonitor does not" }}
 {{- end }}
+{{- if .Values.config.profiling }}
+{{- fail "set profiling.enabled in place of config.profiling: it also grants what profiles need" }}
+{{- end }}
 {{- if not .Values.web.enabled }}
+{{- if include "cpucache.profiles" . }}
+{{- fail "profiling.enabled needs web.enabled" }}
+{{- end }}
 {{- if or $prometheus.monitor.enabled $prometheus.podMonitor.enabled }}
 {{- fail "a monitor needs web.enabled" }}
 {{- end }}

@@ -2,4 +2,4 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "cpucache.metadata" (dict "root" .) }}
 data:
-  config.yaml: | {{- toYaml .Values.config | nindent 4 }}
+  config.yaml: | {{- include "cpucache.config" . | nindent 4 }}

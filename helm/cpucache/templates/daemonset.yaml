@@ -1,4 +1,5 @@
 {{- include "cpucache.validate" . -}}
+{{- $mountsHostRoot := include "cpucache.mountsHostRoot" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "cpucache.metadata" (dict "root" . "annotations" .Values.daemonsetAnnotations) }}
@@ -9,14 +10,14 @@ spec:
   template:
     metadata:
       labels: {{- include "cpucache.labels" (dict "root" . "labels" .Values.podLabels) | nindent 8 }}
-      annotations: {{- merge (dict "checksum/config" (toYaml .Values.config | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+      annotations: {{- merge (dict "checksum/config" (include "cpucache.config" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       # To list the processes that are already running, and to report the node's own pids.
       hostPID: true
       serviceAccountName: {{ include "cpucache.serviceAccount" . }}
       automountServiceAccountToken: true
       enableServiceLinks: false
-      securityContext: {{- toYaml .Values.securityContext | nindent 8 }}
+      securityContext: {{- include "cpucache.podSecurityContext" . | nindent 8 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       {{- with .Values.affinity }}
@@ -46,6 +47,9 @@ spec:
             {{- end }}
             {{- else }}
             - --web.disable
+            {{- end }}
+            {{- if $mountsHostRoot }}
+            - --path.rootfs=/host
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -81,7 +85,11 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: {{ .Values.web.probePort }}}
             {{- toYaml .Values.readinessProbe | nindent 12 }}
-          resources: {{- toYaml .Values.resources | nindent 12 }}
+          {{- $resources := deepCopy .Values.resources }}
+          {{- if and (include "cpucache.profiles" .) (dig "limits" "memory" "" $resources) }}
+          {{- $_ := set $resources.limits "memory" (.Values.profiling.memoryLimit | default "640Mi") }}
+          {{- end }}
+          resources: {{- toYaml $resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
@@ -91,25 +99,16 @@ spec:
             {{- end }}
             capabilities:
               drop: [ALL]
-              add:
-                # To load the eBPF programs and create their maps.
-                - BPF
-                # To open counters on every CPU, and attach to the scheduler's tracepoints.
-                - PERFMON
-                {{- if .Values.capabilities.sysAdmin }}
-                # To open counters where perf_event_paranoid is above 2.
-                - SYS_ADMIN
-                {{- end }}
-                {{- if .Values.capabilities.sysResource }}
-                # To raise the limit on locked memory.
-                - SYS_RESOURCE
-                {{- end }}
+              add: {{- include "cpucache.capabilities" . | nindent 16 }}
           {{- $secrets := dict "web" .Values.web.configSecret "otlp" .Values.otlp.tlsSecret.name }}
           volumeMounts:
             - {name: config, mountPath: /etc/cpucache/config, readOnly: true}
             {{- range $name, $secret := $secrets }}{{ if $secret }}
             - {name: {{ $name }}, mountPath: /etc/cpucache/{{ $name }}, readOnly: true}
             {{- end }}{{ end }}
+            {{- if $mountsHostRoot }}
+            - {name: host-root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
@@ -120,4 +119,8 @@ spec:
           secret:
             secretName: {{ quote $secret }}
         {{- end }}{{ end }}
+        {{- if $mountsHostRoot }}
+        - name: host-root
+          hostPath: {path: /}
+        {{- end }}
         {{- with .Values.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}

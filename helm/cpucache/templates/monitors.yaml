@@ -1,8 +1,9 @@
 {{- range $kind, $monitor := dict "ServiceMonitor" .Values.prometheus.monitor "PodMonitor" .Values.prometheus.podMonitor }}
 {{- if $monitor.enabled }}
+{{- $labels := include "cpucache.operatorLabels" (dict "root" $ "labels" $monitor.additionalLabels "selector" (printf "%sSelector" (untitle $kind))) | fromYaml }}
 apiVersion: monitoring.coreos.com/v1
 kind: {{ $kind }}
-{{ include "cpucache.metadata" (dict "root" $ "namespace" $monitor.namespace "labels" $monitor.additionalLabels) }}
+{{ include "cpucache.metadata" (dict "root" $ "namespace" $monitor.namespace "labels" $labels) }}
 spec:
   jobLabel: app.kubernetes.io/name
   {{- with $monitor.sampleLimit }}

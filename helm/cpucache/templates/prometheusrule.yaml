@@ -1,7 +1,8 @@
 {{- with .Values.prometheus.rule }}{{ if .enabled }}
+{{- $labels := include "cpucache.operatorLabels" (dict "root" $ "labels" .additionalLabels "selector" "ruleSelector") | fromYaml }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "cpucache.metadata" (dict "root" $ "namespace" .namespace "labels" .additionalLabels) }}
+{{ include "cpucache.metadata" (dict "root" $ "namespace" .namespace "labels" $labels) }}
 spec:
   groups:
     {{- range $file := list "recording" "alerts" }}

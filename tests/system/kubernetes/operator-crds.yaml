@@ -23,3 +23,7 @@ items:
     kind: CustomResourceDefinition
     metadata: {name: prometheusrules.monitoring.coreos.com}
     spec: {<<: *any, names: {kind: PrometheusRule, plural: prometheusrules}}
+  - apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+    metadata: {name: prometheuses.monitoring.coreos.com}
+    spec: {<<: *any, names: {kind: Prometheus, plural: prometheuses}}

@@ -1,8 +1,8 @@
 //! The configuration file. Whatever is refused is refused with its line.
 
 mod counters;
+mod coverage;
 mod pattern;
-mod reach;
 mod selectors;
 mod targets;
 #[cfg(test)]
@@ -12,10 +12,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+pub use coverage::Coverage;
 use cpucache_pmu::machine::parse_cpu_list;
 use cpucache_sampler::Settings;
 pub use pattern::Compiler;
-pub use reach::Reach;
 use serde::Deserialize;
 
 use crate::duration::DAY;

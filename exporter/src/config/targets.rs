@@ -6,8 +6,8 @@ use cpucache_sampler::{Rule, RuleError, Selectors, Template};
 use serde::Deserialize;
 use serde_saphyr::Spanned;
 
+use super::coverage::Coverage;
 use super::pattern::Compiler;
-use super::reach::Reach;
 use super::selectors::{self, Pods, names};
 use crate::yaml::{Block, Entries, Fault, Key, List, Text};
 
@@ -48,12 +48,15 @@ pub fn read(Entries(list): &Entries<Entry>) -> Result<Vec<Rule>, Fault> {
     }
     let mut compiler = Compiler::default();
     let mut rules = Vec::<Rule>::new();
-    let mut reaches = Vec::<Reach>::new();
+    let mut coverages = Vec::<Coverage>::new();
     for (index, entry) in list.value.iter().enumerate() {
         let with_index = |fault: Fault| fault.within(Some(format!("targets[{index}]")));
         let rule = read_entry(entry, &mut compiler).map_err(with_index)?;
-        let reach = Reach::of(&rule);
-        if let Some(earlier) = reaches.iter().position(|earlier| earlier.covers(&reach)) {
+        let coverage = Coverage::of(&rule);
+        if let Some(earlier) = coverages
+            .iter()
+            .position(|earlier| earlier.covers(&coverage))
+        {
             let message = format!(
                 "`{}` can never match, because `{}` comes first and takes all its processes",
                 rule.name, rules[earlier].name
@@ -61,7 +64,7 @@ pub fn read(Entries(list): &Entries<Entry>) -> Result<Vec<Rule>, Fault> {
             return Err(with_index(Fault::at(entry, message)));
         }
         rules.push(rule);
-        reaches.push(reach);
+        coverages.push(coverage);
     }
     warn_of_shared_names(&rules);
     Ok(rules)

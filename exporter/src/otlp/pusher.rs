@@ -21,7 +21,7 @@ use crate::metrics::{Pushes, Report, Reporter};
 use crate::throttle::Throttle;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-/// The longest that a receiver can ask to be left alone.
+/// The longest pause that a receiver can ask for.
 const LONGEST_WAIT: Duration = Duration::from_mins(10);
 /// How long the last push may hold up the exit.
 const LAST_PUSH: Duration = Duration::from_secs(4);
@@ -130,7 +130,7 @@ struct PushTask {
 /// What became of one request, after its retries.
 enum Delivery {
     Accepted,
-    /// Turned down in part or whole. The push's other requests may fare better.
+    /// Turned down in part or whole. The push's other requests may still be accepted.
     Rejected,
     Abandoned,
 }
@@ -336,7 +336,7 @@ impl PushTask {
     }
 }
 
-/// A receiver's words may repeat the token that it was sent, and hold anything else.
+/// A receiver's message may repeat the token that it was sent, and hold anything else.
 fn fit_for_log(message: &str, headers: &HeaderMap) -> String {
     let values: Vec<_> = headers
         .values()

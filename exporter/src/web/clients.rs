@@ -63,9 +63,9 @@ struct Activity {
 }
 
 /// Keeps [`Activity::unread`] alive for as long as the HTTP library holds the body.
-struct Lease(Arc<Bytes>);
+struct UnreadBody(Arc<Bytes>);
 
-impl AsRef<[u8]> for Lease {
+impl AsRef<[u8]> for UnreadBody {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
@@ -152,14 +152,12 @@ impl Clients {
             clients.iter().for_each(|client| self.evict(client));
             held -= size;
         }
-        Bytes::from_owner(Lease(body))
+        Bytes::from_owner(UnreadBody(body))
     }
 
     fn alive(&self) -> Vec<Arc<Client>> {
-        let (open, now) = (
-            self.open.lock().unwrap_or_else(PoisonError::into_inner),
-            Instant::now(),
-        );
+        let open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
         open.iter()
             .filter_map(Weak::upgrade)
             .filter(|client| client.activity.borrow().deadline > now)
@@ -180,7 +178,8 @@ impl Client {
         self.activity.send_if_modified(|activity| {
             let evicted = activity.deadline == activity.last;
             if !evicted {
-                (activity.last, activity.deadline) = (now, now + NEXT_REQUEST);
+                activity.last = now;
+                activity.deadline = now + NEXT_REQUEST;
             }
             !evicted
         });

@@ -96,10 +96,9 @@ impl Listeners {
     pub fn serve(self, reporter: Arc<Reporter>, profiling: bool) -> anyhow::Result<Server> {
         let site = Site::new(reporter, self.metrics_path, profiling);
         let endpoint = |router, policy| {
-            let (site, router) = (Arc::clone(&site), TowerToHyperService::new(router));
             Arc::new(Endpoint {
-                site,
-                router,
+                site: Arc::clone(&site),
+                router: TowerToHyperService::new(router),
                 policy,
                 failures: Throttle::default(),
             })
@@ -240,7 +239,7 @@ impl Connection {
             .half_close(true)
             .max_buf_size(MAX_HEADER_BYTES)
             .header_read_timeout(None);
-        // What fails here is the client's doing, and hyper has told it so.
+        // An error here is the client's, and hyper has already answered it.
         let _ = shutdown
             .watch(http.serve_connection(TokioIo::new(stream), service))
             .await;
@@ -258,7 +257,7 @@ impl Connection {
         };
         response.headers_mut().extend(policy.headers.clone());
         if !Arc::ptr_eq(&policy, &self.policy) {
-            // The client must shake hands again, with the new certificates.
+            // The client needs a new TLS handshake, with the new certificates.
             response
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));

@@ -16,7 +16,7 @@ use cpucache_sampler::{Rule, Template};
 use cpucache_text::printable;
 use target::{Entry, Target};
 
-use crate::config::{self, Compiler, Reach};
+use crate::config::{self, Compiler, Coverage};
 use crate::logging;
 use crate::yaml::{self, Entries, Fault, Key};
 
@@ -81,7 +81,7 @@ impl Conversion {
     fn of(file: File, args: &Args) -> Result<Self, Fault> {
         let mut conversion = Self::default();
         let mut compiler = Compiler::default();
-        let mut earlier: Vec<Reach> = Vec::new();
+        let mut earlier: Vec<Coverage> = Vec::new();
         for mut entry in file
             .process_names
             .0
@@ -91,7 +91,7 @@ impl Conversion {
             let mut target = Target::convert(std::mem::take(&mut entry.value))?
                 .ok_or_else(|| Fault::at(&entry, "this entry has no `comm`, `exe` or `cmdline`"))?;
             let patterns = target.cmdline.iter().map(|source| compiler.compile(source));
-            let reach = Reach::of(&Rule {
+            let coverage = Coverage::of(&Rule {
                 comm: target.comm.clone(),
                 cmdline: patterns
                     .collect::<Result<_, _>>()
@@ -99,7 +99,7 @@ impl Conversion {
                 ..Rule::named(Template::fixed(""))
             });
             let is_reachable =
-                !target.matches_nothing && !earlier.iter().any(|other| other.covers(&reach));
+                !target.matches_nothing && !earlier.iter().any(|other| other.covers(&coverage));
             if !is_reachable {
                 target.notes.push("this entry can match no process, or none that an earlier one leaves, and is left out".into());
             }
@@ -111,7 +111,7 @@ impl Conversion {
                     .push(format!("line {}: {note}", entry.referenced.line()));
             }
             if is_reachable {
-                earlier.push(reach);
+                earlier.push(coverage);
                 conversion.add(&target, args);
             }
         }

@@ -58,7 +58,7 @@ impl Policy {
             )];
             return Some((StatusCode::UNAUTHORIZED, challenge, "unauthorized\n").into_response());
         }
-        // After the password, so that strangers cannot use up a scraper's allowance.
+        // After the password, so that unauthenticated requests cannot use up the limit.
         let exceeded = self
             .rate_limit
             .as_ref()
@@ -91,11 +91,11 @@ impl Policy {
 pub struct LivePolicy {
     /// Never held while a file is read.
     current: Arc<Mutex<Arc<Policy>>>,
-    origin: Option<Arc<tokio::sync::Mutex<Origin>>>,
+    watched: Option<Arc<tokio::sync::Mutex<WatchedFile>>>,
     files: Vec<PathBuf>,
 }
 
-struct Origin {
+struct WatchedFile {
     path: PathBuf,
     file: File,
     checked: Instant,
@@ -108,7 +108,7 @@ impl LivePolicy {
         let file = File::read(path).context(CONTEXT)?;
         let policy = Arc::new(Policy::new(&file).context(CONTEXT)?);
         let files = file.paths.clone();
-        let origin = Origin {
+        let watched = WatchedFile {
             path: path.into(),
             file,
             checked: Instant::now(),
@@ -116,7 +116,7 @@ impl LivePolicy {
         };
         Ok(Self {
             current: Arc::new(policy.into()),
-            origin: Some(Arc::new(origin.into())),
+            watched: Some(Arc::new(watched.into())),
             files,
         })
     }
@@ -127,22 +127,22 @@ impl LivePolicy {
     }
 
     pub async fn current(&self) -> Arc<Policy> {
-        if let Some(origin) = &self.origin {
-            _ = tokio::time::timeout(RECHECK_WAIT, self.recheck(origin)).await;
+        if let Some(watched) = &self.watched {
+            _ = tokio::time::timeout(RECHECK_WAIT, self.recheck(watched)).await;
         }
         Arc::clone(&self.current.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
-    async fn recheck(&self, origin: &Arc<tokio::sync::Mutex<Origin>>) {
-        let mut origin = Arc::clone(origin).lock_owned().await;
-        if origin.checked.elapsed() < RECHECK {
+    async fn recheck(&self, watched: &Arc<tokio::sync::Mutex<WatchedFile>>) {
+        let mut watched = Arc::clone(watched).lock_owned().await;
+        if watched.checked.elapsed() < RECHECK {
             return;
         }
-        origin.checked = Instant::now();
+        watched.checked = Instant::now();
         let current = Arc::clone(&self.current);
         blocking::run(move || {
-            if let Err(error) = origin.refresh(&current) {
-                origin.failures.warn(format_args!(
+            if let Err(error) = watched.refresh(&current) {
+                watched.failures.warn(format_args!(
                     "cannot apply the change to --web.config.file: {error:#}"
                 ));
             }
@@ -151,7 +151,7 @@ impl LivePolicy {
     }
 }
 
-impl Origin {
+impl WatchedFile {
     fn refresh(&mut self, current: &Mutex<Arc<Policy>>) -> anyhow::Result<()> {
         let file = File::read(&self.path)?;
         if file == self.file {

@@ -36,10 +36,8 @@ impl Tls {
         let provider = Arc::new(provider(config)?);
         let verifier = client_verifier(config, &provider)?;
 
-        let (requires_certificate, allowed_names) = (
-            verifier.client_auth_mandatory(),
-            &config.client_allowed_sans,
-        );
+        let requires_certificate = verifier.client_auth_mandatory();
+        let allowed_names = &config.client_allowed_sans;
         ensure!(
             requires_certificate || allowed_names.is_empty(),
             "`client_allowed_sans` needs `client_auth_type: RequireAndVerifyClientCert`"

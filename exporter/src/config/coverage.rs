@@ -10,7 +10,7 @@ use cpucache_sampler::Rule;
 const COMM_BYTES: usize = 15;
 
 /// A rule's selectors as sets.
-pub struct Reach {
+pub struct Coverage {
     pids: HashSet<u32>,
     comm: HashSet<Vec<u8>>,
     exe: HashSet<String>,
@@ -24,7 +24,7 @@ pub struct Reach {
     labels: HashSet<(String, String)>,
 }
 
-impl Reach {
+impl Coverage {
     pub fn of(rule: &Rule) -> Self {
         let pods = rule.kubernetes.clone().unwrap_or_default();
         let anywhere = rule.cgroup.is_empty().then_some("/");

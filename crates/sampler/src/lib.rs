@@ -18,6 +18,7 @@ mod settings;
 mod skip;
 mod snapshot;
 
+pub use counting::thread_pool_name;
 pub use error::Error;
 pub use kernel::raise_limits;
 pub use process::{
@@ -28,5 +29,5 @@ pub use sampler::{Membership, Sampler};
 pub use settings::Settings;
 pub use snapshot::{
     Column, Container, ContainerRow, Health, InterferenceRow, ProcessRow, Snapshot, TargetRow,
-    Totals,
+    ThreadRow, Totals,
 };

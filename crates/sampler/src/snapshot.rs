@@ -28,6 +28,8 @@ pub struct Snapshot {
     pub processes: Vec<ProcessRow>,
     /// What targets have lost to their neighbours. No two rows have the same target and culprit.
     pub interference: Vec<InterferenceRow>,
+    /// The threads of each `per_thread` target, by name. A target's rows add up to its totals.
+    pub threads: Vec<ThreadRow>,
     /// What was counted for processes that could not be identified, because a limit was hit.
     pub unattributed: Totals,
     /// The sampler's own work and losses.
@@ -47,6 +49,7 @@ impl Snapshot {
             targets: Vec::new(),
             containers: Vec::new(),
             processes: Vec::new(),
+            threads: Vec::new(),
             interference: Vec::new(),
             unattributed: Totals::default(),
             health: Health::default(),
@@ -156,6 +159,19 @@ pub struct InterferenceRow {
     pub since: SystemTime,
     /// The cycles lost. They show about ten seconds after a disturbance begins, and as they are lost from then on.
     pub cycles: u64,
+}
+
+/// The totals of one target's threads of one name, past and present.
+#[derive(Clone, Debug)]
+pub struct ThreadRow {
+    /// The target's name.
+    pub target: Arc<str>,
+    /// The threads' [`thread_pool_name`](crate::thread_pool_name), or `other`. It may hold any character.
+    pub thread: Arc<str>,
+    /// When these totals were zero.
+    pub since: SystemTime,
+    /// Their counts.
+    pub totals: Totals,
 }
 
 /// The sampler's own work and losses. Fields are cumulative unless they say "now".

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use cpucache_pmu::{Kind, Level, Measure, Reason, Unavailable};
 use cpucache_sampler::{
     Column, Container, ContainerRow, Health, InterferenceRow, ProcessRow, Snapshot, TargetRow,
-    Totals,
+    ThreadRow, Totals,
 };
 
 use super::{Pushes, Reload, Report, Usage};
@@ -20,6 +20,10 @@ pub fn report(processes: u32) -> Report {
         Measure::Instructions,
         Measure::PageFaults,
         Measure::Event("msr/tsc/".into()),
+        Measure::LlcFill,
+        Measure::MemoryStall,
+        Measure::RunqueueWait,
+        Measure::Migrations,
     ];
     let mut columns = measures
         .map(|measure| Column {
@@ -36,7 +40,7 @@ pub fn report(processes: u32) -> Report {
             advice: "Name one.".into(),
         }),
     });
-    let counts = (10..15).map(Some).chain([None]).collect();
+    let counts = (10..19).map(Some).chain([None]).collect();
     let totals = Totals {
         cpu_time: Duration::from_millis(2500),
         context_switches: 7,
@@ -90,6 +94,12 @@ pub fn report(processes: u32) -> Report {
             culprit: "batch".into(),
             since: started,
             cycles: 900,
+        }],
+        threads: vec![ThreadRow {
+            target: "web".into(),
+            thread: "worker".into(),
+            since: started,
+            totals: totals.clone(),
         }],
         unattributed: totals,
         health: Health::default(),

@@ -1,7 +1,7 @@
-//! The four kinds of owner that have totals, and the labels of each.
+//! The kinds of owner that have totals, and the labels of each.
 
 use std::ops::ControlFlow;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use cpucache_pmu::Measure;
 use cpucache_sampler::{Container, Snapshot, Totals};
@@ -13,6 +13,7 @@ pub enum Scope {
     Target,
     Container,
     Process,
+    Thread,
     Unattributed,
 }
 
@@ -26,10 +27,11 @@ pub enum Quantity {
 }
 
 impl Scope {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 5] = [
         Self::Target,
         Self::Container,
         Self::Process,
+        Self::Thread,
         Self::Unattributed,
     ];
 
@@ -38,6 +40,7 @@ impl Scope {
             Self::Target => "target",
             Self::Container => "container",
             Self::Process => "process",
+            Self::Thread => "thread",
             Self::Unattributed => "unattributed",
         }
     }
@@ -60,16 +63,21 @@ impl Scope {
             Quantity::Columns(labels) => {
                 let columns = snapshot.columns.iter().enumerate();
                 let columns: Vec<_> = columns
-                    .filter_map(|(at, column)| Some((at, labels(&column.measure)?)))
+                    .filter_map(|(at, column)| {
+                        Some((at, &column.measure, labels(&column.measure)?))
+                    })
                     .collect();
                 self.each_owner(snapshot, |owner, since, totals| {
-                    for (at, detail) in &columns {
+                    for (at, measure, detail) in &columns {
                         if let Some(&Some(count)) = totals.counts.get(*at) {
                             visit(Series {
                                 owner,
                                 detail,
                                 since,
-                                value: count.into(),
+                                value: match measure {
+                                    Measure::RunqueueWait => Duration::from_nanos(count).into(),
+                                    _ => count.into(),
+                                },
                             })?;
                         }
                     }
@@ -109,6 +117,13 @@ impl Scope {
                 let [target, namespace, pod, container] = container_labels(&row.target, container);
                 visit(
                     &[target, namespace, pod, container, comm, pid],
+                    row.since,
+                    &row.totals,
+                )
+            }),
+            Self::Thread => snapshot.threads.iter().try_for_each(|row| {
+                visit(
+                    &[("target", &row.target), ("thread", &row.thread)],
                     row.since,
                     &row.totals,
                 )

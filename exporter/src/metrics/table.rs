@@ -48,6 +48,18 @@ pub(super) fn totals(scope: Scope) -> Vec<Family> {
             }),
         ),
         family(
+            "llc_fill",
+            Bytes,
+            "What loads, stores and prefetches brought in from memory. This is what evicts others' data.",
+            Columns(|m| (*m == Measure::LlcFill).then(Vec::new)),
+        ),
+        family(
+            "memory_stall_cycles",
+            Things("{cycle}"),
+            "Cycles in which the core waited for a load.",
+            Columns(|m| (*m == Measure::MemoryStall).then(Vec::new)),
+        ),
+        family(
             "cycles",
             Things("{cycle}"),
             "CPU cycles.",
@@ -64,6 +76,18 @@ pub(super) fn totals(scope: Scope) -> Vec<Family> {
             Seconds,
             "Time on a CPU, in user space and in the kernel.",
             Field(|t| t.cpu_time.into()),
+        ),
+        family(
+            "runqueue_wait",
+            Seconds,
+            "Time that threads were ready to run and had no CPU.",
+            Columns(|m| (*m == Measure::RunqueueWait).then(Vec::new)),
+        ),
+        family(
+            "migrations",
+            Things("{migration}"),
+            "Times that a thread moved to another CPU.",
+            Columns(|m| (*m == Measure::Migrations).then(Vec::new)),
         ),
         family(
             "context_switches",

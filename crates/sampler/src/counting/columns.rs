@@ -110,7 +110,7 @@ impl ColumnList {
     /// Judges the counters by one collection's ledger, and says how to read it.
     pub fn examine(&mut self, open: &mut CpuCounters, ledger: &Ledger) -> Columns {
         let mut has_counted = vec![false; self.seen.len()];
-        ledger.for_each(|_, _, charge| {
+        ledger.for_each(|_, charge| {
             for (slot, seen) in self.seen.iter_mut().enumerate() {
                 *seen = seen.saturating_add(charge.counts[slot].events.max(0) as u64);
                 has_counted[slot] |= charge.counts[slot].counted_ns > 0;

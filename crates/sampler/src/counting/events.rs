@@ -13,6 +13,8 @@ pub(super) struct Member {
     pub account: Option<Account>,
     /// Whom the kernel side should charge.
     wanted: Owner,
+    /// Whether it should split the charges by thread name.
+    by_thread: bool,
     span: Option<SpanId>,
 }
 
@@ -28,6 +30,7 @@ pub struct Redirection {
     pub key: u64,
     pub account: Owner,
     pub owner: Owner,
+    pub by_thread: bool,
 }
 
 impl Accounting {
@@ -48,7 +51,12 @@ impl Accounting {
                 }
             }
             Event::WaitsUpdated(updates) => self.update_waits(updates, now),
-            Event::RulesChanged { names, renumbered } => {
+            Event::RulesChanged {
+                names,
+                per_thread,
+                renumbered,
+            } => {
+                self.threads.configure(per_thread, &renumbered);
                 self.groups.configure(&names, &renumbered, self.limits, now);
                 self.spans.renumber(&renumbered);
             }
@@ -62,12 +70,14 @@ impl Accounting {
             let account = member
                 .account
                 .as_mut()
-                .filter(|it| it.owner != member.wanted)?;
+                .filter(|it| (it.owner, it.by_thread) != (member.wanted, member.by_thread))?;
             account.owner = member.wanted;
+            account.by_thread = member.by_thread;
             Some(Redirection {
                 key: account.key,
                 account: account.id,
                 owner: account.owner,
+                by_thread: account.by_thread,
             })
         };
         std::mem::take(&mut self.misdirected)
@@ -103,9 +113,11 @@ impl Accounting {
         let member = self.members.entry(pid).or_insert(Member {
             account: None,
             wanted: account.owner,
+            by_thread: account.by_thread,
             span: None,
         });
         member.wanted = account.owner;
+        member.by_thread = account.by_thread;
         let earlier = member.account.replace(account);
         self.close(earlier.filter(|earlier| earlier.id != account.id));
     }
@@ -130,6 +142,9 @@ impl Accounting {
         let place = assignment
             .as_ref()
             .map(|it| self.place(it, wait.is_some(), now));
+        let group = place.and_then(|place| self.groups.get(place.group));
+        let by_thread = (assignment.as_ref().zip(group))
+            .is_some_and(|(it, group)| self.threads.follow(&group.target, it.found.rule));
         let is_overflowed = place.is_some_and(|place| self.groups.is_overflow(place.group));
         match assignment.filter(|_| is_overflowed && wait.is_none()) {
             Some(assignment) => {
@@ -165,7 +180,8 @@ impl Accounting {
         member.span = span;
         if let Some(account) = account {
             member.wanted = shared_owner.unwrap_or(account.id);
-            if member.wanted != account.owner {
+            member.by_thread = by_thread;
+            if (member.wanted, by_thread) != (account.owner, account.by_thread) {
                 self.misdirected.push(pid);
             }
             let group = span.and_then(|id| Some(self.spans.all.get(&id)?.place?.group));
@@ -286,7 +302,7 @@ impl Accounting {
             };
             let (from, to) = (span.place.map(|it| it.group), place.map(|it| it.group));
             self.groups
-                .transfer(from, to, &span.tally, span.ended.is_none(), now);
+                .transfer(from, to, &span.sums, span.ended.is_none(), now);
             span.place = place;
             span.is_waiting = !is_over;
             moved.insert(id, to);

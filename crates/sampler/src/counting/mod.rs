@@ -5,28 +5,33 @@
 
 mod columns;
 pub mod counters;
+mod domains;
 mod estimate;
 mod events;
 mod groups;
 mod retired;
 mod shares;
 mod spans;
-mod tally;
+mod sums;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime};
 
-use cpucache_ebpf::{Charge, Owner};
+use cpucache_ebpf::{Charge, LedgerKey, Owner};
 use foldhash::HashMap;
 
 pub use columns::Columns;
-use estimate::{Estimator, Patience};
+use domains::Domains;
+use estimate::{Estimator, MinSample};
 use events::{Member, Overflowed};
 use groups::{GroupId, Groups};
 use spans::{SpanId, Spans};
-use tally::Tally;
+use sums::Sums;
+use threads::Threads;
+pub use threads::thread_pool_name;
 
 use crate::collections::shrink;
 use crate::process::WaitId;
@@ -86,6 +91,9 @@ pub struct Accounting {
     pub limits: Limits,
     groups: Groups,
     spans: Spans,
+    threads: Threads,
+    /// What was posted since it was last taken.
+    pub domains: Domains,
     /// By pid.
     members: HashMap<u32, Member>,
     overflowed: HashMap<u32, Overflowed>,
@@ -99,7 +107,7 @@ pub struct Accounting {
     expiring: VecDeque<(Instant, Owner)>,
     /// Spans that were charged or have ended since the last collection.
     unsettled: Vec<SpanId>,
-    unattributed: Tally,
+    unattributed: Sums,
     unattributed_estimator: Estimator,
 }
 
@@ -113,6 +121,7 @@ impl Accounting {
     pub fn restart(&mut self, origins: &[Option<usize>]) {
         self.groups.rearrange(origins);
         self.spans.rearrange(origins);
+        self.threads.rearrange(origins);
         self.unattributed.rearrange(origins);
         self.unattributed_estimator = Estimator::default();
         self.members
@@ -168,22 +177,16 @@ impl Accounting {
     }
 
     /// Adds one entry of a ledger to the totals.
-    pub fn post(
-        &mut self,
-        owner: Owner,
-        weight: u32,
-        charge: &Charge,
-        columns: &Columns,
-        now: Moment,
-    ) {
-        let Some(destination) = self.destination(owner) else {
+    pub fn post(&mut self, key: &LedgerKey, charge: &Charge, columns: &Columns, now: Moment) {
+        let weight = key.weight;
+        let Some(destination) = self.destination(key.owner) else {
             self.unattributed.add_charge(charge, columns);
             self.unattributed_estimator
                 .absorb(weight, charge, &columns.slots);
             return;
         };
         if let Some(span) = destination.span.and_then(|id| self.spans.all.get_mut(&id)) {
-            span.tally.add_charge(charge, columns);
+            span.sums.add_charge(charge, columns);
             span.estimator.absorb(weight, charge, &columns.slots);
             self.unsettled.extend(destination.span);
         } else if let Some(estimator) = destination.group.and_then(|id| self.groups.estimator(id)) {
@@ -191,7 +194,12 @@ impl Accounting {
         }
         if let Some(group) = destination.group {
             self.groups
-                .update(group, now, |usage| usage.tally.add_charge(charge, columns));
+                .update(group, now, |usage| usage.sums.add_charge(charge, columns));
+        }
+        if let Some(group) = destination.group.and_then(|id| self.groups.get(id)) {
+            self.domains.post(&group.target, key, charge, columns);
+            self.threads
+                .post(&group.target, key, charge, columns, now.wall);
         }
     }
 
@@ -200,8 +208,9 @@ impl Accounting {
         for id in std::mem::take(&mut self.unsettled) {
             self.settle_span(id, columns, now);
         }
-        self.groups.settle(Patience::Brief, columns);
+        self.groups.settle(MinSample::Large, columns);
         self.groups.expire(now);
+        self.threads.retain(|target| self.groups.has_target(target));
         self.spans.expire(self.limits.keep_exited, now, |group| {
             self.groups.is_listed(group)
         });
@@ -233,16 +242,16 @@ impl Accounting {
         };
         let group = span.place.map(|place| place.group);
         let is_lasting = span.ended.is_none() && now.instant - span.began.instant > BRIEF;
-        let patience = if is_lasting {
-            Patience::Lasting
+        let min_sample = if is_lasting {
+            MinSample::Any
         } else {
-            Patience::Brief
+            MinSample::Large
         };
-        span.estimator.settle(patience, |slot, events| {
-            span.tally.add_estimate(slot, events, columns);
+        span.estimator.settle(min_sample, |slot, events| {
+            span.sums.add_estimate(slot, events, columns);
             if let Some(group) = group {
                 self.groups.update(group, now, |usage| {
-                    usage.tally.add_estimate(slot, events, columns)
+                    usage.sums.add_estimate(slot, events, columns)
                 });
             }
         });
@@ -255,10 +264,10 @@ impl Accounting {
 
     /// Fills in a snapshot's rows.
     pub fn publish(&mut self, snapshot: &mut Snapshot, columns: &Columns, now: Moment) {
-        self.groups.settle(Patience::None, columns);
+        self.groups.settle(MinSample::Any, columns);
         let unattributed = &mut self.unattributed;
         self.unattributed_estimator
-            .settle(Patience::None, |slot, events| {
+            .settle(MinSample::Any, |slot, events| {
                 unattributed.add_estimate(slot, events, columns)
             });
         snapshot.health.processes_over_limit =
@@ -266,6 +275,7 @@ impl Accounting {
         snapshot.health.processes_in_other = self.groups.processes_in_other();
         snapshot.unattributed = self.unattributed.totals(columns);
         snapshot.targets = self.groups.publish_targets(columns);
+        snapshot.threads = self.threads.publish(&snapshot.targets, columns);
         snapshot.containers = self.groups.publish_containers(columns, now);
         snapshot
             .processes
@@ -278,7 +288,7 @@ impl Accounting {
                     container: group.container.clone(),
                     since: span.began.wall,
                     alive: span.ended.is_none(),
-                    totals: span.tally.totals(columns),
+                    totals: span.sums.totals(columns),
                 })
             }));
     }

@@ -11,7 +11,7 @@ use super::estimate::Estimator;
 use super::groups::{GroupId, Groups};
 use super::retired::Retired;
 use super::shares::share_out;
-use super::tally::Tally;
+use super::sums::Sums;
 use crate::collections::shrink;
 use crate::process::ProcessName;
 
@@ -29,7 +29,7 @@ pub struct Span {
     pub process: ProcessName,
     /// `None` while its counts are held back.
     pub place: Option<Place>,
-    pub tally: Tally,
+    pub sums: Sums,
     pub estimator: Estimator,
     pub began: Moment,
     pub ended: Option<Instant>,
@@ -57,7 +57,7 @@ impl Span {
         Self {
             process,
             place: None,
-            tally: Tally::default(),
+            sums: Sums::default(),
             estimator: Estimator::default(),
             began: now,
             ended: None,
@@ -128,10 +128,10 @@ impl Spans {
         }
     }
 
-    /// The counters changed: see [`Tally::rearrange`].
+    /// The counters changed: see [`Sums::rearrange`].
     pub fn rearrange(&mut self, origins: &[Option<usize>]) {
         for span in self.all.values_mut().chain(self.retired.values_mut()) {
-            span.tally.rearrange(origins);
+            span.sums.rearrange(origins);
             span.estimator = Estimator::default();
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Change, Charge, Count, Report};
+use cpucache_ebpf::{Change, Charge, Count, LedgerKey, Report};
 
 use super::*;
 use crate::kernel::{Notice, Texts};
@@ -138,8 +138,16 @@ impl World {
             events: events as i64,
             counted_ns: 1000,
         };
-        self.accounting
-            .post(self.reports[&pid].account, 1, &charge, &columns(), self.now);
+        self.accounting.post(
+            &LedgerKey {
+                owner: self.reports[&pid].account,
+                weight: 1,
+                ..LedgerKey::default()
+            },
+            &charge,
+            &columns(),
+            self.now,
+        );
     }
 
     fn list_pod(&self, containers: &[(char, &str)]) {

@@ -91,8 +91,8 @@ impl Engine {
     ) -> (Identified, Result<Vec<CpuStatus>, Error>) {
         self.read_notices(now);
         let mut status = self.read_status();
-        ledger.for_each(|owner, _, _| {
-            self.scans.has_unreported |= self.accounting.is_unreported(owner)
+        ledger.for_each(|key, _| {
+            self.scans.has_unreported |= self.accounting.is_unreported(key.owner)
         });
         if self.is_scan_due(now.instant) {
             self.scans.rescans += u64::from(self.is_behind());
@@ -105,10 +105,9 @@ impl Engine {
     /// The one place where charges become totals.
     fn post(&mut self, Identified(ledger): Identified, now: Moment) -> Columns {
         let columns = self.counters.examine(&ledger);
-        ledger.for_each(|owner, weight, charge| {
-            self.accounting.post(owner, weight, charge, &columns, now)
-        });
+        ledger.for_each(|key, charge| self.accounting.post(key, charge, &columns, now));
         self.accounting.settle(&columns, Moment::now());
+        self.accounting.domains.take();
         self.collected = now.instant;
         columns
     }
@@ -151,7 +150,6 @@ impl Engine {
 
     fn read_status(&mut self) -> Result<Vec<CpuStatus>, Error> {
         let (status, losses) = (self.kernel.status()?, self.kernel.losses()?);
-        self.is_skipping = status.iter().any(|cpu| cpu.is_skipping);
         self.health = self.past_health;
         for CpuStatus { statistics, .. } in &status {
             self.health.counter_reads += statistics.reads;

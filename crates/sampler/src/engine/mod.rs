@@ -21,8 +21,7 @@ use crate::{Error, Health, Membership, Snapshot};
 /// How soon to look at the ring again while processes come and go, and while none do.
 const BUSY_TICK: Duration = Duration::from_millis(50);
 const IDLE_TICK: Duration = Duration::from_millis(500);
-/// Collections that no snapshot asks for: while reads are being skipped, and in any case.
-const SKIPPING_INTERVAL: Duration = Duration::from_millis(250);
+/// Collections come at least this often, whether or not a snapshot asks for one.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(20);
 /// A collection also comes after this many accounts were closed, so that their spans can be dropped.
 const MAX_BACKLOG: usize = 1024;
@@ -39,7 +38,6 @@ pub struct Engine {
     collected: Instant,
     /// When the heap was last trimmed; `None` if it is not to be.
     trimmed: Option<Instant>,
-    is_skipping: bool,
     scans: collect::Scans,
     /// What earlier kernel sides reported.
     past_health: Health,
@@ -50,7 +48,7 @@ pub struct Engine {
 impl Engine {
     /// Readable, to an edge-triggered poll, when [`Engine::tick`] should be called at once.
     pub fn wakeup(&self) -> BorrowedFd<'_> {
-        self.kernel.doorbell()
+        self.kernel.wakeup()
     }
 
     pub fn release_counters(&mut self, duration: Duration) -> Result<(), Error> {
@@ -64,17 +62,12 @@ impl Engine {
         let now = Moment::now();
         let notices = self.read_notices(now);
         self.redirect()?;
-        let interval = if self.is_skipping {
-            SKIPPING_INTERVAL
-        } else {
-            LONGEST_INTERVAL
-        };
         let is_release_over = self.counters.is_release_over(now.instant);
         if self.kernel.is_urgent()
             || is_release_over
             || self.accounting.backlog() > MAX_BACKLOG
             || self.is_scan_due(now.instant)
-            || now.instant - self.collected >= interval
+            || now.instant - self.collected >= LONGEST_INTERVAL
         {
             self.collect()?;
         }
@@ -89,11 +82,7 @@ impl Engine {
         {
             self.trim_heap();
         }
-        Ok(if notices > 0 {
-            BUSY_TICK
-        } else {
-            IDLE_TICK.min(interval)
-        })
+        Ok(if notices > 0 { BUSY_TICK } else { IDLE_TICK })
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot, Error> {
@@ -145,7 +134,7 @@ impl Engine {
     fn redirect(&mut self) -> Result<(), Error> {
         for order in self.accounting.take_redirections() {
             self.kernel
-                .redirect(order.key, order.account, order.owner)?;
+                .redirect(order.key, order.account, order.owner, order.by_thread)?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::Engine;
 use super::collect::{Flushed, Scans};
 use crate::counting::counters::Counters;
 use crate::counting::{Accounting, Limits, Moment};
-use crate::kernel::{Kernel, Notice, Wishes};
+use crate::kernel::{Kernel, Notice, ProgramConfig};
 use crate::process::{CmdlineReader, NewRules, ProgramId, Tracker};
 use crate::{Error, Health, Settings};
 
@@ -27,7 +27,7 @@ pub struct Reloader {
 /// Settings that are ready for [`Engine::reload`].
 pub struct Reload {
     rules: NewRules,
-    wishes: Wishes,
+    config: ProgramConfig,
     limits: Limits,
     trim_heap: bool,
     /// Whether the rules need what earlier reports left out.
@@ -49,7 +49,7 @@ impl Reloader {
         let mut rules = NewRules::new(&settings)?;
         Error::check_capabilities()?;
         let machine = Arc::new(Machine::detect());
-        let (kernel, counters) = load(&machine, &settings, wishes(&rules, &settings))?;
+        let (kernel, counters) = load(&machine, &settings, program_config(&rules, &settings))?;
         let now = Moment::now();
         let mut engine = Engine {
             machine: machine.clone(),
@@ -60,7 +60,6 @@ impl Reloader {
             started: now,
             collected: now.instant,
             trimmed: settings.trim_heap.then_some(now.instant),
-            is_skipping: false,
             scans: Scans::new(now.instant),
             past_health: Health::default(),
             health: Health::default(),
@@ -95,28 +94,28 @@ impl Reloader {
         if settings.rules != self.settings.rules {
             rules.read_cmdlines(programs, &mut self.cmdlines);
         }
-        let wishes = wishes(&rules, &settings);
+        let config = program_config(&rules, &settings);
         let has_other_counters = settings.counters != self.settings.counters
             || settings.exclude_cpus != self.settings.exclude_cpus;
         let replacement =
-            has_other_counters.then(|| Replacement::new(&self.machine, &settings, wishes));
+            has_other_counters.then(|| Replacement::new(&self.machine, &settings, config));
         apply(Reload {
             rules,
-            wishes,
+            config,
             limits: Limits::of(&settings),
             trim_heap: settings.trim_heap,
-            needs_scan: wishes.exe && !self.needs_exe,
+            needs_scan: config.exe && !self.needs_exe,
             replacement: replacement.transpose()?,
         })?;
         self.settings = settings;
-        self.needs_exe = wishes.exe;
+        self.needs_exe = config.exe;
         Ok(())
     }
 }
 
 impl Replacement {
-    fn new(machine: &Machine, settings: &Settings, wishes: Wishes) -> Result<Self, Error> {
-        let (mut kernel, counters) = load(machine, settings, wishes)?;
+    fn new(machine: &Machine, settings: &Settings, config: ProgramConfig) -> Result<Self, Error> {
+        let (mut kernel, counters) = load(machine, settings, config)?;
         counters.install(&mut kernel)?;
         let mut scan = Vec::new();
         kernel.scan(&mut |notice| scan.push(notice))?;
@@ -138,7 +137,7 @@ impl Engine {
             Some(replacement) => self.replace_kernel(replacement)?,
             None => {
                 self.collect()?;
-                self.kernel.configure(reload.wishes)?;
+                self.kernel.configure(reload.config)?;
                 if reload.needs_scan {
                     self.scan()?;
                 }
@@ -211,21 +210,21 @@ impl Engine {
 fn load(
     machine: &Machine,
     settings: &Settings,
-    wishes: Wishes,
+    config: ProgramConfig,
 ) -> Result<(Kernel, Counters), Error> {
     let counters = Counters::open(machine, settings)?;
     Ok((
-        Kernel::load(machine, &counters.shape(), &settings.exclude_cpus, wishes)?,
+        Kernel::load(machine, &counters.shape(), &settings.exclude_cpus, config)?,
         counters,
     ))
 }
 
-fn wishes(rules: &NewRules, settings: &Settings) -> Wishes {
-    Wishes {
+fn program_config(rules: &NewRules, settings: &Settings) -> ProgramConfig {
+    ProgramConfig {
         exe: rules.needs_exe(),
         cmdline: rules.needs_cmdline(),
         user: false,
-        threads: false,
+        threads: settings.rules.iter().any(|rule| rule.per_thread),
         overhead_budget: settings.overhead_budget,
     }
 }

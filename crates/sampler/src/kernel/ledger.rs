@@ -1,7 +1,7 @@
 //! The charges of one collection, as the kernel gave them.
 
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Charge, LedgerKey, Owner};
+use cpucache_ebpf::{Charge, LedgerKey};
 
 pub struct Ledger {
     /// Each key, followed by its charge with room for the counters in use only.
@@ -22,12 +22,7 @@ impl Ledger {
         self.entries.extend_from_slice(charge);
     }
 
-    /// Visits each owner, weight and charge.
-    pub fn for_each(&self, mut visit: impl FnMut(Owner, u32, &Charge)) {
-        self.for_each_entry(|key, charge| visit(key.owner, key.weight, charge));
-    }
-
-    pub fn for_each_entry(&self, mut visit: impl FnMut(&LedgerKey, &Charge)) {
+    pub fn for_each(&self, mut visit: impl FnMut(&LedgerKey, &Charge)) {
         let mut charge = Charge::zeroed();
         for entry in self
             .entries

@@ -43,7 +43,7 @@ const ALL_OFF: CounterFlags = CounterFlags {
 
 /// What the programs are asked for, beyond the counters.
 #[derive(Clone, Copy, Debug)]
-pub struct Wishes {
+pub struct ProgramConfig {
     pub exe: bool,
     pub cmdline: bool,
     pub user: bool,
@@ -55,7 +55,6 @@ pub struct Wishes {
 #[derive(Clone, Copy, Debug)]
 pub struct CpuStatus {
     pub statistics: Statistics,
-    pub is_skipping: bool,
 }
 
 /// The CPUs on which someone else wants the PMU.
@@ -98,7 +97,7 @@ impl Kernel {
         machine: &Machine,
         shape: &CounterShape,
         excluded_cpus: &[u32],
-        wishes: Wishes,
+        wanted: ProgramConfig,
     ) -> Result<Self, Error> {
         let cpus =
             aya::util::nr_cpus().map_err(|(_, error)| Error::kernel("count the CPUs")(error))?;
@@ -146,21 +145,21 @@ impl Kernel {
         kernel
             .run("note_pid_namespace", None, &[])
             .map_err(Error::kernel("run an eBPF program"))?;
-        kernel.configure(wishes)?;
+        kernel.configure(wanted)?;
         load::attach(&mut kernel.ebpf, &hooks)
             .map_err(Error::kernel("attach the eBPF programs"))?;
         Ok(kernel)
     }
 
-    pub fn configure(&self, wishes: Wishes) -> Result<(), Error> {
+    pub fn configure(&self, wanted: ProgramConfig) -> Result<(), Error> {
         let units =
             |share: f64| ((share * f64::from(1u32 << SHARE_BITS)) as u32).clamp(1, 1 << SHARE_BITS);
         let config = Config {
-            budget: wishes.overhead_budget.map_or(0, units),
-            wants_exe: wishes.exe.into(),
-            wants_cmdline: wishes.cmdline.into(),
-            wants_user: wishes.user.into(),
-            wants_threads: wishes.threads.into(),
+            budget: wanted.overhead_budget.map_or(0, units),
+            wants_exe: wanted.exe.into(),
+            wants_cmdline: wanted.cmdline.into(),
+            wants_user: wanted.user.into(),
+            wants_threads: wanted.threads.into(),
         };
         self.config
             .set(0, bytemuck::bytes_of(&config))
@@ -229,7 +228,7 @@ impl Kernel {
     }
 
     /// Readable, to an edge-triggered poll, when the kernel side wants attention at once.
-    pub fn doorbell(&self) -> BorrowedFd<'_> {
+    pub fn wakeup(&self) -> BorrowedFd<'_> {
         self.ring.as_fd()
     }
 
@@ -286,10 +285,20 @@ impl Kernel {
     }
 
     /// Has the process under `key` charged to `owner` for as long as `account` is its account.
-    pub fn redirect(&mut self, key: u64, account: Owner, owner: Owner) -> Result<(), Error> {
-        self.run("redirect", None, &[key, account.0, owner.0, 0])
-            .map(drop)
-            .map_err(Error::kernel("run an eBPF program"))
+    pub fn redirect(
+        &mut self,
+        key: u64,
+        account: Owner,
+        owner: Owner,
+        by_thread: bool,
+    ) -> Result<(), Error> {
+        self.run(
+            "redirect",
+            None,
+            &[key, account.0, owner.0, by_thread.into()],
+        )
+        .map(drop)
+        .map_err(Error::kernel("run an eBPF program"))
     }
 
     /// Settles every CPU, and turns it to the other ledger.
@@ -331,7 +340,6 @@ impl Kernel {
     pub fn status(&self) -> Result<Vec<CpuStatus>, Error> {
         let status = |cpu: Cpu| CpuStatus {
             statistics: cpu.statistics,
-            is_skipping: cpu.budget.is_skipping(),
         };
         Ok(self.cpu_states()?.into_iter().map(status).collect())
     }
@@ -419,7 +427,7 @@ mod tests {
             &Machine::detect(),
             &shape,
             &[0],
-            Wishes {
+            ProgramConfig {
                 exe: false,
                 cmdline: false,
                 user: false,

@@ -34,6 +34,8 @@ pub enum Event {
     RulesChanged {
         /// The name of each new rule.
         names: Vec<Template>,
+        /// Whether each new rule has `per_thread`.
+        per_thread: Vec<bool>,
         /// The new index of each old rule.
         renumbered: Vec<Option<usize>>,
     },
@@ -47,6 +49,8 @@ pub struct Account {
     pub key: u64,
     /// Whom the kernel side charges for it.
     pub owner: Owner,
+    /// Whether it splits those charges by thread name.
+    pub by_thread: bool,
 }
 
 /// Which process, by which name.

@@ -37,6 +37,7 @@ impl Tracker {
                 id: report.account,
                 key: report.key,
                 owner: report.owner,
+                by_thread: report.by_thread != 0,
             },
         });
         let is_other_program = self.describe(&report, texts, now);

@@ -95,6 +95,7 @@ impl Tracker {
         let new = &self.assigner.selection;
         self.events.push(Event::RulesChanged {
             names: new.rules().iter().map(|rule| rule.name.clone()).collect(),
+            per_thread: new.rules().iter().map(|rule| rule.per_thread).collect(),
             renumbered: old.renumbered_in(new),
         });
         self.list_pids();

@@ -49,15 +49,12 @@ impl Default for SlotState {
     }
 }
 
-/// When a sample is good enough to price its uncounted time.
+/// How much CPU time an owner must have used since its last estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
-    /// Only when it is large. What is left of a brief process joins its group's larger sample.
-    Brief,
-    /// Also when a quarter of it was counted.
-    Lasting,
-    /// With whatever there is.
-    None,
+pub enum MinSample {
+    /// [`MIN_SAMPLE_NS`]. A brief process that never gets there is estimated with its whole group.
+    Large,
+    Any,
 }
 
 /// One counter's estimate for one kind of run.
@@ -119,8 +116,8 @@ impl Estimator {
     }
 
     /// Prices what can be priced, and passes each slot's gain to `gain`.
-    pub fn settle(&mut self, patience: Patience, mut gain: impl FnMut(usize, u64)) {
-        if self.held_ns == 0 || (patience == Patience::Brief && self.held_ns < MIN_SAMPLE_NS) {
+    pub fn settle(&mut self, min_sample: MinSample, mut gain: impl FnMut(usize, u64)) {
+        if self.held_ns == 0 || (min_sample == MinSample::Large && self.held_ns < MIN_SAMPLE_NS) {
             return;
         }
         self.held_ns = 0;

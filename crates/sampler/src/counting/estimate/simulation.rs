@@ -39,7 +39,7 @@ impl Account {
             self.estimator.absorb(weight, &charge, &[slot]);
         }
         self.estimator
-            .settle(Patience::None, |_, events| self.total += events);
+            .settle(MinSample::Any, |_, events| self.total += events);
     }
 
     fn error(&self) -> f64 {

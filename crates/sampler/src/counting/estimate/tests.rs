@@ -16,15 +16,15 @@ fn absorb(estimator: &mut Estimator, weight: u32, charge: &Charge) {
     estimator.absorb(weight, charge, &[SlotState::default()]);
 }
 
-fn settled(estimator: &mut Estimator, patience: Patience) -> u64 {
+fn settled(estimator: &mut Estimator, min_sample: MinSample) -> u64 {
     let mut total = 0;
-    estimator.settle(patience, |_, events| total += events);
+    estimator.settle(min_sample, |_, events| total += events);
     total
 }
 
 fn estimate(estimator: &mut Estimator, cpu_ms: u64, counted_ms: u64, events: i64) -> u64 {
     absorb(estimator, 1, &charge(cpu_ms * MS, counted_ms * MS, events));
-    settled(estimator, Patience::None)
+    settled(estimator, MinSample::Any)
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_storm_is_not_priced_at_the_rate_of_the_calm_before_it() {
     let mut estimator = Estimator::default();
     absorb(&mut estimator, 1, &charge(900 * MS, 900 * MS, 0));
     absorb(&mut estimator, 10, &charge(100 * MS, 5 * MS, 500));
-    assert_eq!(settled(&mut estimator, Patience::None), 9500);
+    assert_eq!(settled(&mut estimator, MinSample::Any), 9500);
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn the_time_spent_reading_is_not_priced() {
     let (mut estimator, mut charge) = (Estimator::default(), charge(105 * MS, 10 * MS, 1000));
     charge.usage.reading_ns = 5 * MS;
     absorb(&mut estimator, 10, &charge);
-    assert_eq!(settled(&mut estimator, Patience::None), 9000);
+    assert_eq!(settled(&mut estimator, MinSample::Any), 9000);
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn events_taken_off_a_long_run_come_off_later_estimates() {
     let mut estimator = Estimator::default();
     assert_eq!(estimate(&mut estimator, 100, 100, -300), 0);
     absorb(&mut estimator, 2, &charge(100 * MS, 50 * MS, 1000));
-    assert_eq!(settled(&mut estimator, Patience::None), 700);
+    assert_eq!(settled(&mut estimator, MinSample::Any), 700);
 }
 
 #[test]
@@ -96,10 +96,10 @@ fn brief_processes_add_up_although_most_are_never_counted() {
             &charge(MS, MS * is_counted, (events * is_counted) as i64),
         );
         truth += events;
-        total += events * is_counted + settled(&mut own, Patience::Brief);
+        total += events * is_counted + settled(&mut own, MinSample::Large);
         group.inherit(own);
         if process % 5 == 0 {
-            total += settled(&mut group, Patience::None);
+            total += settled(&mut group, MinSample::Any);
         }
     }
     assert!(

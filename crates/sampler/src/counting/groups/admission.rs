@@ -134,8 +134,8 @@ impl Groups {
             self.target(&other, now)
                 .usage
                 .touch(now)
-                .tally
-                .add(&target.usage.tally);
+                .sums
+                .add(&target.usage.sums);
         }
         let of_target = self
             .ids

@@ -10,9 +10,9 @@ use cpucache_ebpf::Owner;
 use foldhash::HashMap;
 
 use super::columns::Columns;
-use super::estimate::{Estimator, Patience};
+use super::estimate::{Estimator, MinSample};
 use super::retired::Retired;
-use super::tally::Tally;
+use super::sums::Sums;
 use super::{KEEP_CLOSED, Limits, Moment};
 use crate::process::Match;
 use crate::{Container, ContainerRow, TargetRow};
@@ -39,7 +39,7 @@ pub struct Group {
 
 /// What targets and groups both have.
 pub struct Usage {
-    pub tally: Tally,
+    pub sums: Sums,
     pub processes: u64,
     /// When it last gained or lost a process, or was charged.
     active: Instant,
@@ -87,7 +87,7 @@ pub struct Groups {
 impl Usage {
     fn new(now: Moment) -> Self {
         Self {
-            tally: Tally::default(),
+            sums: Sums::default(),
             processes: 0,
             active: now.instant,
             since: now.wall,
@@ -152,6 +152,10 @@ impl Groups {
         self.get(id).is_some_and(|group| !group.is_displaced)
     }
 
+    pub fn has_target(&self, name: &str) -> bool {
+        self.targets.contains_key(name)
+    }
+
     pub fn is_overflow(&self, id: GroupId) -> bool {
         self.get(id).is_some_and(|group| &*group.target == OTHER) && self.overflow().is_some()
     }
@@ -176,7 +180,7 @@ impl Groups {
         &mut self,
         from: Option<GroupId>,
         to: Option<GroupId>,
-        tally: &Tally,
+        sums: &Sums,
         is_alive: bool,
         now: Moment,
     ) {
@@ -188,24 +192,24 @@ impl Groups {
         };
         self.update(to, now, |usage| usage.processes += u64::from(is_alive));
         if from.is_none() {
-            self.update(to, now, |usage| usage.tally.add(tally));
+            self.update(to, now, |usage| usage.sums.add(sums));
         } else if let Some(group) = self.groups.get_mut(&to).filter(|_| from != Some(to)) {
-            group.usage.tally.add(tally);
+            group.usage.sums.add(sums);
         }
     }
 
-    pub fn settle(&mut self, patience: Patience, columns: &Columns) {
+    pub fn settle(&mut self, min_sample: MinSample, columns: &Columns) {
         for group in self.groups.values_mut() {
-            group.estimator.settle(patience, |slot, events| {
-                group.usage.tally.add_estimate(slot, events, columns);
+            group.estimator.settle(min_sample, |slot, events| {
+                group.usage.sums.add_estimate(slot, events, columns);
                 if let Some(target) = self.targets.get_mut(&group.target) {
-                    target.usage.tally.add_estimate(slot, events, columns);
+                    target.usage.sums.add_estimate(slot, events, columns);
                 }
             });
         }
     }
 
-    /// The counters changed: see [`Tally::rearrange`].
+    /// The counters changed: see [`Sums::rearrange`].
     pub fn rearrange(&mut self, origins: &[Option<usize>]) {
         let targets = self.targets.values_mut().map(|target| &mut target.usage);
         let retired = self
@@ -214,9 +218,9 @@ impl Groups {
             .chain(self.retired_containers.values_mut());
         targets
             .chain(retired)
-            .for_each(|usage| usage.tally.rearrange(origins));
+            .for_each(|usage| usage.sums.rearrange(origins));
         for group in self.groups.values_mut() {
-            group.usage.tally.rearrange(origins);
+            group.usage.sums.rearrange(origins);
             group.estimator = Estimator::default();
         }
     }
@@ -249,8 +253,8 @@ impl Groups {
                 name: name.clone(),
                 since: usage.since,
                 processes: usage.processes,
-                totals: usage.tally.totals(columns),
-                counted: usage.tally.counted(columns),
+                totals: usage.sums.totals(columns),
+                counted: usage.sums.counted(columns),
             }
         };
         self.targets.iter_mut().map(row).collect()
@@ -268,7 +272,7 @@ impl Groups {
                 container: container.clone(),
                 since: usage.since,
                 processes: usage.processes,
-                totals: usage.tally.totals(columns),
+                totals: usage.sums.totals(columns),
             })
         };
         self.ids.iter().filter_map(row).collect()

@@ -17,7 +17,7 @@ pub struct Observed {
 
 /// Kept by column, not by slot, so that totals outlive a change of the events behind them.
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct Sums {
     cpu_ns: u64,
     switches: u64,
     cells: Vec<Observed>,
@@ -60,7 +60,7 @@ impl Observed {
     }
 }
 
-impl Tally {
+impl Sums {
     /// Adds what was really seen.
     pub fn add_charge(&mut self, charge: &Charge, columns: &Columns) {
         self.add_time(charge.usage.cpu_ns, charge.usage.switches);
@@ -113,6 +113,10 @@ impl Tally {
             (!matches!(source, Source::None)).then_some(counted)
         };
         columns.sources.iter().enumerate().map(counted).collect()
+    }
+
+    pub fn cpu_ns(&self) -> u64 {
+        self.cpu_ns
     }
 
     fn cell(&self, index: usize) -> Observed {

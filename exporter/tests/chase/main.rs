@@ -5,7 +5,7 @@
 //!
 //! | step | what it does |
 //! |---|---|
-//! | `set KIB` | takes a new working set, which the kernel fills, so none of it is cached |
+//! | `set KIB` | takes a new working set, and flushes it, in about 100 instructions for each KiB |
 //! | `load N`, `store N` | N accesses in a cycle through every line, in an order that is not prefetched |
 //! | `stream N` | N loads of consecutive lines |
 //! | `random N` | N loads of random lines, whose miss ratio rises smoothly as the cache shrinks |

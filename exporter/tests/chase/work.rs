@@ -16,7 +16,7 @@ unsafe extern "C" {
     fn madvise(address: *mut u8, length: usize, advice: c_int) -> c_int;
 }
 
-/// It is never freed, or the next one could get lines that are still cached.
+/// It is never freed.
 #[derive(Clone, Copy)]
 pub struct WorkingSet {
     start: *mut u8,
@@ -43,18 +43,20 @@ impl WorkingSet {
             }
             slice::from_raw_parts_mut(start, bytes)
         };
-        // The emulated caches do not see the kernel's stores.
+        // The emulated caches do not see the kernel's stores, so they may still hold the last owner's lines.
         let filled = File::open("/dev/zero").and_then(|mut zeros| zeros.read_exact(memory));
         filled.expect("reading /dev/zero");
         let mut primes = [5, 7, 11, 13].into_iter();
         let stride = primes.find(|prime| !kibibytes.is_multiple_of(*prime));
-        Self {
+        let mut set = Self {
             start: memory.as_mut_ptr(),
             bytes,
             stride: stride.expect("another size") * LINE_BYTES,
             offset: 0,
             seed: 1,
-        }
+        };
+        flush(&mut set);
+        set
     }
 
     /// Goes on from where the last walk stopped.
@@ -111,6 +113,7 @@ pub fn random(set: &mut WorkingSet, count: u64) {
     set.seed = copy.seed;
 }
 
+#[inline(never)]
 pub fn flush(set: &mut WorkingSet) {
     set.walk(LINE_BYTES, (set.bytes / LINE_BYTES) as u64, |line| {
         // SAFETY: the line is in the set.

@@ -26,7 +26,9 @@ fn verify() -> Vec<[Vec<String>; 2]> {
 
     let report: Value =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    println!("{}", report["verify"]);
+    for core in report["verify"].as_array().unwrap() {
+        println!("{}", core["verdicts"]);
+    }
     let counters = |core: &Value, passed: bool| {
         let verdicts = core["verdicts"].as_array().unwrap().iter();
         verdicts

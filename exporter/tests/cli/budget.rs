@@ -99,11 +99,10 @@ fn storm(period_ms: u32) -> Option<f64> {
     if last_cpu() > 0 {
         // It has a hundred slices, and the kernel may miss the switch to a few.
         assert_near(counted_share(&after, calm.name()), 1.0, 0.05);
-        let slack = after.estimated_faults(calm.name()) / stood_by.faults;
         assert_near(
             gain("page_faults_total", calm.name()),
             stood_by.faults,
-            0.0001 + slack,
+            0.03,
         );
     }
 

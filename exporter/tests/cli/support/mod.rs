@@ -15,6 +15,7 @@
 mod cgroup;
 mod exporter;
 mod namespace;
+mod repeat;
 mod running;
 mod scrape;
 mod skip;

@@ -1,9 +1,9 @@
 //! The samples of one scrape. Parsing is strict, so every test also checks that the output is valid.
 
 use std::collections::{BTreeMap, HashSet};
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 
-use super::skip;
+use super::repeat::passes_when_repeated;
 
 #[derive(Clone, Debug)]
 pub struct Sample {
@@ -134,43 +134,22 @@ impl Scrape {
         self.sum("cpucache_target_page_faults_total", &[("target", target)])
     }
 
-    /// How many of a target's page faults may be off. None, unless the kernel failed to report a switch, as some do
-    /// every second, and the exporter says that it had to estimate the slice that followed.
-    pub fn estimated_faults(&self, target: &str) -> f64 {
-        const MOST_FAULTS_A_SECOND: f64 = 4e6;
-        const LONGEST_SLICE_SECONDS: f64 = 0.1;
-        let labels = [("target", target), ("counter", "page_faults")];
-        let counted = self.sum("cpucache_target_counted_seconds_total", &labels);
-        let uncounted = self.sum("cpucache_target_cpu_seconds_total", &labels[..1]) - counted;
-        let missed = self.value("cpucache_sampler_missed_switches_total", &[]);
-        uncounted.clamp(0.0, missed * LONGEST_SLICE_SECONDS) * MOST_FAULTS_A_SECOND
-    }
-
-    /// Asserts on page faults that came from this scrape. It allows for [`Scrape::estimated_faults`], and says so.
+    /// Asserts on page faults that came from this scrape.
+    ///
+    /// Some kernels fail to report a switch every second or so, and the slice that follows is then an estimate. That
+    /// never widens the bounds: it only earns the whole test another attempt, which must meet them.
     #[track_caller]
     pub fn assert_faults(&self, counted: f64, expected: impl RangeBounds<f64> + std::fmt::Debug) {
         if expected.contains(&counted) {
             return;
         }
-        let slack: f64 = self
-            .targets()
-            .into_iter()
-            .map(|target| self.estimated_faults(target))
-            .sum();
-        let widen = |bound: Bound<&f64>, by: f64| bound.map(|limit| limit + by);
-        let is_excused = (
-            widen(expected.start_bound(), -slack),
-            widen(expected.end_bound(), slack),
-        )
-            .contains(&counted);
-        let all = self.excerpt("cpucache_target_page_faults");
+        let failure = format!("{counted} page faults are not within {expected:?}");
+        let missed_switches = self.sum("cpucache_sampler_missed_switches_total", &[]);
         assert!(
-            is_excused,
-            "{counted} page faults are not within {slack} of {expected:?}:\n{all}"
+            missed_switches > 0.0 && passes_when_repeated(&failure),
+            "{failure}:\n{}",
+            self.excerpt("cpucache_target_page_faults")
         );
-        skip(&format!(
-            "the kernel missed a switch, so {counted} page faults pass for {expected:?}"
-        ));
     }
 
     /// How many processes have series of their own with these labels.

@@ -12,7 +12,7 @@ use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 /// How long a stop waits for the reader of standard output.
-const PATIENCE: Duration = Duration::from_secs(2);
+const READER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Catches SIGINT, SIGTERM, SIGQUIT and SIGHUP. As a descriptor, it is readable while one waits to be taken.
 pub struct Interrupt {
@@ -88,7 +88,7 @@ impl Write for Stdout<'_> {
             sleep(&mut polled, Duration::MAX)?;
         }
         if !is_ready(&polled[0]) {
-            sleep(&mut polled[..1], PATIENCE)?;
+            sleep(&mut polled[..1], READER_TIMEOUT)?;
         }
         if !is_ready(&polled[0]) {
             return Err(io::Error::new(

@@ -152,6 +152,18 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
 }
 
 #[test]
+fn the_last_of_a_number_of_updates_stays_on_a_terminal() {
+    if !privileged() || !installed("tmux") {
+        return;
+    }
+    let program = Program::new();
+    let workload = program.start();
+    let terminal = Terminal::run(&format!("'{}' top -n 1 -i 100ms -f {program}; echo status=$?; sleep 600", binary()));
+    let screen = terminal.wait_for("status=0");
+    assert!(screen.contains("CPU%") && screen.contains(&format!("{} {program}", workload.pid())), "{screen}");
+}
+
+#[test]
 fn a_configurations_limit_on_series_hides_no_process_and_its_pods_must_be_watched() {
     if !privileged() {
         return;

@@ -135,10 +135,11 @@ mod tests {
         sink.finish().unwrap();
         let expected = "\
 time,pid,l1_read_accesses,l1_read_misses,l2_read_accesses,l2_read_misses,llc_read_accesses,llc_read_misses,\
-page_faults,cycles,\"cpu/event=1,umask=2/\",context_switches,cpu_seconds,elapsed_seconds
-1970-01-01T00:00:00.010000Z,42,,7,,,,,10,,0,3,0.005000,0.010000
-1970-01-01T00:00:00.020000Z,42,,7,,,,,20,,0,3,0.010000,0.020000
-1970-01-01T00:00:01.500000Z,42,,7,,,,,1500,,0,3,0.750000,1.500000
+page_faults,cycles,\"cpu/event=1,umask=2/\",context_switches,cpu_seconds,elapsed_seconds,\
+llc_fill_bytes,memory_stall_cycles,runqueue_wait_seconds,migrations
+1970-01-01T00:00:00.010000Z,42,,7,,,,,10,,0,3,0.005000,0.010000,,,,
+1970-01-01T00:00:00.020000Z,42,,7,,,,,20,,0,3,0.010000,0.020000,,,,
+1970-01-01T00:00:01.500000Z,42,,7,,,,,1500,,0,3,0.750000,1.500000,,,,
 ";
         assert_eq!(fs::read_to_string(&path).unwrap(), expected);
     }

@@ -22,6 +22,14 @@ static READS: [(&str, Measure); 6] = [
     ("llc_read_misses", Measure::Reads(Level::Llc, Kind::Miss)),
 ];
 
+/// These come last, so that the columns before them keep their places.
+static LAST: [(&str, Measure); 4] = [
+    ("llc_fill_bytes", Measure::LlcFill),
+    ("memory_stall_cycles", Measure::MemoryStall),
+    ("runqueue_wait_seconds", Measure::RunqueueWait),
+    ("migrations", Measure::Migrations),
+];
+
 #[derive(Clone, Copy)]
 pub enum Cell {
     Time(SystemTime),
@@ -75,6 +83,7 @@ pub fn cells(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (Cow<'_, str>, 
         ),
         ("elapsed_seconds".into(), Cell::Seconds(snapshot.elapsed)),
     ])
+    .chain(last_counters(snapshot).map(|(name, cell)| (name.into(), cell)))
 }
 
 pub fn counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&Measure, Cell)> {
@@ -82,16 +91,21 @@ pub fn counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&Measure, C
         .columns
         .iter()
         .map(|it| &it.measure)
-        .filter(|it| !matches!(it, Measure::Reads(..)));
+        .filter(|it| READS.iter().chain(&LAST).all(|(_, placed)| placed != *it));
     let all = READS.iter().map(|(_, measure)| measure).chain(others);
-    all.map(|measure| {
-        (
-            measure,
-            snapshot
-                .count(measure)
-                .map_or(Cell::Unmeasured, Cell::Count),
-        )
-    })
+    all.map(|measure| (measure, cell(snapshot, measure)))
+}
+
+pub fn last_counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&'static str, Cell)> {
+    LAST.iter().map(|(name, measure)| (*name, cell(snapshot, measure)))
+}
+
+fn cell(snapshot: &ProcessSnapshot, measure: &Measure) -> Cell {
+    match snapshot.count(measure) {
+        None => Cell::Unmeasured,
+        Some(count) if *measure == Measure::RunqueueWait => Cell::Seconds(Duration::from_nanos(count)),
+        Some(count) => Cell::Count(count),
+    }
 }
 
 fn name(measure: &Measure) -> Cow<'_, str> {

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use cpucache_text::{decimal, grouped, printable};
 
-use super::row::{Cell, counters};
+use super::row::{Cell, counters, last_counters};
 use super::{Failure, ProcessSnapshot, Sink};
 
 /// Room for a count below 100 billion.
@@ -47,13 +47,13 @@ impl<W: Write> Sink for TerminalSink<W> {
                 10,
             ),
         ];
-        for (measure, cell) in counters(snapshot) {
-            if let Cell::Count(count) = cell {
-                cells.push((
-                    printable(&measure.to_string()).into_owned(),
-                    grouped(count),
-                    COUNT_WIDTH,
-                ));
+        let first = counters(snapshot).map(|(measure, cell)| (printable(&measure.to_string()).into_owned(), cell));
+        let last = last_counters(snapshot).map(|(name, cell)| (name.to_owned(), cell));
+        for (title, cell) in first.chain(last) {
+            match cell {
+                Cell::Count(count) => cells.push((title, grouped(count), COUNT_WIDTH)),
+                Cell::Seconds(time) => cells.push((title, decimal(time.as_secs_f64(), 3), 0)),
+                Cell::Time(_) | Cell::Unmeasured => {}
             }
         }
         let mut text = String::new();

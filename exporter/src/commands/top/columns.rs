@@ -1,10 +1,10 @@
 //! The table's columns: which exist, which fit, and what their cells say.
 
-use cpucache_pmu::metric::CacheReads;
-use cpucache_pmu::{Kind, Level, Measure};
+use cpucache_pmu::Level;
 use cpucache_text::printable;
 
-use super::history::{History, REMEMBERED, Rate, Row, View};
+use super::figure::Figure;
+use super::history::{History, REMEMBERED, Row, View};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const NARROWEST_NAME: usize = 10;
@@ -18,11 +18,14 @@ pub enum Column {
     Target,
     Container,
     Processes,
-    Rate(Rate),
-    MissRatio(Level),
-    InstructionsPerCycle,
-    /// A sparkline of this rate.
-    Trend(Rate),
+    Figure(Figure),
+    /// The share of a target's cycles that it lost to others.
+    Lost,
+    Culprit,
+    /// The least share of the time that a row's counters ran.
+    Counted,
+    /// A sparkline of this figure.
+    Trend(Figure),
 }
 
 impl Column {
@@ -30,43 +33,42 @@ impl Column {
     pub fn all(history: &History, view: View, rows: &[&Row]) -> Vec<Self> {
         let mut columns = match view {
             View::Processes => vec![Self::Pid, Self::Name],
+            View::Threads => vec![Self::Name],
             View::Targets | View::Containers => vec![Self::Name, Self::Processes],
         };
-        columns.extend(
-            rows.iter()
-                .any(|row| !row.target.is_empty())
-                .then_some(Self::Target),
-        );
-        columns.extend(
-            rows.iter()
-                .any(|row| !row.container.is_empty())
-                .then_some(Self::Container),
-        );
-        for rate in history.rates() {
-            columns.push(Self::Rate(rate));
-            let has_ratio = |&level: &Level| history.measures(&Measure::Reads(level, Kind::Access));
-            let level = Level::ALL
-                .into_iter()
-                .find(|&level| Rate::misses(level) == rate);
-            columns.extend(level.filter(has_ratio).map(Self::MissRatio));
-            if rate == Rate::Cpu
-                && history.measures(&Measure::Cycles)
-                && history.measures(&Measure::Instructions)
-            {
-                columns.push(Self::InstructionsPerCycle);
-            }
+        if view == View::Threads || rows.iter().any(|row| *row.target != row.name) {
+            columns.push(Self::Target);
+        }
+        if view == View::Processes && rows.iter().any(|row| row.container.is_some()) {
+            columns.push(Self::Container);
+        }
+        if view == View::Targets && !history.slowdowns.is_empty() {
+            columns.extend([Self::Lost, Self::Culprit]);
+        }
+        let figures = Figure::measured(&history.latest);
+        columns.extend(figures.iter().copied().map(Self::Figure));
+        if rows.iter().any(|row| history.estimated_from(row, &figures).is_some()) {
+            columns.push(Self::Counted);
         }
         columns
     }
 
+    pub fn figure(self) -> Option<Figure> {
+        match self {
+            Self::Figure(figure) => Some(figure),
+            _ => None,
+        }
+    }
+
     /// The columns that fit in `room`, with their widths. The name and the sorted column always stay.
     pub fn fit(
-        mut columns: Vec<Self>,
         history: &History,
+        view: View,
         rows: &[&Row],
-        sort: Rate,
+        sort: Figure,
         room: usize,
     ) -> Vec<(Self, usize)> {
+        let mut columns = Self::all(history, view, rows);
         columns.push(Self::Trend(sort));
         let mut fitted: Vec<_> = columns
             .into_iter()
@@ -77,7 +79,7 @@ impl Column {
         };
         while used(&fitted) > room && fitted.len() > 2 {
             let least_missed =
-                (0..fitted.len()).max_by_key(|&at| fitted[at].0.dispensability(sort));
+                (0..fitted.len()).max_by_key(|&at| fitted[at].0.dispensability(view, sort));
             fitted.remove(least_missed.unwrap_or(0));
         }
         let (mut spare, shortfall) = (
@@ -103,7 +105,7 @@ impl Column {
     pub fn is_text(self) -> bool {
         matches!(
             self,
-            Self::Name | Self::Target | Self::Container | Self::Trend(_)
+            Self::Name | Self::Target | Self::Container | Self::Culprit | Self::Trend(_)
         )
     }
 
@@ -114,89 +116,103 @@ impl Column {
             Self::Target => "TARGET",
             Self::Container => "CONTAINER",
             Self::Processes => "PROCS",
-            Self::Rate(Rate::Cpu) => "CPU%",
-            Self::Rate(Rate::L1) => "L1MISS",
-            Self::Rate(Rate::L2) => "L2MISS",
-            Self::Rate(Rate::Llc) => "LLCMISS",
-            Self::Rate(Rate::Faults) => "FAULTS",
-            Self::Rate(Rate::Switches) => "SWITCH",
-            Self::Rate(Rate::Event(at)) => {
-                return printable(&history.latest.columns[at].measure.to_string()).into();
-            }
-            Self::MissRatio(Level::L1) => "L1%",
-            Self::MissRatio(Level::L2) => "L2%",
-            Self::MissRatio(Level::Llc) => "LLC%",
-            Self::InstructionsPerCycle => "IPC",
+            Self::Lost => "LOST%",
+            Self::Culprit => "CULPRIT",
+            Self::Counted => "COUNTED%",
             Self::Trend(_) => "TREND",
+            Self::Figure(figure) => match figure {
+                Figure::Cpu => "CPU%",
+                Figure::Wait => "WAIT%",
+                Figure::Memory => "MEM%",
+                Figure::Rest => "REST%",
+                Figure::Ipc => "IPC",
+                Figure::Stall => "STALL%",
+                Figure::Fill => "FILL",
+                Figure::L1 => "L1MISS",
+                Figure::L2 => "L2MISS",
+                Figure::Llc => "LLCMISS",
+                Figure::MissRatio(Level::L1) => "L1%",
+                Figure::MissRatio(Level::L2) => "L2%",
+                Figure::MissRatio(Level::Llc) => "LLC%",
+                Figure::Mpki => "MPKI",
+                Figure::Faults => "FAULTS",
+                Figure::Switches => "SWITCH",
+                Figure::Migrations => "MIGR",
+                Figure::Event(at) => return printable(&history.latest.columns[at].measure.to_string()).into(),
+            },
         }
         .to_owned()
     }
 
     /// A sparkline fills `width`; other cells take no notice of it.
     pub fn cell(self, history: &History, row: &Row, width: usize) -> String {
-        let latest = row.gains.back();
-        let count = |measure| history.count(latest?, &measure);
-        let rate = |rate| history.rate(latest?, rate);
-        match self {
+        let slowdown = || history.slowdown(&row.target);
+        let text = match self {
             Self::Pid => row.pid.map(|pid| pid.to_string()),
-            Self::Name if row.pid.is_some() && row.processes == 0 => {
-                Some(format!("({})", row.name))
-            }
+            Self::Name if row.pid.is_some() && row.processes == 0 => Some(format!("({})", row.name)),
             Self::Name => Some(row.name.clone()),
-            Self::Target => Some(row.target.clone()),
-            Self::Container => Some(row.container.clone()),
+            Self::Target => Some(row.target.to_string()),
+            Self::Container => row.container.clone(),
             Self::Processes => Some(row.processes.to_string()),
-            Self::Rate(Rate::Cpu) => rate(Rate::Cpu).map(percent),
-            Self::Rate(other) => rate(other).map(compact),
-            Self::MissRatio(level) => {
-                let [accesses, misses] =
-                    Kind::ALL.map(|kind| count(Measure::Reads(level, kind)).map(|it| it as f64));
-                CacheReads { accesses, misses }.miss_ratio().map(percent)
-            }
-            Self::InstructionsPerCycle => count(Measure::Instructions)
-                .zip(count(Measure::Cycles).filter(|&cycles| cycles > 0))
-                .map(|(instructions, cycles)| {
-                    format!("{:.2}", instructions as f64 / cycles as f64)
-                }),
-            Self::Trend(of) => {
+            Self::Figure(figure) => history.value(row, figure).map(|value| {
+                let is_estimate = history.estimated_from(row, &[figure]).is_some();
+                format!("{}{}", if is_estimate { "~" } else { "" }, number(figure, value))
+            }),
+            Self::Lost => slowdown().map(|slowdown| percent(slowdown.lost_share)),
+            Self::Culprit => slowdown().and_then(|slowdown| Some(slowdown.culprits.first()?.target.clone())),
+            Self::Counted => Some(percent(history.estimated_from(row, &Figure::measured(&history.latest)).unwrap_or(1.0))),
+            Self::Trend(figure) => {
                 let recent = row.gains.iter().skip(row.gains.len().saturating_sub(width));
-                let rates: Vec<_> = recent
-                    .map(|gain| history.rate(gain, of).unwrap_or(0.0))
-                    .collect();
-                Some(format!("{:>width$}", sparkline(&rates)))
+                let values: Vec<_> = recent.map(|gain| figure.value(gain, &history.latest).unwrap_or(0.0)).collect();
+                Some(format!("{:>width$}", sparkline(&values)))
             }
-        }
-        .unwrap_or_else(|| "-".into())
+        };
+        printable(text.as_deref().unwrap_or("-")).into_owned()
     }
 
     fn least_width(self, history: &History) -> usize {
+        let title = self.title(history).chars().count();
         match self {
             Self::Pid => 7,
-            Self::Name | Self::Target | Self::Container => NARROWEST_NAME,
+            Self::Name | Self::Target | Self::Container | Self::Culprit => NARROWEST_NAME,
             Self::Trend(_) => NARROWEST_TREND,
-            Self::MissRatio(_) | Self::InstructionsPerCycle | Self::Processes => 5,
-            // One more for the mark on the sorted column.
-            Self::Rate(_) => self.title(history).chars().count().max(6) + 1,
+            Self::Processes | Self::Lost | Self::Counted => title,
+            // Large machines reach `12800.0`, and a fill `~12.3GB`.
+            Self::Figure(Figure::Cpu | Figure::Fill) => 7,
+            // One more for the mark of an estimate, or of the sorted column.
+            Self::Figure(_) => title.max(5) + 1,
         }
     }
 
     /// The column with the highest number goes first when room is short.
-    fn dispensability(self, sort: Rate) -> u8 {
+    fn dispensability(self, view: View, sort: Figure) -> u8 {
         match self {
             Self::Name => 0,
-            Self::Rate(rate) if rate == sort => 0,
-            Self::Pid => 1,
-            Self::MissRatio(level) if Rate::misses(level) == sort => 2,
-            Self::Rate(Rate::Cpu) => 3,
-            Self::Trend(_) => 4,
-            Self::Rate(Rate::L1 | Rate::L2 | Rate::Llc) => 5,
-            Self::Rate(Rate::Event(_)) | Self::InstructionsPerCycle => 6,
-            Self::Container => 7,
-            Self::MissRatio(_) => 8,
-            Self::Rate(Rate::Faults) | Self::Processes => 9,
-            Self::Rate(Rate::Switches) => 10,
+            Self::Figure(figure) if figure == sort => 0,
+            Self::Pid | Self::Lost => 1,
+            Self::Figure(Figure::MissRatio(level)) if Figure::misses(level) == sort => 2,
+            Self::Figure(Figure::Cpu) | Self::Culprit => 3,
+            Self::Figure(Figure::Wait | Figure::Stall | Figure::Fill | Figure::Ipc) => 4,
+            Self::Figure(Figure::Llc | Figure::Event(_)) | Self::Trend(_) => 5,
+            Self::Figure(Figure::Mpki | Figure::Memory) | Self::Container => 6,
+            Self::Figure(Figure::Rest | Figure::L1 | Figure::L2) | Self::Counted => 7,
+            Self::Figure(Figure::MissRatio(_)) => 8,
+            Self::Figure(Figure::Faults) | Self::Processes => 9,
+            Self::Figure(Figure::Switches | Figure::Migrations) => 10,
+            // It tells one service's `worker` threads from another's.
+            Self::Target if view == View::Threads => 2,
             Self::Target => 11,
         }
+    }
+}
+
+fn number(figure: Figure, value: f64) -> String {
+    match figure {
+        Figure::Ipc | Figure::Mpki if value < 99.995 => format!("{value:.2}"),
+        Figure::Ipc | Figure::Mpki => compact(value),
+        Figure::Fill => compact(value) + "B",
+        _ if figure == Figure::Cpu || figure.is_ratio() => percent(value),
+        _ => compact(value),
     }
 }
 

@@ -1,8 +1,12 @@
 //! `cpucache top`: a live table of who is missing the caches.
 
 mod columns;
+mod figure;
 mod history;
+mod json;
+mod notes;
 mod screen;
+mod slowdowns;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -16,7 +20,8 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use clap::ValueHint;
 use cpucache_sampler::{Sampler, Settings};
-use history::{History, Rate, View};
+use figure::Figure;
+use history::{History, View};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 use state::State;
@@ -27,30 +32,33 @@ use crate::{config, duration, kubernetes, logging};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Show a live table of who is missing the caches
+/// Show a live table of who is missing the caches, and who is slowed by whom
 ///
 /// Counts are per second. A column that cannot be measured is left out, and a line below the table says why. Without a
 /// terminal, it prints plain tables. It needs root, or CAP_BPF and CAP_PERFMON.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Keys:
-  Tab, or p t c   processes, targets, containers      /       filter by name
-  1 2 3           sort by L1, L2 or LLC misses        Space   pause
-  Left, Right     sort by another column              Up, Down, PgUp, PgDn, Home, End   scroll
-  q, Ctrl-C       quit
+  Tab, or p h t c   processes, threads, targets, containers     /       filter by name
+  f i s m w         sort by fill, IPC, stalls, MPKI or wait     Space   pause
+  1 2 3             sort by L1, L2 or LLC misses                q       quit
+  Left, Right       sort by another column
+  Up, Down, PgUp, PgDn, Home, End   scroll
 
 Examples:
   sudo cpucache top
   sudo cpucache top --view containers --sort llc
+  sudo cpucache top --view threads --filter java
+  sudo cpucache top --view targets --json | jq .slowed
   sudo cpucache top --filter postgres --iterations 5 > before.txt")]
 pub struct Args {
     /// What the rows are
     #[arg(long, default_value = "processes", ignore_case = true)]
     view: View,
 
-    /// The column to sort by [default: the misses of the last level that is measured, or else cpu]
+    /// The column to sort by [default: fill, or else the last level that is measured, or else cpu]
     #[arg(short, long, value_name = "COLUMN", ignore_case = true)]
-    sort: Option<Rate>,
+    sort: Option<Figure>,
 
     /// Show only rows whose pid, name, target or container holds this text, in any letter case
     #[arg(short, long, value_name = "TEXT")]
@@ -63,6 +71,10 @@ pub struct Args {
     /// Stop after this many updates
     #[arg(short = 'n', long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
     iterations: Option<u64>,
+
+    /// Print a line of JSON for each update
+    #[arg(long)]
+    json: bool,
 
     /// Take targets and counters from the file that `serve` reads [default: every process, by name]
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -81,7 +93,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     settings.counters = args.counters.add_to(settings.counters);
     args.kubernetes.check(&settings.rules)?;
     let watch = watch_pods(&args.kubernetes)?;
-    let interactive = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let interactive = !args.json && io::stdin().is_terminal() && io::stdout().is_terminal();
     if interactive {
         logging::mute();
     }
@@ -92,14 +104,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     cpucache_sampler::raise_limits();
     // The limit spares a metrics store. Here it could hide the very process that belongs on top.
-    let sampler = Sampler::start(Settings {
-        keep_exited,
-        pods,
-        max_processes: config::MAX_SERIES_LIMIT,
-        ..settings
-    })?;
+    let mut settings = Settings { keep_exited, pods, max_processes: config::MAX_SERIES_LIMIT, ..settings };
+    follow_threads(&mut settings, args.view == View::Threads);
+    let sampler = Sampler::start(settings.clone())?;
     let mut top = Top {
-        history: History::new(sampler.snapshot()?),
+        history: History::new(sampler.snapshot()?, settings.counters.include_kernel),
+        settings,
         sampler,
         interrupt,
         state: State::new(args.view, args.sort, args.filter.unwrap_or_default()),
@@ -114,15 +124,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         if terminal.show_cursor().and(ratatui::try_restore()).is_err() {
             std::mem::forget(terminal);
         }
-        outcome?;
+        io::stdout().write_all(outcome?.as_bytes())?;
     } else {
-        top.print()?;
+        top.print(args.json)?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 struct Top {
     sampler: Sampler,
+    settings: Settings,
     history: History,
     interrupt: Interrupt,
     state: State,
@@ -132,7 +143,8 @@ struct Top {
 }
 
 impl Top {
-    fn show(&mut self, terminal: &mut DefaultTerminal) -> anyhow::Result<()> {
+    /// Returns what to leave on the terminal: the last table, if `--iterations` ended the run.
+    fn show(&mut self, terminal: &mut DefaultTerminal) -> anyhow::Result<String> {
         let stdin = io::stdin();
         while self.goes_on() {
             terminal.draw(|frame| screen::draw(frame, &self.history, &mut self.state))?;
@@ -151,18 +163,25 @@ impl Top {
                     self.state.press(key, &self.history);
                 }
             }
+            if self.state.view == View::Threads && follow_threads(&mut self.settings, true) {
+                self.sampler.reconfigure(self.settings.clone())?;
+            }
             if !self.state.paused {
                 self.update_if_due()?;
             }
         }
-        Ok(())
+        if self.updates_left > 0 {
+            return Ok(String::new());
+        }
+        let last = terminal.draw(|frame| screen::draw(frame, &self.history, &mut self.state))?;
+        Ok(screen::to_text(last.buffer))
     }
 
-    fn print(&mut self) -> anyhow::Result<()> {
+    fn print(&mut self, as_json: bool) -> anyhow::Result<()> {
         while self.goes_on() {
             self.interrupt.wait(None, self.time_left())?;
             if self.update_if_due()? {
-                let table = screen::plain(&self.history, &self.state) + "\n";
+                let table = if as_json { json::line(&self.history, &self.state)? } else { screen::plain(&self.history, &self.state) + "\n" };
                 self.interrupt
                     .stdout()
                     .write_all(table.as_bytes())
@@ -189,6 +208,15 @@ impl Top {
         }
         Ok(is_due)
     }
+}
+
+/// Counting by thread costs more reads, so it waits until the view is asked for. Tells whether the settings changed.
+fn follow_threads(settings: &mut Settings, wanted: bool) -> bool {
+    let mut changed = false;
+    for rule in &mut settings.rules {
+        changed |= std::mem::replace(&mut rule.per_thread, wanted) != wanted;
+    }
+    changed
 }
 
 /// Keeps the pods' names current from a thread of its own, if a node is named.

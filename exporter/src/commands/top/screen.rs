@@ -1,11 +1,10 @@
 //! Lays out the table, on a terminal or as plain text.
 
-use std::collections::BTreeMap;
-
 use clap::ValueEnum;
 use cpucache_text::Table as PlainTable;
 use cpucache_text::printable;
 use ratatui::Frame;
+use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
@@ -13,14 +12,21 @@ use ratatui::widgets::{Paragraph, Row, Table, Wrap};
 
 use super::columns::{Column, GAP};
 use super::history::{History, View};
+use super::notes;
 use super::state::State;
 
-const KEYS: &str = "q quit  Tab view  ←→ sort  / filter  1 2 3 level  Space pause  ↑↓ scroll";
+const KEYS: &str = "q quit  Tab view  ←→ sort  / filter  Space pause  ↑↓ scroll";
 
 /// Only bold, dim and reversed text is used, so NO_COLOR has nothing to turn off.
 pub fn draw(frame: &mut Frame<'_>, history: &History, state: &mut State) {
     let (width, height) = (usize::from(frame.area().width).max(1), frame.area().height);
-    let notes = notes(history);
+    let sort = state.sort(history);
+    let rows = history.rows(state.view, &state.filter, sort);
+    // The notes decide how many rows fit, so they go by all that might.
+    let nearby: Vec<_> = rows.iter().skip(state.scroll.min(rows.len().saturating_sub(height.into()))).take(height.into()).copied().collect();
+    let columns = Column::fit(history, state.view, &nearby, sort, width);
+    let shown: Vec<_> = columns.iter().map(|&(column, _)| column).collect();
+    let notes = [notes::about_rows(history, &nearby, &shown), notes::about_missing(history)].concat();
     // Wrapping at words leaves lines short of the full width.
     let notes_height: usize = notes
         .iter()
@@ -35,18 +41,9 @@ pub fn draw(frame: &mut Frame<'_>, history: &History, state: &mut State) {
     ])
     .areas(frame.area());
 
-    let sort = state.sort(history);
-    let rows = history.rows(state.view, &state.filter, sort);
     state.page = usize::from(table_area.height.saturating_sub(1));
     state.scroll = state.scroll.min(rows.len().saturating_sub(state.page));
     let visible = &rows[state.scroll..rows.len().min(state.scroll + state.page)];
-    let columns = Column::fit(
-        Column::all(history, state.view, visible),
-        history,
-        visible,
-        sort,
-        width,
-    );
 
     let align = |column: Column, text: String| {
         if column.is_text() {
@@ -56,10 +53,10 @@ pub fn draw(frame: &mut Frame<'_>, history: &History, state: &mut State) {
         }
     };
     let header = columns.iter().map(|&(column, _)| {
-        let mark = if column == Column::Rate(sort) {
-            "▼"
-        } else {
-            ""
+        let mark = match column.figure() {
+            Some(figure) if figure == sort && sort.is_worse_when_lower() => "▲",
+            Some(figure) if figure == sort => "▼",
+            _ => "",
         };
         align(column, format!("{mark}{}", column.title(history)))
     });
@@ -100,27 +97,43 @@ pub fn plain(history: &History, state: &State) -> String {
         );
     }
     let time = jiff::Timestamp::try_from(history.latest.taken).unwrap_or_default();
-    format!(
-        "{time:.3}  {}: {}, counts per second\n{table}",
-        name(state.view),
-        rows.len()
-    )
+    let notes: String = notes::about_rows(history, &rows, &columns).into_iter().map(|note| note + "\n").collect();
+    format!("{time:.3}  {}: {}, counts per second\n{table}{notes}", state.view.name(), rows.len())
+}
+
+/// A drawn screen as text to leave on the terminal, without its blank lines and the line of keys.
+pub fn to_text(screen: &Buffer) -> String {
+    let mut text = String::new();
+    for y in 0..screen.area.height.saturating_sub(1) {
+        let (mut line, mut x) = (String::new(), 0);
+        while x < screen.area.width {
+            let symbol = screen[(x, y)].symbol();
+            line += symbol;
+            // A wide character covers the next cell.
+            x += Span::raw(symbol).width().max(1) as u16;
+        }
+        if !line.trim().is_empty() {
+            text += line.trim_end();
+            text.push('\n');
+        }
+    }
+    text
 }
 
 fn title(history: &History, state: &State, rows: usize, width: usize) -> Line<'static> {
-    let status = match (state.paused, history.has_rates) {
+    let status = match (state.paused, history.seconds.is_some()) {
         (true, _) => "paused".to_owned(),
         (false, true) => format!("{rows} shown, counts per second"),
         (false, false) => "measuring…".to_owned(),
     };
     let tabs = View::value_variants()
         .iter()
-        .filter(|&&view| width >= 60 || view == state.view)
+        .filter(|&&view| width >= 72 || view == state.view)
         .map(|&view| {
             if view == state.view {
-                format!("[{}]", name(view)).bold()
+                format!("[{}]", view.name()).bold()
             } else {
-                format!(" {} ", name(view)).dim()
+                format!(" {} ", view.name()).dim()
             }
         });
     tabs.chain([Span::from(format!(" {status}"))]).collect()
@@ -138,35 +151,6 @@ fn keys(state: &State) -> Line<'static> {
             format!("  Esc clear  {KEYS}").dim(),
         ]),
         (false, true) => Line::from(KEYS.dim()),
-    }
-}
-
-/// Why columns are missing.
-fn notes(history: &History) -> Vec<String> {
-    let mut by_cause = BTreeMap::<_, Vec<_>>::new();
-    for column in &history.latest.columns {
-        if let Some(cause) = &column.unavailable {
-            by_cause
-                .entry(cause.advice.replace('\n', " "))
-                .or_default()
-                .push(column.measure.to_string());
-        }
-    }
-    // The cause comes first, since a narrow screen cuts off the end.
-    let note = |(advice, names): (String, Vec<String>)| {
-        format!("{advice} Left out: {}.", names.join(", "))
-    };
-    by_cause
-        .into_iter()
-        .map(|cause| printable(&note(cause)).into_owned())
-        .collect()
-}
-
-fn name(view: View) -> &'static str {
-    match view {
-        View::Processes => "processes",
-        View::Targets => "targets",
-        View::Containers => "containers",
     }
 }
 

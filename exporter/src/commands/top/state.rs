@@ -1,9 +1,9 @@
 //! What the user has chosen to see, and the keys that change it.
 
-use cpucache_pmu::Level;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use super::history::{History, Rate, View};
+use super::figure::Figure;
+use super::history::{History, View};
 
 pub struct State {
     pub view: View,
@@ -15,11 +15,11 @@ pub struct State {
     pub scroll: usize,
     /// How many rows the screen last had room for.
     pub page: usize,
-    wanted_sort: Option<Rate>,
+    wanted_sort: Option<Figure>,
 }
 
 impl State {
-    pub fn new(view: View, wanted_sort: Option<Rate>, filter: String) -> Self {
+    pub fn new(view: View, wanted_sort: Option<Figure>, filter: String) -> Self {
         Self {
             view,
             filter,
@@ -32,17 +32,11 @@ impl State {
         }
     }
 
-    /// The chosen rate if it is measured, or else the farthest cache level that is.
-    pub fn sort(&self, history: &History) -> Rate {
-        let measured = history.rates();
-        let choices = self
-            .wanted_sort
-            .into_iter()
-            .chain(Level::ALL.into_iter().rev().map(Rate::misses));
-        choices
-            .into_iter()
-            .find(|rate| measured.contains(rate))
-            .unwrap_or(Rate::Cpu)
+    /// The chosen figure if it is measured, or else the best sign of an offender that is.
+    pub fn sort(&self, history: &History) -> Figure {
+        let measured = sortable(history);
+        let mut choices = self.wanted_sort.into_iter().chain([Figure::Fill, Figure::Llc, Figure::L2, Figure::L1]);
+        choices.find(|figure| measured.contains(figure)).unwrap_or(Figure::Cpu)
     }
 
     pub fn press(&mut self, key: KeyEvent, history: &History) {
@@ -73,16 +67,23 @@ impl State {
             KeyCode::Char('/') => self.typing = true,
             KeyCode::Esc => self.filter.clear(),
             KeyCode::Char('p') => self.show(View::Processes),
+            KeyCode::Char('h' | 'H') => self.show(View::Threads),
             KeyCode::Char('t') => self.show(View::Targets),
             KeyCode::Char('c') => self.show(View::Containers),
             KeyCode::Tab => self.show(match self.view {
-                View::Processes => View::Targets,
+                View::Processes => View::Threads,
+                View::Threads => View::Targets,
                 View::Targets => View::Containers,
                 View::Containers => View::Processes,
             }),
-            KeyCode::Char('1') => self.sort_by(Rate::L1, history),
-            KeyCode::Char('2') => self.sort_by(Rate::L2, history),
-            KeyCode::Char('3') => self.sort_by(Rate::Llc, history),
+            KeyCode::Char('1') => self.sort_by(Figure::L1, history),
+            KeyCode::Char('2') => self.sort_by(Figure::L2, history),
+            KeyCode::Char('3') => self.sort_by(Figure::Llc, history),
+            KeyCode::Char('f') => self.sort_by(Figure::Fill, history),
+            KeyCode::Char('i') => self.sort_by(Figure::Ipc, history),
+            KeyCode::Char('s') => self.sort_by(Figure::Stall, history),
+            KeyCode::Char('m') => self.sort_by(Figure::Mpki, history),
+            KeyCode::Char('w') => self.sort_by(Figure::Wait, history),
             KeyCode::Left | KeyCode::Char('<') => self.shift_sort(-1, history),
             KeyCode::Right | KeyCode::Char('>') => self.shift_sort(1, history),
             KeyCode::Up | KeyCode::Char('k') => self.scroll = self.scroll.saturating_sub(1),
@@ -99,18 +100,24 @@ impl State {
         (self.view, self.scroll) = (view, 0);
     }
 
-    fn sort_by(&mut self, rate: Rate, history: &History) {
-        if history.rates().contains(&rate) {
-            (self.wanted_sort, self.scroll) = (Some(rate), 0);
+    fn sort_by(&mut self, figure: Figure, history: &History) {
+        if sortable(history).contains(&figure) {
+            (self.wanted_sort, self.scroll) = (Some(figure), 0);
         }
     }
 
     fn shift_sort(&mut self, step: isize, history: &History) {
-        let (rates, current) = (history.rates(), self.sort(history));
-        let place = rates.iter().position(|&rate| rate == current).unwrap_or(0) as isize;
+        let (figures, current) = (sortable(history), self.sort(history));
+        let place = figures.iter().position(|&figure| figure == current).unwrap_or(0) as isize;
         self.sort_by(
-            rates[(place + step).rem_euclid(rates.len() as isize) as usize],
+            figures[(place + step).rem_euclid(figures.len() as isize) as usize],
             history,
         );
     }
+}
+
+fn sortable(history: &History) -> Vec<Figure> {
+    let mut figures = Figure::measured(&history.latest);
+    figures.retain(|figure| figure.is_sortable());
+    figures
 }

@@ -1,5 +1,6 @@
 //! `cpucache stat`, against work whose page faults are known.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
@@ -342,6 +343,86 @@ fn a_cgroup_is_counted_with_those_below_it_and_without_outsiders() {
     let report: Value = serde_json::from_str(&stdout_of(counting.finish())).unwrap();
     assert_near(mean(&report, "page-faults"), 10_000.0, 0.02);
     assert_eq!(report["cgroup"], cgroup.folder());
+}
+
+/// Each thread's name and one of its counts. All counters of the threads must add up to the totals.
+fn by_thread(report: &Value, name: &str) -> HashMap<String, f64> {
+    let threads = report["threads"].as_array().unwrap();
+    for total in ["page-faults", "task-clock"] {
+        let sum = threads
+            .iter()
+            .map(|thread| thread["counts"][total].as_f64().unwrap())
+            .sum();
+        assert_near(sum, mean(report, total), 0.001);
+    }
+    let entry = |thread: &Value| {
+        (
+            thread["name"].as_str().unwrap().to_owned(),
+            thread["counts"][name].as_f64().unwrap(),
+        )
+    };
+    threads.iter().map(entry).collect()
+}
+
+#[test]
+fn a_pools_threads_are_one_row_though_they_have_ended() {
+    if !privileged() {
+        return;
+    }
+    let report = report(
+        "--per-thread",
+        "touch 2000 fork 2 threads 12 rename pool-{} sleep 1 touch 1000",
+    );
+    let faults = by_thread(&report, "page-faults");
+    assert_near(faults["pool"], 24_000.0, 0.02);
+}
+
+/// Each of its workers prints its own CPU time, in nanoseconds, as its last act.
+const JAVA: &str = r#"
+public class Pools {
+    public static void main(String[] arguments) throws Exception {
+        for (int i = 0; i < 12; i++) {
+            String name = (i % 3 == 0 ? "db-writer-" : "http-worker-") + i;
+            Thread thread = new Thread(() -> {
+                var clock = java.lang.management.ManagementFactory.getThreadMXBean();
+                while (clock.getCurrentThreadCpuTime() < 60_000_000) {}
+                System.err.println(name + " " + clock.getCurrentThreadCpuTime());
+            }, name);
+            thread.start();
+            thread.join();
+        }
+    }
+}
+"#;
+
+#[test]
+fn a_jvms_pools_have_the_cpu_time_that_the_jvm_gives_them() {
+    if !privileged() || !installed("javac") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("Pools.java"), JAVA).unwrap();
+    let stolen = stolen_seconds();
+    let output = stat("--per-thread --json -o - -- java Pools.java")
+        .current_dir(&folder)
+        .run();
+    let stolen = 1e9 * (stolen_seconds() - stolen);
+    let printed = String::from_utf8_lossy(&output.stderr).into_owned();
+    let cpu = by_thread(
+        &serde_json::from_str(&stdout_of(output)).unwrap(),
+        "task-clock",
+    );
+    for pool in ["db-writer", "http-worker"] {
+        let lines = printed.lines().filter(|line| line.starts_with(pool));
+        let own: f64 = lines
+            .map(|line| line.split_once(' ').unwrap().1.parse::<f64>().unwrap())
+            .sum();
+        assert!(
+            (0.9 * own..1.1 * own + stolen).contains(&cpu[pool]),
+            "{pool}: {own} {cpu:?}"
+        );
+    }
+    assert!(cpu.keys().any(|name| name.contains("Compiler")), "{cpu:?}");
 }
 
 #[test]

@@ -115,15 +115,19 @@ fn a_terminal_can_be_filtered_sorted_narrowed_and_is_restored() {
         return;
     }
     let program = Program::new();
-    let workload = program.start();
+    let mut workload = program.start();
     let terminal = Terminal::run(&format!(
         "'{}' top -i 200ms -s cpu; status=$?; stty -a; echo status=$status; sleep 600",
         binary()
     ));
     terminal.wait_for("▼CPU%");
-    terminal.tmux(&["send-keys", "/", program.name(), "Enter", "Left"]);
+    terminal.tmux(&["send-keys", "/", program.name(), "Enter", "Left", "Left"]);
     terminal.wait_for("▼SWITCH");
     terminal.wait_for(&format!("{} {program}", workload.pid()));
+    terminal.tmux(&["send-keys", "h"]);
+    terminal.wait_for("[threads]");
+    workload.send("threads 3 rename pool-{} repeat 9999 touch 10 sleep 10");
+    terminal.wait_for("\npool ");
     terminal.tmux(&["send-keys", "t"]);
     terminal.wait_for("PROCS");
 
@@ -158,9 +162,15 @@ fn the_last_of_a_number_of_updates_stays_on_a_terminal() {
     }
     let program = Program::new();
     let workload = program.start();
-    let terminal = Terminal::run(&format!("'{}' top -n 1 -i 100ms -f {program}; echo status=$?; sleep 600", binary()));
+    let terminal = Terminal::run(&format!(
+        "'{}' top -n 1 -i 100ms -f {program}; echo status=$?; sleep 600",
+        binary()
+    ));
     let screen = terminal.wait_for("status=0");
-    assert!(screen.contains("CPU%") && screen.contains(&format!("{} {program}", workload.pid())), "{screen}");
+    assert!(
+        screen.contains("CPU%") && screen.contains(&format!("{} {program}", workload.pid())),
+        "{screen}"
+    );
 }
 
 #[test]

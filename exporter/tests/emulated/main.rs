@@ -8,6 +8,7 @@ mod perf;
 #[path = "../cli/support/mod.rs"]
 mod support;
 
+mod commands;
 mod emulator;
 mod host_tests;
 mod serve;

@@ -151,18 +151,27 @@ impl Report {
             name: metric.name().to_owned(),
             value: Spread::of(runs.iter().filter_map(|run| metric.of(run))),
         };
+        let seconds = Spread::of(runs.iter().map(|run| run.elapsed().as_secs_f64()));
+        Self {
+            metrics: metrics.iter().map(metric).collect(),
+            ..Self::of_counters(runs.len(), seconds, counters)
+        }
+    }
+
+    /// The report of counts from any source, with no metrics.
+    pub fn of_counters(runs: usize, seconds: Option<Spread>, counters: Vec<CounterReport>) -> Self {
         let was_asked_for =
             |&level: &Level| counters.iter().any(|counter| counter.level == Some(level));
         Self {
-            runs: runs.len(),
+            runs,
             per: None,
-            seconds: Spread::of(runs.iter().map(|run| run.elapsed().as_secs_f64())),
+            seconds,
             levels: Level::ALL
                 .into_iter()
                 .filter(was_asked_for)
                 .map(|it| LevelReport::of(it, &counters))
                 .collect(),
-            metrics: metrics.iter().map(metric).collect(),
+            metrics: Vec::new(),
             counters,
         }
     }

@@ -97,13 +97,16 @@ pub fn counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&Measure, C
 }
 
 pub fn last_counters(snapshot: &ProcessSnapshot) -> impl Iterator<Item = (&'static str, Cell)> {
-    LAST.iter().map(|(name, measure)| (*name, cell(snapshot, measure)))
+    LAST.iter()
+        .map(|(name, measure)| (*name, cell(snapshot, measure)))
 }
 
 fn cell(snapshot: &ProcessSnapshot, measure: &Measure) -> Cell {
     match snapshot.count(measure) {
         None => Cell::Unmeasured,
-        Some(count) if *measure == Measure::RunqueueWait => Cell::Seconds(Duration::from_nanos(count)),
+        Some(count) if *measure == Measure::RunqueueWait => {
+            Cell::Seconds(Duration::from_nanos(count))
+        }
         Some(count) => Cell::Count(count),
     }
 }

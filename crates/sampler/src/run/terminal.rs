@@ -47,7 +47,8 @@ impl<W: Write> Sink for TerminalSink<W> {
                 10,
             ),
         ];
-        let first = counters(snapshot).map(|(measure, cell)| (printable(&measure.to_string()).into_owned(), cell));
+        let first = counters(snapshot)
+            .map(|(measure, cell)| (printable(&measure.to_string()).into_owned(), cell));
         let last = last_counters(snapshot).map(|(name, cell)| (name.to_owned(), cell));
         for (title, cell) in first.chain(last) {
             match cell {

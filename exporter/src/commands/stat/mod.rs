@@ -7,6 +7,7 @@ mod noise;
 mod runs;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::io;
 use std::path::PathBuf;
@@ -17,10 +18,13 @@ use anyhow::{Context, ensure};
 use baseline::Results;
 use clap::{ValueHint, value_parser};
 use comparison::{Comparison, Gate, Outcome};
+use cpucache_pmu::Scope;
 use cpucache_pmu::count::{Builder, Counters};
 use cpucache_pmu::metric::Report;
 use cpucache_pmu::plan::Request;
 use destination::Destination;
+use runs::Ending;
+use threads::{ByThread, Thread, ThreadMeter};
 
 use super::child::{self, StartError};
 use super::counter_args::CounterArgs;
@@ -46,6 +50,7 @@ Examples:
   cpucache stat --per 1000000 --repeat 5 -- ./router --packets 1000000
   cpucache stat -p 4242 --duration 10s
   sudo cpucache stat --cgroup /system.slice/nginx.service --duration 10s
+  sudo cpucache stat --per-thread -- java -jar app.jar
   cpucache stat --repeat 5 --json -o old.json -- ./bench
   cpucache stat --repeat 5 --baseline old.json --fail-above 5% -- ./bench"
 )]
@@ -65,6 +70,10 @@ pub struct Args {
     #[arg(short, long, value_name = "N", default_value_t = 1, conflicts_with_all = ["pid", "cgroup"],
         value_parser = value_parser!(u32).range(1..=100_000))]
     repeat: u32,
+
+    /// Also count by thread name, with threads that have ended. Needs root, or CAP_BPF and CAP_PERFMON
+    #[arg(long, conflicts_with_all = ["repeat", "baseline", "only"])]
+    per_thread: bool,
 
     /// Compare with this file, which an earlier `stat --json -o FILE` wrote
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -100,6 +109,7 @@ struct Output {
     #[serde(flatten)]
     report: Report,
     time_split: Option<TimeSplit>,
+    threads: Option<Vec<Thread>>,
     comparison: Option<Comparison>,
 }
 
@@ -123,20 +133,22 @@ fn measure_and_report(args: &Args) -> anyhow::Result<ExitCode> {
         );
     }
     let destination = Destination::open(args.output.as_deref(), &subject)?;
-    let builder = builder(args);
-    let runs = runs::measure(&subject, args.repeat, args.duration, |scope| {
-        Measurement::start(builder.clone(), scope)
-    })?;
-    let Summary { report, time_split } =
-        measurement::summarise(&runs.results, args.counters.include_kernel);
-    let mut output = Output::new(
-        &subject,
-        args.per.into_iter().fold(report, Report::per),
-        time_split,
-    );
+    let (mut output, ending) = if args.per_thread {
+        count_by_thread(args, &subject)?
+    } else {
+        count(args, &subject)?
+    };
+    if let Some(units) = args.per {
+        output.report = output.report.per(units);
+        output
+            .threads
+            .iter_mut()
+            .flatten()
+            .for_each(|thread| thread.divide(units));
+    }
     if let Some(baseline) = &baseline {
         // A command that was cut short did less work, and would pass for faster.
-        let gate = gate(args).filter(|_| runs.is_complete);
+        let gate = gate(args).filter(|_| ending.is_complete);
         output.comparison = Some(Comparison::new(
             baseline,
             &Results::of(&output.report)?,
@@ -146,7 +158,7 @@ fn measure_and_report(args: &Args) -> anyhow::Result<ExitCode> {
     let text = if args.json {
         serde_json::to_string(&output)? + "\n"
     } else {
-        output.to_text(&subject)
+        output.to_text(&subject, args)
     };
     let shows_verdict = !args.json && !matches!(destination, Destination::File(_));
     // A reader that has left does not make a failed command succeed.
@@ -155,11 +167,11 @@ fn measure_and_report(args: &Args) -> anyhow::Result<ExitCode> {
     {
         return Err(error).context("cannot write the report");
     }
-    if let Some(status) = runs.status.filter(|status| !status.success()) {
+    if let Some(status) = ending.status.filter(|status| !status.success()) {
         return Ok(child::exit_code(status));
     }
     ensure!(
-        args.fail_above.is_none() || runs.is_complete,
+        args.fail_above.is_none() || ending.is_complete,
         "the run was interrupted, so the gate did not judge it"
     );
     let Some(comparison) = &output.comparison else {
@@ -173,6 +185,30 @@ fn measure_and_report(args: &Args) -> anyhow::Result<ExitCode> {
         Some(Outcome::Failed) => GATE_FAILED.into(),
         Some(Outcome::NotMeasured) => GATE_NOT_MEASURED.into(),
     })
+}
+
+fn count(args: &Args, subject: &Subject) -> anyhow::Result<(Output, Ending)> {
+    let builder = builder(args);
+    let start = |scope: &Scope| Measurement::start(builder.clone(), scope);
+    let (runs, ending) = runs::measure(subject, args.repeat, args.duration, start)?;
+    let Summary { report, time_split } =
+        measurement::summarise(&runs, args.counters.include_kernel);
+    Ok((Output::new(subject, report, time_split), ending))
+}
+
+fn count_by_thread(args: &Args, subject: &Subject) -> anyhow::Result<(Output, Ending)> {
+    let start = |scope: &Scope| ThreadMeter::start(args.counters.add_to(Request::default()), scope);
+    let (mut runs, ending) = runs::measure(subject, 1, args.duration, start)?;
+    let ByThread { report, threads } = runs.pop().context("nothing was counted")?;
+    // The sampler does not tell user time from kernel time.
+    let time_split = measurement::split_time(&report, 1.0);
+    Ok((
+        Output {
+            threads: Some(threads),
+            ..Output::new(subject, report, time_split)
+        },
+        ending,
+    ))
 }
 
 fn builder(args: &Args) -> Builder {
@@ -202,6 +238,7 @@ impl Output {
             cgroup: None,
             report,
             time_split,
+            threads: None,
             comparison: None,
         };
         match subject {
@@ -219,8 +256,12 @@ impl Output {
         output
     }
 
-    fn to_text(&self, subject: &Subject) -> String {
+    fn to_text(&self, subject: &Subject, args: &Args) -> String {
         let mut parts = vec![format!("Counts for {subject}\n"), self.report.to_string()];
+        if let Some(threads) = &self.threads {
+            let events = args.counters.add_to(Request::default()).events;
+            parts.push(threads::table(threads, &events, args.per.is_some()).to_string());
+        }
         parts.extend(self.time_split.map(|split| format!("{split}\n")));
         parts.extend(
             self.comparison

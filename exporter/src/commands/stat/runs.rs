@@ -28,22 +28,21 @@ impl Meter for Measurement {
     }
 }
 
-pub struct Runs<T> {
-    /// At least one.
-    pub results: Vec<T>,
+pub struct Ending {
     /// How a command's last run ended.
     pub status: Option<ExitStatus>,
     /// False if a command failed or was interrupted.
     pub is_complete: bool,
 }
 
-/// A command runs `repeat` times. Anything else is measured once, for `limit` at most.
+/// A command runs `repeat` times. Anything else is measured once, for `limit` at most. There is at least
+/// one result.
 pub fn measure<M: Meter>(
     subject: &Subject,
     repeat: u32,
     limit: Option<Duration>,
     start: impl Fn(&Scope) -> anyhow::Result<M>,
-) -> anyhow::Result<Runs<M::Result>> {
+) -> anyhow::Result<(Vec<M::Result>, Ending)> {
     let mut interrupt = Interrupt::catch()?;
     let (meter, exit_notice) = match subject {
         Subject::Command(words) => return repeat_command(words, repeat, start, &mut interrupt),
@@ -79,11 +78,13 @@ pub fn measure<M: Meter>(
         limit.unwrap_or(Duration::MAX),
         &mut interrupt,
     )?;
-    Ok(Runs {
-        results: vec![meter.finish()?],
-        status: None,
-        is_complete: true,
-    })
+    Ok((
+        vec![meter.finish()?],
+        Ending {
+            status: None,
+            is_complete: true,
+        },
+    ))
 }
 
 fn wait(
@@ -105,7 +106,7 @@ fn repeat_command<M: Meter>(
     repeat: u32,
     start: impl Fn(&Scope) -> anyhow::Result<M>,
     interrupt: &mut Interrupt,
-) -> anyhow::Result<Runs<M::Result>> {
+) -> anyhow::Result<(Vec<M::Result>, Ending)> {
     let mut results = Vec::new();
     loop {
         let held = child::hold(words)?;
@@ -125,11 +126,13 @@ fn repeat_command<M: Meter>(
             results.push(result);
         }
         if cut_short || results.len() == repeat as usize {
-            return Ok(Runs {
+            return Ok((
                 results,
-                status: Some(status),
-                is_complete: !cut_short,
-            });
+                Ending {
+                    status: Some(status),
+                    is_complete: !cut_short,
+                },
+            ));
         }
     }
 }

@@ -47,7 +47,10 @@ impl Column {
         }
         let figures = Figure::measured(&history.latest);
         columns.extend(figures.iter().copied().map(Self::Figure));
-        if rows.iter().any(|row| history.estimated_from(row, &figures).is_some()) {
+        if rows
+            .iter()
+            .any(|row| history.estimated_from(row, &figures).is_some())
+        {
             columns.push(Self::Counted);
         }
         columns
@@ -138,7 +141,9 @@ impl Column {
                 Figure::Faults => "FAULTS",
                 Figure::Switches => "SWITCH",
                 Figure::Migrations => "MIGR",
-                Figure::Event(at) => return printable(&history.latest.columns[at].measure.to_string()).into(),
+                Figure::Event(at) => {
+                    return printable(&history.latest.columns[at].measure.to_string()).into();
+                }
             },
         }
         .to_owned()
@@ -149,21 +154,35 @@ impl Column {
         let slowdown = || history.slowdown(&row.target);
         let text = match self {
             Self::Pid => row.pid.map(|pid| pid.to_string()),
-            Self::Name if row.pid.is_some() && row.processes == 0 => Some(format!("({})", row.name)),
+            Self::Name if row.pid.is_some() && row.processes == 0 => {
+                Some(format!("({})", row.name))
+            }
             Self::Name => Some(row.name.clone()),
             Self::Target => Some(row.target.to_string()),
             Self::Container => row.container.clone(),
             Self::Processes => Some(row.processes.to_string()),
             Self::Figure(figure) => history.value(row, figure).map(|value| {
                 let is_estimate = history.estimated_from(row, &[figure]).is_some();
-                format!("{}{}", if is_estimate { "~" } else { "" }, number(figure, value))
+                format!(
+                    "{}{}",
+                    if is_estimate { "~" } else { "" },
+                    number(figure, value)
+                )
             }),
             Self::Lost => slowdown().map(|slowdown| percent(slowdown.lost_share)),
-            Self::Culprit => slowdown().and_then(|slowdown| Some(slowdown.culprits.first()?.target.clone())),
-            Self::Counted => Some(percent(history.estimated_from(row, &Figure::measured(&history.latest)).unwrap_or(1.0))),
+            Self::Culprit => {
+                slowdown().and_then(|slowdown| Some(slowdown.culprits.first()?.target.clone()))
+            }
+            Self::Counted => Some(percent(
+                history
+                    .estimated_from(row, &Figure::measured(&history.latest))
+                    .unwrap_or(1.0),
+            )),
             Self::Trend(figure) => {
                 let recent = row.gains.iter().skip(row.gains.len().saturating_sub(width));
-                let values: Vec<_> = recent.map(|gain| figure.value(gain, &history.latest).unwrap_or(0.0)).collect();
+                let values: Vec<_> = recent
+                    .map(|gain| figure.value(gain, &history.latest).unwrap_or(0.0))
+                    .collect();
                 Some(format!("{:>width$}", sparkline(&values)))
             }
         };

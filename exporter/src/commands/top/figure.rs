@@ -69,7 +69,15 @@ impl Figure {
 
     /// Those that are measured now, from left to right.
     pub fn measured(snapshot: &Snapshot) -> Vec<Self> {
-        let mut all = vec![Self::Cpu, Self::Wait, Self::Memory, Self::Rest, Self::Ipc, Self::Stall, Self::Fill];
+        let mut all = vec![
+            Self::Cpu,
+            Self::Wait,
+            Self::Memory,
+            Self::Rest,
+            Self::Ipc,
+            Self::Stall,
+            Self::Fill,
+        ];
         for level in Level::ALL {
             all.extend([Self::misses(level), Self::MissRatio(level)]);
         }
@@ -77,7 +85,11 @@ impl Figure {
         for (at, column) in snapshot.columns.iter().enumerate() {
             all.extend(matches!(column.measure, Measure::Event(_)).then_some(Self::Event(at)));
         }
-        let is_available = |measure| snapshot.column(&measure).is_some_and(|at| snapshot.columns[at].unavailable.is_none());
+        let is_available = |measure| {
+            snapshot
+                .column(&measure)
+                .is_some_and(|at| snapshot.columns[at].unavailable.is_none())
+        };
         all.retain(|figure| figure.inputs(snapshot).into_iter().all(is_available));
         all
     }
@@ -88,7 +100,16 @@ impl Figure {
 
     /// Whether it is as large for a row that hardly ran as for a busy one.
     pub fn is_ratio(self) -> bool {
-        matches!(self, Self::Wait | Self::Memory | Self::Rest | Self::Ipc | Self::Stall | Self::Mpki | Self::MissRatio(_))
+        matches!(
+            self,
+            Self::Wait
+                | Self::Memory
+                | Self::Rest
+                | Self::Ipc
+                | Self::Stall
+                | Self::Mpki
+                | Self::MissRatio(_)
+        )
     }
 
     pub fn is_worse_when_lower(self) -> bool {
@@ -98,7 +119,8 @@ impl Figure {
     /// A share, a ratio, or an amount per second.
     pub fn value(self, gain: &Gain, snapshot: &Snapshot) -> Option<f64> {
         let count = |measure| gain.count(&measure, snapshot);
-        let ratio = |part, whole| Some(count(part)? / count(whole)?).filter(|ratio| ratio.is_finite());
+        let ratio =
+            |part, whole| Some(count(part)? / count(whole)?).filter(|ratio| ratio.is_finite());
         match self {
             Self::Cpu => Some(gain.totals.cpu_time.as_secs_f64() / gain.seconds),
             Self::Switches => Some(gain.totals.context_switches as f64 / gain.seconds),
@@ -107,7 +129,12 @@ impl Figure {
             Self::Rest => Some(gain.time_split(snapshot)?.rest),
             Self::Ipc => ratio(Measure::Instructions, Measure::Cycles),
             Self::Stall => stall_share(count(Measure::MemoryStall)?, count(Measure::Cycles)?),
-            Self::Mpki => Some(1e3 * ratio(Measure::Reads(Level::Llc, Kind::Miss), Measure::Instructions)?),
+            Self::Mpki => Some(
+                1e3 * ratio(
+                    Measure::Reads(Level::Llc, Kind::Miss),
+                    Measure::Instructions,
+                )?,
+            ),
             Self::MissRatio(level) => {
                 let [accesses, misses] = Kind::ALL.map(|kind| count(Measure::Reads(level, kind)));
                 CacheReads { accesses, misses }.miss_ratio()
@@ -120,8 +147,13 @@ impl Figure {
     pub fn estimated_from(self, gain: &Gain, snapshot: &Snapshot) -> Option<f64> {
         self.value(gain, snapshot)?;
         let inputs = self.inputs(snapshot);
-        let shares = inputs.iter().filter_map(|measure| gain.counted.get(snapshot.column(measure)?));
-        shares.copied().reduce(f64::min).filter(|&share| share < EXACT_SHARE)
+        let shares = inputs
+            .iter()
+            .filter_map(|measure| gain.counted.get(snapshot.column(measure)?));
+        shares
+            .copied()
+            .reduce(f64::min)
+            .filter(|&share| share < EXACT_SHARE)
     }
 
     fn inputs(self, snapshot: &Snapshot) -> Vec<Measure> {
@@ -129,7 +161,9 @@ impl Figure {
         match self {
             Self::Cpu | Self::Switches => vec![],
             Self::Wait => vec![Measure::RunqueueWait],
-            Self::Memory | Self::Rest => vec![Measure::RunqueueWait, Measure::MemoryStall, Measure::Cycles],
+            Self::Memory | Self::Rest => {
+                vec![Measure::RunqueueWait, Measure::MemoryStall, Measure::Cycles]
+            }
             Self::Ipc => vec![Measure::Instructions, Measure::Cycles],
             Self::Stall => vec![Measure::MemoryStall, Measure::Cycles],
             Self::Fill => vec![Measure::LlcFill],
@@ -153,6 +187,10 @@ impl Gain {
     /// The time in the kernel is taken to stall as much as the time that the counters cover.
     pub fn time_split(&self, snapshot: &Snapshot) -> Option<TimeSplit> {
         let waited = self.count(&Measure::RunqueueWait, snapshot)?;
-        TimeSplit::new(self.totals.cpu_time.as_nanos() as f64, waited, Figure::Stall.value(self, snapshot))
+        TimeSplit::new(
+            self.totals.cpu_time.as_nanos() as f64,
+            waited,
+            Figure::Stall.value(self, snapshot),
+        )
     }
 }

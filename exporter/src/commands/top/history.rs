@@ -65,7 +65,9 @@ impl Row {
         let comm = key.comm.as_deref().map(str::to_owned);
         Self {
             pid: key.pid,
-            name: comm.or(container.clone()).unwrap_or_else(|| key.target.to_string()),
+            name: comm
+                .or(container.clone())
+                .unwrap_or_else(|| key.target.to_string()),
             target: key.target.clone(),
             container,
             processes: 0,
@@ -76,22 +78,37 @@ impl Row {
 
     fn matches(&self, lowercase: &str) -> bool {
         let pid = self.pid.map(|pid| pid.to_string()).unwrap_or_default();
-        [&self.name, &*self.target, self.container.as_deref().unwrap_or_default(), &pid]
-            .iter()
-            .any(|text| text.to_lowercase().contains(lowercase))
+        [
+            &self.name,
+            &*self.target,
+            self.container.as_deref().unwrap_or_default(),
+            &pid,
+        ]
+        .iter()
+        .any(|text| text.to_lowercase().contains(lowercase))
     }
 
     /// An ended row is shown for as long as it has something to show.
     fn is_shown(&self) -> bool {
-        self.gains.back().is_some_and(|gain| self.processes > 0 || !gain.totals.cpu_time.is_zero())
+        self.gains
+            .back()
+            .is_some_and(|gain| self.processes > 0 || !gain.totals.cpu_time.is_zero())
     }
 }
 
 fn container_name(container: &Container) -> String {
     let has_only_an_id = container.pod.is_empty() && !container.runtime_name.is_empty();
-    let name = if has_only_an_id { &container.runtime_name } else { &container.name };
+    let name = if has_only_an_id {
+        &container.runtime_name
+    } else {
+        &container.name
+    };
     let parts = [&container.namespace, &container.pod, name].map(String::as_str);
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 pub struct History {
@@ -109,7 +126,10 @@ pub struct History {
 impl History {
     pub fn new(first: Snapshot, includes_kernel: bool) -> Self {
         let baseline = |(key, _, totals): (Key, u64, &Totals)| {
-            let row = Row { totals: totals.clone(), ..Row::new(&key) };
+            let row = Row {
+                totals: totals.clone(),
+                ..Row::new(&key)
+            };
             (key, row)
         };
         let mut recent_cycles = Slowdowns::default();
@@ -125,7 +145,11 @@ impl History {
     }
 
     pub fn add(&mut self, snapshot: Snapshot) {
-        let seconds = snapshot.elapsed.saturating_sub(self.latest.elapsed).as_secs_f64().max(1e-9);
+        let seconds = snapshot
+            .elapsed
+            .saturating_sub(self.latest.elapsed)
+            .as_secs_f64()
+            .max(1e-9);
         let counted = counted_shares(&self.latest, &snapshot);
         let mut earlier = std::mem::take(&mut self.rows);
         for (key, processes, totals) in entries(&snapshot) {
@@ -149,14 +173,21 @@ impl History {
     /// The rows that match a filter, worst first.
     pub fn rows(&self, view: View, filter: &str, sort: Figure) -> Vec<&Row> {
         let filter = filter.to_lowercase();
-        let in_view = self.rows.iter().filter(|(key, _)| key.view == view).map(|(_, row)| row);
+        let in_view = self
+            .rows
+            .iter()
+            .filter(|(key, _)| key.view == view)
+            .map(|(_, row)| row);
         let mut ranked: Vec<_> = in_view
             .filter(|row| row.is_shown() && row.matches(&filter))
             .map(|row| (self.rank(row, sort), row))
             .collect();
         ranked.sort_by(|(rank_a, a), (rank_b, b)| {
             let names = || (&a.name, a.pid, &a.target).cmp(&(&b.name, b.pid, &b.target));
-            rank_b.partial_cmp(rank_a).unwrap_or(std::cmp::Ordering::Equal).then_with(names)
+            rank_b
+                .partial_cmp(rank_a)
+                .unwrap_or(std::cmp::Ordering::Equal)
+                .then_with(names)
         });
         ranked.into_iter().map(|(_, row)| row).collect()
     }
@@ -166,8 +197,16 @@ impl History {
         let cpu = self.value(row, Figure::Cpu).unwrap_or(0.0);
         let awake = cpu / (1.0 - self.value(row, Figure::Wait).unwrap_or(0.0));
         let is_telling = !sort.is_ratio() || awake >= LEAST_SHARE_AWAKE;
-        let sign = if sort.is_worse_when_lower() { -1.0 } else { 1.0 };
-        (is_telling, self.value(row, sort).map(|value| sign * value), cpu)
+        let sign = if sort.is_worse_when_lower() {
+            -1.0
+        } else {
+            1.0
+        };
+        (
+            is_telling,
+            self.value(row, sort).map(|value| sign * value),
+            cpu,
+        )
     }
 
     /// In the last interval.
@@ -178,39 +217,73 @@ impl History {
     /// The least share of the time that a counter behind these figures ran, if one of them is an estimate.
     pub fn estimated_from(&self, row: &Row, figures: &[Figure]) -> Option<f64> {
         let gain = row.gains.back()?;
-        figures.iter().filter_map(|figure| figure.estimated_from(gain, &self.latest)).reduce(f64::min)
+        figures
+            .iter()
+            .filter_map(|figure| figure.estimated_from(gain, &self.latest))
+            .reduce(f64::min)
     }
 
     pub fn slowdown(&self, target: &str) -> Option<&Slowdown> {
-        self.slowdowns.iter().find(|slowdown| slowdown.target == target)
+        self.slowdowns
+            .iter()
+            .find(|slowdown| slowdown.target == target)
     }
 }
 
 /// For each target and column, the share of the CPU time between two snapshots during which the counter ran.
 fn counted_shares(earlier: &Snapshot, later: &Snapshot) -> HashMap<Arc<str>, Arc<[f64]>> {
-    let before: HashMap<_, _> = earlier.targets.iter().map(|row| ((&row.name, row.since), row)).collect();
+    let before: HashMap<_, _> = earlier
+        .targets
+        .iter()
+        .map(|row| ((&row.name, row.since), row))
+        .collect();
     let shares = |row: &TargetRow| {
         let before = before.get(&(&row.name, row.since));
-        let cpu = row.totals.cpu_time.saturating_sub(before.map(|it| it.totals.cpu_time).unwrap_or_default());
+        let cpu = row
+            .totals
+            .cpu_time
+            .saturating_sub(before.map(|it| it.totals.cpu_time).unwrap_or_default());
         let share = |column: usize| {
-            let counted_before = before.and_then(|it| *it.counted.get(column)?).unwrap_or_default();
+            let counted_before = before
+                .and_then(|it| *it.counted.get(column)?)
+                .unwrap_or_default();
             let counted = row.counted[column]?.saturating_sub(counted_before);
             (!cpu.is_zero()).then(|| counted.div_duration_f64(cpu))
         };
-        (0..row.counted.len()).map(|column| share(column).unwrap_or(1.0)).collect()
+        (0..row.counted.len())
+            .map(|column| share(column).unwrap_or(1.0))
+            .collect()
     };
-    later.targets.iter().map(|row| (row.name.clone(), shares(row))).collect()
+    later
+        .targets
+        .iter()
+        .map(|row| (row.name.clone(), shares(row)))
+        .collect()
 }
 
 /// Every row of a snapshot, with its number of live processes.
 fn entries(snapshot: &Snapshot) -> Vec<(Key, u64, &Totals)> {
-    let key = |view, target: &Arc<str>, since| Key { view, pid: None, comm: None, target: target.clone(), container: None, since };
+    let key = |view, target: &Arc<str>, since| Key {
+        view,
+        pid: None,
+        comm: None,
+        target: target.clone(),
+        container: None,
+        since,
+    };
     let mut entries = Vec::new();
     for row in &snapshot.targets {
-        entries.push((key(View::Targets, &row.name, row.since), row.processes, &row.totals));
+        entries.push((
+            key(View::Targets, &row.name, row.since),
+            row.processes,
+            &row.totals,
+        ));
     }
     for row in &snapshot.containers {
-        let key = Key { container: Some(row.container.clone()), ..key(View::Containers, &row.target, row.since) };
+        let key = Key {
+            container: Some(row.container.clone()),
+            ..key(View::Containers, &row.target, row.since)
+        };
         entries.push((key, row.processes, &row.totals));
     }
     for row in &snapshot.processes {
@@ -223,7 +296,10 @@ fn entries(snapshot: &Snapshot) -> Vec<(Key, u64, &Totals)> {
         entries.push((key, row.alive.into(), &row.totals));
     }
     for row in &snapshot.threads {
-        let key = Key { comm: Some(row.thread.clone()), ..key(View::Threads, &row.target, row.since) };
+        let key = Key {
+            comm: Some(row.thread.clone()),
+            ..key(View::Threads, &row.target, row.since)
+        };
         entries.push((key, 0, &row.totals));
     }
     entries

@@ -41,13 +41,24 @@ pub fn line(history: &History, state: &State) -> serde_json::Result<String> {
     let figures = Figure::measured(snapshot);
     let rows = history.rows(state.view, &state.filter, state.sort(history));
     let update = Update {
-        time: format!("{:.3}", jiff::Timestamp::try_from(snapshot.taken).unwrap_or_default()),
+        time: format!(
+            "{:.3}",
+            jiff::Timestamp::try_from(snapshot.taken).unwrap_or_default()
+        ),
         seconds: history.seconds,
         view: state.view.name(),
-        rows: rows.into_iter().map(|row| JsonRow::new(row, history, &figures)).collect(),
+        rows: rows
+            .into_iter()
+            .map(|row| JsonRow::new(row, history, &figures))
+            .collect(),
         slowed: &history.slowdowns,
         missing: (snapshot.columns.iter())
-            .filter_map(|column| Some((column.measure.to_string(), column.unavailable.as_ref()?.reason.as_str())))
+            .filter_map(|column| {
+                Some((
+                    column.measure.to_string(),
+                    column.unavailable.as_ref()?.reason.as_str(),
+                ))
+            })
             .collect(),
     };
     Ok(serde_json::to_string(&update)? + "\n")
@@ -57,9 +68,11 @@ impl<'a> JsonRow<'a> {
     fn new(row: &'a Row, history: &History, figures: &[Figure]) -> Self {
         let (snapshot, gain) = (&history.latest, row.gains.back());
         let value = |figure| history.value(row, figure);
-        let mut per_second = BTreeMap::from([("context_switches".to_owned(), value(Figure::Switches))]);
+        let mut per_second =
+            BTreeMap::from([("context_switches".to_owned(), value(Figure::Switches))]);
         for column in &snapshot.columns {
-            let rate = gain.and_then(|gain| Some(gain.count(&column.measure, snapshot)? / gain.seconds));
+            let rate =
+                gain.and_then(|gain| Some(gain.count(&column.measure, snapshot)? / gain.seconds));
             per_second.insert(column.measure.to_string(), rate);
         }
         Self {

@@ -104,7 +104,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     cpucache_sampler::raise_limits();
     // The limit spares a metrics store. Here it could hide the very process that belongs on top.
-    let mut settings = Settings { keep_exited, pods, max_processes: config::MAX_SERIES_LIMIT, ..settings };
+    let mut settings = Settings {
+        keep_exited,
+        pods,
+        max_processes: config::MAX_SERIES_LIMIT,
+        ..settings
+    };
     follow_threads(&mut settings, args.view == View::Threads);
     let sampler = Sampler::start(settings.clone())?;
     let mut top = Top {
@@ -181,7 +186,11 @@ impl Top {
         while self.goes_on() {
             self.interrupt.wait(None, self.time_left())?;
             if self.update_if_due()? {
-                let table = if as_json { json::line(&self.history, &self.state)? } else { screen::plain(&self.history, &self.state) + "\n" };
+                let table = if as_json {
+                    json::line(&self.history, &self.state)?
+                } else {
+                    screen::plain(&self.history, &self.state) + "\n"
+                };
                 self.interrupt
                     .stdout()
                     .write_all(table.as_bytes())

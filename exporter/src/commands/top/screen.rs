@@ -23,10 +23,19 @@ pub fn draw(frame: &mut Frame<'_>, history: &History, state: &mut State) {
     let sort = state.sort(history);
     let rows = history.rows(state.view, &state.filter, sort);
     // The notes decide how many rows fit, so they go by all that might.
-    let nearby: Vec<_> = rows.iter().skip(state.scroll.min(rows.len().saturating_sub(height.into()))).take(height.into()).copied().collect();
+    let nearby: Vec<_> = rows
+        .iter()
+        .skip(state.scroll.min(rows.len().saturating_sub(height.into())))
+        .take(height.into())
+        .copied()
+        .collect();
     let columns = Column::fit(history, state.view, &nearby, sort, width);
     let shown: Vec<_> = columns.iter().map(|&(column, _)| column).collect();
-    let notes = [notes::about_rows(history, &nearby, &shown), notes::about_missing(history)].concat();
+    let notes = [
+        notes::about_rows(history, &nearby, &shown),
+        notes::about_missing(history),
+    ]
+    .concat();
     // Wrapping at words leaves lines short of the full width.
     let notes_height: usize = notes
         .iter()
@@ -97,8 +106,15 @@ pub fn plain(history: &History, state: &State) -> String {
         );
     }
     let time = jiff::Timestamp::try_from(history.latest.taken).unwrap_or_default();
-    let notes: String = notes::about_rows(history, &rows, &columns).into_iter().map(|note| note + "\n").collect();
-    format!("{time:.3}  {}: {}, counts per second\n{table}{notes}", state.view.name(), rows.len())
+    let notes: String = notes::about_rows(history, &rows, &columns)
+        .into_iter()
+        .map(|note| note + "\n")
+        .collect();
+    format!(
+        "{time:.3}  {}: {}, counts per second\n{table}{notes}",
+        state.view.name(),
+        rows.len()
+    )
 }
 
 /// A drawn screen as text to leave on the terminal, without its blank lines and the line of keys.

@@ -35,8 +35,13 @@ impl State {
     /// The chosen figure if it is measured, or else the best sign of an offender that is.
     pub fn sort(&self, history: &History) -> Figure {
         let measured = sortable(history);
-        let mut choices = self.wanted_sort.into_iter().chain([Figure::Fill, Figure::Llc, Figure::L2, Figure::L1]);
-        choices.find(|figure| measured.contains(figure)).unwrap_or(Figure::Cpu)
+        let mut choices =
+            self.wanted_sort
+                .into_iter()
+                .chain([Figure::Fill, Figure::Llc, Figure::L2, Figure::L1]);
+        choices
+            .find(|figure| measured.contains(figure))
+            .unwrap_or(Figure::Cpu)
     }
 
     pub fn press(&mut self, key: KeyEvent, history: &History) {
@@ -108,7 +113,10 @@ impl State {
 
     fn shift_sort(&mut self, step: isize, history: &History) {
         let (figures, current) = (sortable(history), self.sort(history));
-        let place = figures.iter().position(|&figure| figure == current).unwrap_or(0) as isize;
+        let place = figures
+            .iter()
+            .position(|&figure| figure == current)
+            .unwrap_or(0) as isize;
         self.sort_by(
             figures[(place + step).rem_euclid(figures.len() as isize) as usize],
             history,

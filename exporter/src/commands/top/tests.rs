@@ -14,31 +14,91 @@ use super::{History, State, View, json, screen};
 /// Two processes after this many seconds. `cold` misses the last level more. `h\x1bot` only streams, which fills that
 /// level, and its counters take turns. With `loss`, it has cost `cold` 20 cycles a second from the start.
 fn snapshot(seconds: u64, loss: bool) -> Snapshot {
-    let reads = Level::ALL.into_iter().flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
-    let others = [Measure::Cycles, Measure::Instructions, Measure::LlcFill, Measure::MemoryStall, Measure::RunqueueWait];
+    let reads = Level::ALL
+        .into_iter()
+        .flat_map(|level| Kind::ALL.map(|kind| Measure::Reads(level, kind)));
+    let others = [
+        Measure::Cycles,
+        Measure::Instructions,
+        Measure::LlcFill,
+        Measure::MemoryStall,
+        Measure::RunqueueWait,
+    ];
     let columns = reads.chain(others).map(|measure| {
-        let missing = Unavailable { reason: Reason::NoSuchEvent, advice: "No such event.".into() };
+        let missing = Unavailable {
+            reason: Reason::NoSuchEvent,
+            advice: "No such event.".into(),
+        };
         let unavailable = matches!(measure, Measure::Reads(Level::L2, _)).then_some(missing);
-        Column { measure, event: String::new(), unavailable }
+        Column {
+            measure,
+            event: String::new(),
+            unavailable,
+        }
     });
     let since = SystemTime::UNIX_EPOCH;
-    let mut snapshot = Snapshot { elapsed: Duration::from_secs(seconds), columns: columns.collect(), ..Snapshot::empty(since) };
+    let mut snapshot = Snapshot {
+        elapsed: Duration::from_secs(seconds),
+        columns: columns.collect(),
+        ..Snapshot::empty(since)
+    };
     for (pid, name, cpu_ms, counted_ms, rates) in [
-        (1, "h\x1bot", 500, 250, [8_000_000, 2_000_000, 0, 0, 10, 20, 100, 250, 64_000_000, 10, 1]),
-        (2, "cold", 500, 500, [1000, 100, 0, 0, 80, 40, 100, 50, 2560, 60, 500_000_000]),
+        (
+            1,
+            "h\x1bot",
+            500,
+            250,
+            [
+                8_000_000, 2_000_000, 0, 0, 10, 20, 100, 250, 64_000_000, 10, 1,
+            ],
+        ),
+        (
+            2,
+            "cold",
+            500,
+            500,
+            [1000, 100, 0, 0, 80, 40, 100, 50, 2560, 60, 500_000_000],
+        ),
         (3, "idle", 1, 1, [9, 9, 0, 0, 9, 9, 100, 1, 576, 99, 1]),
     ] {
         let time = |milliseconds: u64| Duration::from_millis(milliseconds * seconds);
-        let counts = rates.map(|rate: u64| (rate > 0).then_some(rate * seconds)).into();
-        let totals = Totals { cpu_time: time(cpu_ms), context_switches: 7 * seconds, counts };
+        let counts = rates
+            .map(|rate: u64| (rate > 0).then_some(rate * seconds))
+            .into();
+        let totals = Totals {
+            cpu_time: time(cpu_ms),
+            context_switches: 7 * seconds,
+            counts,
+        };
         let mut counted = vec![Some(time(cpu_ms)); rates.len()];
         counted[..2].fill(Some(time(counted_ms)));
-        snapshot.targets.push(TargetRow { name: name.into(), since, processes: 1, totals: totals.clone(), counted });
+        snapshot.targets.push(TargetRow {
+            name: name.into(),
+            since,
+            processes: 1,
+            totals: totals.clone(),
+            counted,
+        });
         let (target, comm) = (name.into(), name.into());
-        snapshot.processes.push(ProcessRow { target, pid, comm, container: None, since, alive: true, totals });
+        snapshot.processes.push(ProcessRow {
+            target,
+            pid,
+            comm,
+            container: None,
+            since,
+            alive: true,
+            totals,
+        });
     }
     let (target, culprit) = ("cold".into(), "h\x1bot".into());
-    snapshot.interference.extend(loss.then_some(InterferenceRow { target, culprit, since, cycles: 20 * seconds }));
+    snapshot
+        .interference
+        .extend(loss.then_some(InterferenceRow {
+            target,
+            culprit,
+            since,
+            cycles: 20 * seconds,
+        }));
     snapshot
 }
 
@@ -53,13 +113,16 @@ fn history() -> History {
 fn screen_after(keys: &str, width: u16, height: u16) -> Vec<String> {
     let history = history();
     let mut state = State::new(View::Processes, None, String::new());
-    keys.chars().for_each(|key| state.press(KeyCode::Char(key).into(), &history));
+    keys.chars()
+        .for_each(|key| state.press(KeyCode::Char(key).into(), &history));
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     terminal
         .draw(|frame| screen::draw(frame, &history, &mut state))
         .unwrap();
     let text = screen::to_text(terminal.backend().buffer());
-    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    text.lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 #[test]
@@ -76,8 +139,14 @@ fn offenders_rank_by_their_fills_and_estimates_and_missing_columns_are_explained
     ];
     assert_eq!(screen_after("", 160, 20)[1..], expected);
     let targets = screen_after("ti", 80, 20);
-    assert!(targets[1].starts_with("NAME LOST% CULPRIT CPU% WAIT% ▲IPC"), "{targets:?}");
-    assert!(targets[2].starts_with(r"cold 20.0 h\u{1b}ot"), "{targets:?}");
+    assert!(
+        targets[1].starts_with("NAME LOST% CULPRIT CPU% WAIT% ▲IPC"),
+        "{targets:?}"
+    );
+    assert!(
+        targets[2].starts_with(r"cold 20.0 h\u{1b}ot"),
+        "{targets:?}"
+    );
 }
 
 #[test]
@@ -95,8 +164,15 @@ fn keys_sort_the_worst_to_the_top_but_not_a_row_that_hardly_ran() {
         ("/COL", "▼FILL", "2"),
     ] {
         let lines = screen_after(keys, 100, 20);
-        let pids: String = lines.iter().filter_map(|line| line.chars().next()).filter(char::is_ascii_digit).collect();
-        assert!(lines[1].contains(title) && pids == order, "{keys}: {lines:#?}");
+        let pids: String = lines
+            .iter()
+            .filter_map(|line| line.chars().next())
+            .filter(char::is_ascii_digit)
+            .collect();
+        assert!(
+            lines[1].contains(title) && pids == order,
+            "{keys}: {lines:#?}"
+        );
     }
 }
 
@@ -105,7 +181,9 @@ fn a_loss_that_arrives_in_one_piece_is_spread_over_the_window_and_an_old_one_fad
     let mut history = History::new(snapshot(0, false), false);
     for seconds in 1..=40 {
         let mut next = snapshot(seconds, seconds >= 10);
-        next.interference.iter_mut().for_each(|row| row.cycles = row.cycles.min(20 * 20));
+        next.interference
+            .iter_mut()
+            .for_each(|row| row.cycles = row.cycles.min(20 * 20));
         history.add(next);
         let expected = match seconds {
             ..10 | 35.. => 0.0,
@@ -113,8 +191,13 @@ fn a_loss_that_arrives_in_one_piece_is_spread_over_the_window_and_an_old_one_fad
             16..=24 => 20.0 * seconds.min(20) as f64 / 1500.0,
             _ => 20.0 * (35 - seconds) as f64 / 1500.0,
         };
-        let share = history.slowdown("cold").map_or(0.0, |slowdown| slowdown.lost_share);
-        assert!((share - expected).abs() < 1e-9, "after {seconds} s: {share}");
+        let share = history
+            .slowdown("cold")
+            .map_or(0.0, |slowdown| slowdown.lost_share);
+        assert!(
+            (share - expected).abs() < 1e-9,
+            "after {seconds} s: {share}"
+        );
     }
 }
 
@@ -123,9 +206,14 @@ fn json_has_exact_numbers_and_names() {
     let line = json::line(&history(), &State::new(View::Targets, None, String::new())).unwrap();
     let update: serde_json::Value = serde_json::from_str(&line).unwrap();
     let [hot, cold] = [0, 1].map(|at| &update["rows"][at]);
-    assert_eq!((&hot["name"], &hot["counted_share"]), (&"h\x1bot".into(), &0.5.into()));
+    assert_eq!(
+        (&hot["name"], &hot["counted_share"]),
+        (&"h\x1bot".into(), &0.5.into())
+    );
     assert_eq!(hot["per_second"]["llc_fill"], 64e6);
-    assert!(hot["per_second"]["l2_miss"].is_null() && update["missing"]["l2_miss"] == "no_such_event");
+    assert!(
+        hot["per_second"]["l2_miss"].is_null() && update["missing"]["l2_miss"] == "no_such_event"
+    );
     assert_eq!(cold["time_split"]["waiting_for_memory"], 0.3);
     assert_eq!(update["slowed"][0]["culprits"][0]["lost_share"], 0.2);
 }
@@ -135,7 +223,10 @@ fn any_size_of_screen_keeps_the_name_and_the_sorted_column() {
     for width in (0..16).chain((16..90).step_by(7)) {
         screen_after("jjjj", width, width % 4);
         let lines = screen_after("", width, 9);
-        assert!(width < 14 || lines[1].contains("NAME") && lines[1].contains("▼FILL"), "{width}: {lines:?}");
+        assert!(
+            width < 14 || lines[1].contains("NAME") && lines[1].contains("▼FILL"),
+            "{width}: {lines:?}"
+        );
     }
 }
 

@@ -1,5 +1,8 @@
 //! The sample that every source yields: one thread's access to memory at one instant.
 
+use std::fmt;
+
+pub use cpucache_pmu::sample::{Place, Served};
 pub(crate) use cpucache_symbols::{Direction, Thread};
 use serde::Serialize;
 
@@ -22,49 +25,58 @@ pub(crate) struct Access {
     pub served: Option<Served>,
 }
 
-/// Where a load found its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Served {
-    /// The cache or memory that answered.
-    pub place: Place,
-    /// Whether another core had modified the line (a HITM). Some CPUs never tell.
-    pub modified: bool,
+/// Counts of samples.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Samples {
+    /// All that were read.
+    pub taken: u64,
+    /// Those that gave a memory access.
+    pub with_address: u64,
+    /// Those taken while another thread ran on another CPU.
+    pub parallel: u64,
+    /// Timer samples in code that could not be read.
+    pub unreadable: u64,
+    /// Timer samples just after an access whose address could not be worked out.
+    pub address_lost: u64,
+    /// Those that the kernel dropped because a buffer was full.
+    pub lost: u64,
 }
 
-impl Served {
-    pub(crate) fn clean(place: Place) -> Self {
-        Self {
-            place,
-            modified: false,
+/// What took the samples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// Intel's precise event-based sampling.
+    Pebs,
+    /// AMD's instruction-based sampling.
+    Ibs,
+    /// Arm's statistical profiling extension.
+    Spe,
+    /// Memory samples in a recording from some other CPU.
+    Hardware,
+    /// A timer, and decoding of the instructions that it interrupts.
+    Timer,
+}
+
+impl Source {
+    pub(crate) fn evidence(self) -> &'static str {
+        match self {
+            Self::Timer => {
+                "It has no snoop evidence: it shows who touches a line, not where loads were served."
+            }
+            _ => "The hardware tells where each load was served.",
         }
     }
-
-    /// Whether the hardware saw the line move between cores.
-    pub(crate) fn is_snoop(self) -> bool {
-        self.modified || matches!(self.place, Place::PeerCache | Place::RemoteCache)
-    }
 }
 
-/// A cache or a memory, nearest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Place {
-    /// The core's first-level cache.
-    L1,
-    /// A miss that an earlier access had already started.
-    FillBuffer,
-    /// The core's second-level cache.
-    L2,
-    /// The last-level cache.
-    Llc,
-    /// The cache of another core on the same node.
-    PeerCache,
-    /// A cache on another node.
-    RemoteCache,
-    /// Memory on the same node.
-    LocalMemory,
-    /// Memory on another node.
-    RemoteMemory,
-    /// A device, or uncached memory.
-    Uncached,
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Pebs => "Intel PEBS",
+            Self::Ibs => "AMD IBS",
+            Self::Spe => "Arm SPE",
+            Self::Hardware => "hardware memory samples",
+            Self::Timer => "timer",
+        })
+    }
 }

@@ -32,7 +32,7 @@ const TOOLCHAIN_FOLDERS: [&str; 5] = [
     "/lib/gcc/",
 ];
 
-const TOOLCHAIN_PREFIXES: [&str; 11] = [
+const TOOLCHAIN_PREFIXES: [&str; 12] = [
     "core::",
     "std::",
     "alloc::",
@@ -44,6 +44,8 @@ const TOOLCHAIN_PREFIXES: [&str; 11] = [
     "__pthread_",
     "___pthread_",
     "__lll_",
+    // V8's, such as Atomics.add.
+    "Builtins_",
 ];
 
 /// The first element of each import path in Go's standard library that has code which runs in a service.

@@ -30,6 +30,8 @@ mod perf_map;
 mod process;
 mod programs;
 mod recover;
+#[cfg(test)]
+mod skip;
 mod state;
 mod unwind;
 

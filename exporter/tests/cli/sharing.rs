@@ -41,6 +41,7 @@ impl Contender {
 
     fn sample(&self, options: &str) -> Output {
         sharing(&format!("--timer -d 100 {options} --"))
+            .env("SIDE_BY_SIDE_MS", "300")
             .arg(&self.path)
             .run()
     }
@@ -137,6 +138,31 @@ fn padded_counters_pass_with_plenty_of_samples() {
         report["samples"]["with_address"].as_u64() > Some(50),
         "{report}"
     );
+}
+
+#[test]
+fn the_gate_does_not_pass_a_run_that_could_not_see() {
+    if !installed("taskset") {
+        return;
+    }
+    let cpu = rustix::thread::sched_getcpu();
+    let busy = "i=0; while [ $i -lt 20000 ]; do i=$((i + 1)); done";
+    let on_one_cpu = format!("exec taskset -c {cpu} sh -c '{busy} & {busy}; wait'");
+    let gate = |options: &str| sharing(&format!("--timer --fail-on-false-sharing {options}"));
+    let output = gate("-d 100 --json -- sh -c").arg(on_one_cpu).run();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(4), "{report}");
+    // The shell may have been sampled on another CPU before it ran `taskset`.
+    let cause = report["inconclusive"]["cause"].as_str().unwrap();
+    assert!(
+        ["one_cpu", "too_little_overlap"].contains(&cause),
+        "{report}"
+    );
+
+    let asleep = Command::new("sleep").arg("1000").start();
+    let output = gate(&format!("-d 0.1 -p {}", asleep.pid())).run();
+    assert_eq!(output.status.code(), Some(4));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("\nInconclusive. "));
 }
 
 #[test]
@@ -323,7 +349,7 @@ fn a_command_and_its_daemons_are_ended_when_the_time_is_up_or_at_ctrl_c() {
 fn a_reader_that_the_shell_started_is_not_ended_with_the_command() {
     let script = r#"exec "$0" sharing -d 0.1 -- sleep 1000 > >(cat)"#;
     assert!(
-        stdout_of(isolated("bash").args(["-c", script, &binary()]).run()).contains("No findings.")
+        stdout_of(isolated("bash").args(["-c", script, &binary()]).run()).contains("Inconclusive.")
     );
 }
 

@@ -27,6 +27,7 @@
 //! # Ok::<(), cpucache_pmu::Error>(())
 //! ```
 
+mod data_source;
 mod fields;
 mod layout;
 mod objects;
@@ -35,12 +36,13 @@ mod record;
 mod recorder;
 mod trigger;
 
+pub use data_source::{DataSource, Place, Served};
 pub use fields::Fields;
 pub use layout::Layout;
 pub use objects::{Accesses, Objects, Type, TypeId};
 pub use parse::Malformed;
 pub use record::{
-    Aux, Body, Branch, Branches, DataSource, Mmap, Origin, Record, Registers, Sample, Task, Words,
+    Aux, Body, Branch, Branches, Mmap, Origin, Record, Registers, Sample, Task, Words,
 };
 pub use recorder::{Entry, Options, Recorder};
 pub use trigger::{Access, Code, Rate, Trigger};

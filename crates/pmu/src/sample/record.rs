@@ -1,5 +1,6 @@
 //! What the kernel reports. Everything borrows from the record's bytes.
 
+use super::data_source::DataSource;
 use crate::sys::abi;
 
 /// One report from the kernel.
@@ -138,31 +139,6 @@ impl<'a> Sample<'a> {
     }
 }
 
-/// The kernel's `perf_mem_data_src`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DataSource(pub u64);
-
-impl DataSource {
-    /// Whether the access was served by the first-level cache. `None` if the PMU does not say.
-    pub fn hit_l1(self) -> Option<bool> {
-        const HIT: u64 = abi::PERF_MEM_LVL_HIT as u64;
-        const MISS: u64 = abi::PERF_MEM_LVL_MISS as u64;
-        // Old kernels fill in only the flags, and some new PMUs only the number.
-        let flags = self.0 >> abi::PERF_MEM_LVL_SHIFT & 0x3fff;
-        let number = (self.0 >> abi::PERF_MEM_LVLNUM_SHIFT & 0xf) as u32;
-        if flags & MISS != 0 {
-            Some(false)
-        } else if number != 0 && number != abi::PERF_MEM_LVLNUM_NA {
-            Some(matches!(
-                number,
-                abi::PERF_MEM_LVLNUM_L0 | abi::PERF_MEM_LVLNUM_L1
-            ))
-        } else {
-            (flags & HIT != 0).then_some(flags & u64::from(abi::PERF_MEM_LVL_L1) != 0)
-        }
-    }
-}
-
 /// 64-bit words that need not be aligned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Words<'a>(pub(super) &'a [[u8; 8]]);
@@ -290,29 +266,5 @@ impl Aux {
     /// Whether the ring filled up, so that data after this piece was lost.
     pub fn truncated(&self) -> bool {
         self.flags & u64::from(abi::PERF_AUX_FLAG_TRUNCATED) != 0
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::DataSource;
-
-    #[test]
-    fn a_first_level_hit_is_known_from_either_level_field() {
-        assert_eq!(DataSource(0x6810_0142).hit_l1(), Some(true));
-        assert_eq!(
-            DataSource(0x6810_0242).hit_l1(),
-            Some(false),
-            "the line fill buffer"
-        );
-        assert_eq!(DataSource(1 << 33 | 2).hit_l1(), Some(true));
-        assert_eq!(DataSource(13 << 33 | 2).hit_l1(), Some(false));
-        assert_eq!(
-            DataSource(1 << 33 | 0x184).hit_l1(),
-            Some(false),
-            "a store that missed"
-        );
-        assert_eq!(DataSource(0x0508_0021).hit_l1(), None);
-        assert_eq!(DataSource(0x1e_0508_0021).hit_l1(), None);
     }
 }

@@ -1,7 +1,9 @@
 //! Finds the strongest conflict on one line in one window, in time linear in the number of threads.
 
-use cpucache_symbols::{CodeId, Direction, Thread};
+use cpucache_symbols::{CodeId, Direction, Global, Programs};
 use serde::Serialize;
+
+use super::timeline::Moment;
 
 /// Enough to get out of an unoptimised standard library's layers.
 pub(crate) const MAX_CALLERS: usize = 6;
@@ -44,8 +46,8 @@ impl Side {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Site {
     pub side: Side,
-    pub thread: Thread,
-    pub cpu: Option<u32>,
+    /// The time is that of any one of the samples.
+    pub moment: Moment,
     /// The line's address in that thread's process.
     pub line_address: u64,
     pub callers: Callers,
@@ -55,19 +57,18 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    fn same_cpu(&self, other: &Self) -> bool {
-        self.cpu
-            .zip(other.cpu)
-            .map_or(self.thread == other.thread, |(one, other)| one == other)
+    /// Where the line's first byte is among a module's variables, if the side's bytes are.
+    pub(super) fn global_line(&self, programs: &mut Programs) -> Option<Global> {
+        let start = self.side.start;
+        let global =
+            programs.global(self.moment.thread.pid, self.line_address + u64::from(start))?;
+        Some(global.plus(-i64::from(start)))
     }
 
-    fn conflicts(&self, other: &Self, verdict: Verdict) -> bool {
-        let contends = match verdict {
-            Verdict::TrueSharing => self.side.overlaps(&other.side),
-            Verdict::FalseSharing => !self.side.overlaps(&other.side) && !self.same_cpu(other),
-        };
-        contends
-            && self.thread != other.thread
+    pub(super) fn conflicts(&self, other: &Self, verdict: Verdict) -> bool {
+        self.side.overlaps(&other.side) == (verdict == Verdict::TrueSharing)
+            && self.moment.thread != other.moment.thread
+            && !self.moment.same_cpu(&other.moment)
             && (self.side.direction.stores() || other.side.direction.stores())
     }
 }
@@ -92,9 +93,10 @@ pub(super) fn strongest<'a>(
             }
             if shape(earlier) == shape(site) {
                 alike += 1;
-                same_thread += usize::from(earlier.thread == site.thread);
-                same_cpu += usize::from(earlier.same_cpu(site));
-                same_both |= earlier.thread == site.thread && earlier.same_cpu(site);
+                same_thread += usize::from(earlier.moment.thread == site.moment.thread);
+                same_cpu += usize::from(earlier.moment.same_cpu(&site.moment));
+                same_both |= earlier.moment.thread == site.moment.thread
+                    && earlier.moment.same_cpu(&site.moment);
             }
         }
         if alike < WITNESSES && same_thread < 2 && same_cpu < 2 && !same_both {
@@ -125,11 +127,14 @@ mod tests {
                 direction,
                 code: CodeId::default(),
             },
-            thread: Thread {
-                pid: 1,
-                tid: random.u32(..threads),
+            moment: Moment {
+                time: 0,
+                thread: cpucache_symbols::Thread {
+                    pid: 1,
+                    tid: random.u32(..threads),
+                },
+                cpu: (cpus > 0).then(|| random.u32(..cpus)),
             },
-            cpu: (cpus > 0).then(|| random.u32(..cpus)),
             line_address: 0,
             callers: Callers::default(),
             is_system: false,

@@ -2,7 +2,11 @@
 
 mod build;
 mod compact;
+mod findings;
+mod fix;
+mod inconclusive;
 mod locate;
+mod risks;
 mod text;
 
 use std::fmt;
@@ -11,9 +15,10 @@ use std::ops::Range;
 pub use cpucache_symbols::Variable;
 use serde::{Serialize, Serializer};
 
+pub use self::inconclusive::{Cause, Inconclusive};
 pub use crate::conflict::Verdict;
-use crate::sample::{Direction, Served};
-use crate::source::Source;
+pub use crate::sample::Samples;
+use crate::sample::{Direction, Served, Source};
 
 /// The outcome of sampling, or of reading a recording. `Display` gives the full text.
 #[derive(Debug, Serialize)]
@@ -30,21 +35,21 @@ pub struct Report {
     pub loads: Vec<Loads>,
     /// The contended lines, worst first.
     pub findings: Vec<Finding>,
-    /// What may have kept sharing from being found, a sentence each.
+    /// The lines that threads write different bytes of, without having been seen to contend. The most sampled first.
+    pub layout_risks: Vec<LayoutRisk>,
+    /// Present if there is no finding of false sharing, and the run could not have made one.
+    pub inconclusive: Option<Inconclusive>,
+    /// What may have kept sharing from being found or named, a sentence each.
     pub warnings: Vec<String>,
 }
 
-/// Counts of samples.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
-pub struct Samples {
-    /// All that were read.
-    pub taken: u64,
-    /// Those that gave a memory access.
-    pub with_address: u64,
-    /// Timer samples in code that could not be read, such as a JIT compiler's.
-    pub unreadable: u64,
-    /// Those that the kernel dropped because a buffer was full.
-    pub lost: u64,
+impl Report {
+    /// Whether any finding is false sharing. If none is, see [`inconclusive`](Self::inconclusive).
+    pub fn has_false_sharing(&self) -> bool {
+        self.findings
+            .iter()
+            .any(|finding| finding.verdict == Verdict::FalseSharing)
+    }
 }
 
 /// The loads that one place served.
@@ -68,7 +73,10 @@ pub struct LoadLocation {
     pub location: Location,
 }
 
-/// One contended cache line. Its counts are from the windows in which threads conflicted on it.
+/// Two lines of code that contend for a cache line, or for several, as over an array of records.
+///
+/// Its counts are summed over those cache lines, from the windows in which threads conflicted on them. Its address, sides
+/// and threads are those of the one with the highest score.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     /// False or true sharing.
@@ -77,11 +85,13 @@ pub struct Finding {
     pub rank: usize,
     /// The line's virtual address, in the first process that was seen to use it.
     pub cache_line: Address,
+    /// How many cache lines it covers.
+    pub cache_lines: usize,
     /// The sum over windows of the strongest pair's smaller count.
     pub score: u64,
     /// How many windows had such a conflict.
     pub windows: u64,
-    /// The samples on this line.
+    /// The samples on its lines.
     pub samples: u64,
     /// Those as a fraction of all samples.
     pub share: f64,
@@ -95,7 +105,26 @@ pub struct Finding {
     pub fix: String,
 }
 
-/// One instruction's part in a [`Finding`].
+/// Two lines of code by which different threads write different bytes of a cache line, at different times.
+#[derive(Debug, Serialize)]
+pub struct LayoutRisk {
+    /// The virtual address of the most sampled such line.
+    pub cache_line: Address,
+    /// How many there are.
+    pub cache_lines: usize,
+    /// The sampled stores to them.
+    pub samples: u64,
+    /// Those as a fraction of all samples.
+    pub share: f64,
+    /// The stores that were sampled while any other thread ran, of the side that has fewer.
+    pub parallel_samples: u64,
+    /// The lower offset first.
+    pub sides: [Side; 2],
+    /// What to try.
+    pub fix: String,
+}
+
+/// One instruction's part in a [`Finding`] or a [`LayoutRisk`].
 #[derive(Debug, Serialize)]
 pub struct Side {
     /// Whether it reads, writes or both.
@@ -157,7 +186,7 @@ pub struct ThreadUse {
 }
 
 /// A virtual address. It is a hexadecimal string in JSON, whose readers round large numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address(pub u64);
 
 impl fmt::Display for Address {

@@ -2,11 +2,12 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Finding, Frame, Loads, Report, Side, ThreadUse, Verdict, plain};
+use super::{Address, Finding, Frame, LayoutRisk, Loads, Report, Side, ThreadUse, Verdict, plain};
 use crate::conflict::WINDOW_NANOSECONDS;
 use crate::sample::{Direction, Place};
 
 const FINDINGS_SHOWN: usize = 10;
+const RISKS_SHOWN: usize = 3;
 const THREADS_SHOWN: usize = 8;
 /// A longer line is drawn with several bytes to a cell.
 const PICTURE_CELLS: u16 = 64;
@@ -31,16 +32,45 @@ impl Display for Report {
         for finding in self.findings.iter().take(FINDINGS_SHOWN) {
             write_finding(out, finding, self.line_size)?;
         }
-        match self.findings.len() {
-            0 => writeln!(out, "\nNo findings."),
-            1..=FINDINGS_SHOWN => Ok(()),
-            all => writeln!(
-                out,
-                "\nAnd {} more, which --format and --json list.",
-                all - FINDINGS_SHOWN
-            ),
+        if let Some(others @ 1..) = self.findings.len().checked_sub(FINDINGS_SHOWN) {
+            writeln!(out, "\nAnd {others} more, which --format and --json list.")?;
+        }
+        for risk in self.layout_risks.iter().take(RISKS_SHOWN) {
+            write_risk(out, risk)?;
+        }
+        if let Some(others @ 1..) = self.layout_risks.len().checked_sub(RISKS_SHOWN) {
+            writeln!(out, "\nAnd {others} more, which --json lists.")?;
+        }
+        match &self.inconclusive {
+            Some(inconclusive) => writeln!(out, "\nInconclusive. {}", inconclusive.message),
+            None if self.findings.is_empty() => writeln!(out, "\nNo findings."),
+            None => Ok(()),
         }
     }
+}
+
+fn cache_lines(first: Address, count: usize) -> String {
+    match count {
+        1 => format!("cache line {first}"),
+        _ => format!("cache line {first} and {} more", count - 1),
+    }
+}
+
+fn write_risk(out: &mut Formatter, risk: &LayoutRisk) -> fmt::Result {
+    writeln!(
+        out,
+        "\nLayout risk: {}",
+        cache_lines(risk.cache_line, risk.cache_lines)
+    )?;
+    let percent = 100.0 * risk.share;
+    writeln!(
+        out,
+        "  {percent:.1}% of all samples; different threads write it, but were not seen to at the same time\n"
+    )?;
+    for side in &risk.sides {
+        write_side(out, side)?;
+    }
+    writeln!(out, "\n  Try: {}", risk.fix)
 }
 
 fn write_loads(out: &mut Formatter, loads: &[Loads]) -> fmt::Result {
@@ -86,8 +116,9 @@ fn write_finding(out: &mut Formatter, finding: &Finding, line_size: u16) -> fmt:
     };
     writeln!(
         out,
-        "\n{verdict} sharing #{}: cache line {}",
-        finding.rank, finding.cache_line
+        "\n{verdict} sharing #{}: {}",
+        finding.rank,
+        cache_lines(finding.cache_line, finding.cache_lines)
     )?;
     let (percent, milliseconds) = (100.0 * finding.share, WINDOW_NANOSECONDS / 1_000_000);
     write!(

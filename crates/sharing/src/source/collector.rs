@@ -1,12 +1,12 @@
 //! Turns the kernel's records, live or recorded, into events, and hands them to the analysis in order.
 
-use cpucache_pmu::sample::{self, Body, Record};
+use cpucache_pmu::sample::{self, Body, DataSource, Record};
 use cpucache_recording::{Queue, change, thread, thread_state};
 use cpucache_symbols::{Direction, Programs, Thread};
 
-use super::data_source::DataSource;
 use super::{Source, spe};
 use crate::analysis::Analysis;
+use crate::conflict::Resolution;
 use crate::event::Event;
 use crate::report::Report;
 use crate::sample::{Access, Sample};
@@ -80,10 +80,15 @@ impl Collector {
         self.analysis.observe(self.queue.finish_round());
     }
 
-    pub fn finish(mut self, source: Source, lost: u64) -> Report {
+    /// Call at the end, while the processes may still be there to read.
+    pub fn flush(&mut self) {
         self.analysis.observe(self.queue.all());
+    }
+
+    pub fn finish(mut self, source: Source, resolution: Resolution, lost: u64) -> Report {
+        self.flush();
         self.analysis.samples.lost = lost;
-        Report::new(self.analysis, source)
+        Report::new(self.analysis, source, resolution)
     }
 }
 
@@ -94,6 +99,16 @@ fn push(queue: &mut Queue<Event>, analysis: &mut Analysis, time: u64, event: Eve
     }
 }
 
+/// Absent if the sample is not of a load or a store.
+fn direction(source: DataSource) -> Option<Direction> {
+    match (source.is_load(), source.is_store(), source.is_locked()) {
+        (false, false, _) => None,
+        (true, false, false) => Some(Direction::Load),
+        (false, true, false) => Some(Direction::Store),
+        _ => Some(Direction::Update),
+    }
+}
+
 fn sampled(record: &Record, sample: &sample::Sample, is_store: bool) -> Option<Event> {
     let (cpu, mode) = (record.origin.cpu, record.misc & MISC_MODE);
     let thread: Thread = thread(record).filter(|_| record.origin.time.is_some())?;
@@ -101,8 +116,8 @@ fn sampled(record: &Record, sample: &sample::Sample, is_store: bool) -> Option<E
     let pc = sample
         .ip
         .filter(|_| matches!(mode, MODE_KERNEL | MODE_USER))?;
-    if let Some(source) = sample.data_source.map(|source| DataSource(source.0))
-        && let Some(labelled) = source.direction()
+    if let Some(source) = sample.data_source
+        && let Some(labelled) = direction(source)
     {
         let access = Access {
             pc,

@@ -8,6 +8,7 @@ use cpucache_symbols::Programs;
 use super::Source;
 use super::collector::Collector;
 use super::spe::Table;
+use crate::conflict::Resolution;
 use crate::report::Report;
 
 const HOW_TO_RECORD: &str = "
@@ -75,8 +76,16 @@ pub fn read_recording(input: impl Read + Seek) -> Result<Report, RecordingError>
         (_, true) => reader.hardware,
         _ => Source::Timer,
     };
-    let report = reader.collector.finish(source, reader.lost);
-    match (report.samples.with_address, report.samples.unreadable) {
+    let resolution = if source == Source::Timer {
+        Resolution::Coarse
+    } else {
+        Resolution::Fine
+    };
+    let report = reader.collector.finish(source, resolution, reader.lost);
+    match (
+        report.samples.with_address + report.samples.address_lost,
+        report.samples.unreadable,
+    ) {
         (0, 0) => Err(RecordingError::NoMemorySamples(report.samples.taken)),
         (0, _) => Err(RecordingError::NoCode(report.warnings.join("\n  "))),
         _ => Ok(report),

@@ -1,5 +1,6 @@
 //! The rules that make a finding.
 
+use cpucache_sharing::report::Cause;
 use cpucache_sharing::{Place, Report, Verdict};
 
 use crate::writer::*;
@@ -107,7 +108,10 @@ fn threads_in_different_windows_do_not_conflict() {
 #[test]
 fn lines_rank_by_score_and_then_by_snoops_within_each_verdict() {
     let line = |at: u64, other: u64, source, count| {
-        [(A, 1, at, STORE, count), (B, 2, at + other, source, count)]
+        [
+            (A, at + 1, at, STORE, count),
+            (B, at + 2, at + other, source, count),
+        ]
     };
     let report = report(
         2,
@@ -132,6 +136,138 @@ fn lines_rank_by_score_and_then_by_snoops_within_each_verdict() {
             .collect::<Vec<_>>(),
         [1, 1, 2, 3]
     );
+}
+
+#[test]
+fn one_pair_of_instructions_over_an_array_is_one_finding_with_the_sum() {
+    let records =
+        (0..17).flat_map(|nth| [(A, 1, 64 * nth, STORE, 1), (B, 2, 64 * nth + 8, STORE, 1)]);
+    let other = [(A, 3, 4096, STORE, 3), (B, 4, 4104, STORE, 3)];
+    let report = report(2, &records.chain(other).collect::<Vec<_>>());
+    let summary: Vec<_> = report
+        .findings
+        .iter()
+        .map(|it| (it.cache_lines, it.score, it.share))
+        .collect();
+    assert_eq!(summary, [(17, 34, 0.85), (1, 6, 0.15)]);
+    assert!(
+        report.to_string().contains("0x70000000 and 16 more") && report.layout_risks.is_empty()
+    );
+}
+
+/// Two threads run five tasks from one queue, each for about `turn` nanoseconds. A task writes two fields of a record.
+fn task_pool(turn: u64, record_bytes: u64, seconds: u64) -> Report {
+    let (mut recording, mut random) = (Recording::new(), fastrand::Rng::with_seed(turn));
+    let mut queue = std::collections::VecDeque::from([2, 3, 4]);
+    let (mut tasks, mut turn_ends, mut next_samples) = ([0, 1], [0, turn / 2], [0, 300_000]);
+    let start = recording.time;
+    while next_samples[0] < seconds * 1000 * MS {
+        let sampled = usize::from(next_samples[1] < next_samples[0]);
+        let switching = usize::from(turn_ends[1] < turn_ends[0]);
+        if turn_ends[switching] <= next_samples[sampled] {
+            queue.push_back(tasks[switching]);
+            tasks[switching] = queue.pop_front().unwrap();
+            turn_ends[switching] += random.u64(turn / 2..turn * 3 / 2);
+        } else {
+            recording.time = start + next_samples[sampled];
+            let address = LINE + record_bytes * tasks[sampled] + 4 * random.u64(..2);
+            recording.sample([A, B][sampled], 1, address, STORE);
+            next_samples[sampled] += [999_983, 1_009_956][sampled];
+        }
+    }
+    recording.report()
+}
+
+#[test]
+fn tasks_that_move_between_threads_share_only_what_they_use_at_the_same_time() {
+    for (turn, seconds) in [(50_000, 3), (200_000, 1), (MS, 1), (20 * MS, 3)] {
+        let private = task_pool(turn, 256, seconds);
+        assert_eq!(scores(&private), [], "{turn}");
+        assert!(
+            private.inconclusive.is_none() && private.layout_risks.is_empty(),
+            "{private}"
+        );
+        let packed = task_pool(turn, 8, seconds);
+        assert!(packed.has_false_sharing(), "{turn}: {packed}");
+    }
+}
+
+#[test]
+fn a_run_that_could_not_have_seen_false_sharing_says_why() {
+    let cause = |windows, other: Actor, source| {
+        let report = report(windows, &[(A, 1, 0, source, 1), (other, 2, 64, source, 1)]);
+        assert_eq!(
+            report.to_string().contains("No findings."),
+            report.inconclusive.is_none()
+        );
+        report.inconclusive.map(|it| it.cause)
+    };
+    assert_eq!(cause(200, B, STORE), None);
+    assert_eq!(cause(20, B, STORE), Some(Cause::TooLittleOverlap));
+    assert_eq!(cause(200, B, LOAD), Some(Cause::NoStores));
+    assert_eq!(
+        cause(200, Actor { cpu: 0, ..B }, STORE),
+        Some(Cause::OneCpu)
+    );
+    assert_eq!(
+        cause(200, Actor { cpu: 1, ..A }, STORE),
+        Some(Cause::OneThread)
+    );
+
+    let mut dropped = Recording::new();
+    repeat(
+        &mut dropped,
+        200,
+        &[(A, 1, 0, STORE, 1), (B, 2, 64, STORE, 1)],
+    );
+    dropped.side_band(A, 2, 0, &words(&[0, 1000]));
+    assert_eq!(
+        dropped.report().inconclusive.unwrap().cause,
+        Cause::SamplesLeftOut
+    );
+}
+
+#[test]
+fn writers_that_never_met_are_a_risk_and_leave_the_run_open_though_others_ran_side_by_side() {
+    let mut recording = Recording::new();
+    repeat(
+        &mut recording,
+        200,
+        &[(A, 3, 640, STORE, 1), (B, 4, 1280, STORE, 1)],
+    );
+    for _ in 0..10 {
+        repeat(&mut recording, 1, &[(B, 2, 8, STORE, 5)]);
+        repeat(&mut recording, 1, &[(A, 1, 0, STORE, 5)]);
+    }
+    let report = recording.report();
+    let [risk] = &report.layout_risks[..] else {
+        panic!("{report}")
+    };
+    assert_eq!(
+        (
+            risk.cache_line.0,
+            risk.share,
+            risk.sides.each_ref().map(|it| it.offset)
+        ),
+        (LINE, 0.2, [0, 8])
+    );
+    assert!(
+        report
+            .to_string()
+            .contains("Layout risk: cache line 0x70000000")
+    );
+    assert_eq!(report.inconclusive.unwrap().cause, Cause::UntestedLayout);
+}
+
+#[test]
+fn a_sample_of_the_store_event_is_a_store_though_labelled_a_load() {
+    let mut recording = Recording {
+        event_name: "cpu_atom/mem-stores/P",
+        ..Recording::new()
+    };
+    repeat(&mut recording, 2, &[(A, 1, 0, LOAD, 1), (B, 2, 8, LOAD, 1)]);
+    let report = recording.report();
+    assert!(report.findings[0].to_line().contains("|SS|") && report.loads.is_empty());
 }
 
 #[test]

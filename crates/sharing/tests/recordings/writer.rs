@@ -62,6 +62,7 @@ pub struct Recording {
     /// Of the records that follow.
     pub time: u64,
     pub cpu_id: &'static str,
+    pub event_name: &'static str,
     pub line_size: u32,
 }
 
@@ -71,6 +72,7 @@ impl Recording {
             records: Vec::new(),
             time: 1000 * MS,
             cpu_id: "GenuineIntel,6,85,4",
+            event_name: "cpu/mem-loads,ldlat=30/P",
             line_size: 64,
         }
     }
@@ -134,7 +136,7 @@ impl Recording {
         words(&[pair(4, 64), 0x1cd, 1, SAMPLE_TYPE, 0, sample_id_all, 0, 0])
     }
 
-    fn features(&self) -> [(u64, Vec<u8>); 5] {
+    fn features(&self) -> [(u64, Vec<u8>); 6] {
         let node = [
             words(&[pair(1, 0), 1 << 20, 1 << 20]),
             string(&format!("0-{}", CPUS - 1)),
@@ -151,6 +153,16 @@ impl Recording {
             (6, string("x86_64")),
             (7, cpus),
             (9, string(self.cpu_id)),
+            (
+                12,
+                [
+                    words(&[pair(1, 64)]),
+                    Self::attr(),
+                    vec![0; 4],
+                    string(self.event_name),
+                ]
+                .concat(),
+            ),
             (14, node),
             (20, cache.concat()),
         ]

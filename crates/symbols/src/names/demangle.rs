@@ -45,7 +45,7 @@ mod tests {
             "Ss",
             "RNvC4shop5serve",
             "ZN4shopE",
-            "_Zoo",
+            "_Zebra",
             "main.bump",
         ] {
             assert_eq!(demangle(name.as_bytes()), name);

@@ -1,6 +1,6 @@
 //! `cpucache sharing`: which lines of code fight over which cache line.
 
-mod descendants;
+pub mod descendants;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,7 +17,9 @@ use clap::ArgGroup;
 use cpucache_pmu::Scope;
 use cpucache_pmu::machine::Machine;
 use cpucache_sampler::run::watch_process;
-use cpucache_sharing::{Choice, Report, Session, Verdict, read_recording};
+use cpucache_sharing::{
+    Capture, Choice, Report, Session, Verdict, perf_map_options, read_recording,
+};
 use signal_hook::consts::SIGINT;
 
 use self::descendants::Descendants;
@@ -28,6 +30,7 @@ use crate::logging::tell;
 
 /// Apart from the statuses of an error and of a bad command line.
 const FOUND_FALSE_SHARING: u8 = 3;
+const INCONCLUSIVE: u8 = 4;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,7 +78,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Exit with status 3 if there is false sharing
+    /// Exit with status 3 if there is false sharing, and 4 if the run could not have shown any
     #[arg(long)]
     fail_on_false_sharing: bool,
 
@@ -98,20 +101,21 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         (.., Some(name)) => (attach(&args, &Scope::Cgroup(cgroup_folder(name)?))?, None),
         _ => launch(&args)?,
     };
-    let has_false_sharing = report
-        .findings
-        .iter()
-        .any(|finding| finding.verdict == Verdict::FalseSharing);
+    let has_false_sharing = report.has_false_sharing();
     if args.fs != args.ts {
         report
             .findings
             .retain(|finding| (finding.verdict == Verdict::FalseSharing) == args.fs);
+        report.layout_risks.retain(|_| args.fs);
     }
     let printed = print(&args, &report);
     report
         .warnings
         .iter()
         .for_each(|warning| tell(format_args!("warning: {warning}")));
+    if let Some(inconclusive) = report.inconclusive.as_ref().filter(|_| args.format) {
+        tell(format_args!("Inconclusive. {}", inconclusive.message));
+    }
 
     // These statuses hold even if the reader of the report has gone.
     if let Some(status) = status.filter(|status| !status.success()) {
@@ -121,6 +125,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.fail_on_false_sharing && has_false_sharing {
         tell("error: there is false sharing");
         return Ok(ExitCode::from(FOUND_FALSE_SHARING));
+    }
+    if args.fail_on_false_sharing && report.inconclusive.is_some() {
+        tell("error: the run was inconclusive");
+        return Ok(ExitCode::from(INCONCLUSIVE));
     }
     Ok(printed.map(|()| ExitCode::SUCCESS)?)
 }
@@ -141,24 +149,39 @@ fn read(path: &Path) -> anyhow::Result<Report> {
 
 fn attach(args: &Args, scope: &Scope) -> anyhow::Result<Report> {
     let mut interrupt = Interrupt::catch()?;
-    record(args, open(args, scope)?, &mut interrupt)
+    Ok(capture(args, open(args, scope)?, &mut interrupt)?.report())
 }
 
 /// Also gives the command's status, if it ended by itself.
 fn launch(args: &Args) -> anyhow::Result<(Report, Option<ExitStatus>)> {
     let mut interrupt = Interrupt::catch()?;
-    let _descendants = Descendants::adopt()?;
+    let started = Descendants::adopt()?;
     let stdout = if args.format || args.json {
         io::stderr().into()
     } else {
         Stdio::inherit()
     };
-    let held = child::hold_with_stdout(&args.command, stdout)?;
+    let held = child::hold_with_stdout(&with_perf_map(&args.command), stdout)?;
     let session = open(args, &Scope::Command(held.pid()))?;
     let mut child = child::release(held)?;
-    let report = record(args, session, &mut interrupt)?;
+    let capture = capture(args, session, &mut interrupt)?;
     let status = descendants::status_if_ended(&mut child);
-    Ok((report, status.filter(|_| interrupt.signal().is_none())))
+    // A JVM writes the names of its code as it exits.
+    drop(started);
+    Ok((
+        capture.report(),
+        status.filter(|_| interrupt.signal().is_none()),
+    ))
+}
+
+/// Has `java` and `node` write the names of the code that they compile.
+fn with_perf_map(command: &[OsString]) -> Vec<OsString> {
+    let mut words = command.to_vec();
+    if let Some(options @ [_, ..]) = command.first().map(|program| perf_map_options(program)) {
+        tell(format_args!("Adding {}, for names.", options.join(" ")));
+        words.splice(1..1, options.iter().map(OsString::from));
+    }
+    words
 }
 
 fn open(args: &Args, scope: &Scope) -> anyhow::Result<Session> {
@@ -172,7 +195,7 @@ fn open(args: &Args, scope: &Scope) -> anyhow::Result<Session> {
     Ok(open(&Machine::detect(), scope)?)
 }
 
-fn record(args: &Args, session: Session, interrupt: &mut Interrupt) -> anyhow::Result<Report> {
+fn capture(args: &Args, session: Session, interrupt: &mut Interrupt) -> anyhow::Result<Capture> {
     let Choice { source, reason } = session.choice();
     let seconds = args.duration.as_secs_f64();
     tell(format_args!(
@@ -181,7 +204,7 @@ fn record(args: &Args, session: Session, interrupt: &mut Interrupt) -> anyhow::R
     reason
         .iter()
         .for_each(|reason| tell(format_args!("No hardware source: {reason}.")));
-    Ok(session.record(args.duration, || interrupt.signal().is_some())?)
+    Ok(session.capture(args.duration, || interrupt.signal().is_some())?)
 }
 
 fn print(args: &Args, report: &Report) -> io::Result<()> {

@@ -12,6 +12,7 @@ use cpucache_symbols::Programs;
 use self::plan::Plan;
 use super::Source;
 use super::collector::Collector;
+use crate::conflict::Resolution;
 use crate::report::Report;
 
 /// How often the buffers are read. A process's files must be opened within two of these, before it can exit.
@@ -42,13 +43,31 @@ pub fn best_source(machine: &Machine) -> Choice {
 
 fn open_hardware(machine: &Machine, scope: &Scope) -> Result<(Plan, Recorder), String> {
     let plan = Plan::hardware(machine)?;
-    let recorder = Recorder::open(&plan.triggers, scope, &plan.options).map_err(|error| {
-        let cause = error
-            .os_error()
-            .map_or_else(|| error.to_string(), ToString::to_string);
-        format!("{} cannot be opened: {cause}", plan.source)
-    })?;
+    let open = |scope| {
+        Recorder::open(&plan.triggers, scope, &plan.options)
+            .map_err(|error| plan.explain_refusal(&error))
+    };
+    // An older IBS driver opens on a cgroup too, but gives no addresses. It is known by its refusing a thread.
+    if plan.source == Source::Ibs && matches!(scope, Scope::Cgroup(_)) {
+        open(&Scope::ThisThread)?;
+    }
+    let recorder = open(scope)?;
     Ok((plan, recorder))
+}
+
+/// The samples of a [`Session`] that has ended, whose code has yet to be named.
+pub struct Capture {
+    collector: Collector,
+    source: Source,
+    lost: u64,
+}
+
+impl Capture {
+    /// Reads the debug information and the perf maps.
+    pub fn report(self) -> Report {
+        self.collector
+            .finish(self.source, Resolution::Fine, self.lost)
+    }
 }
 
 /// Events that are open on a process, a command or a cgroup.
@@ -74,7 +93,7 @@ impl Session {
     }
 
     fn timer(machine: &Machine, scope: &Scope, reason: Option<String>) -> Result<Self, Error> {
-        let plan = Plan::timer();
+        let plan = Plan::timer(machine);
         let recorder = Recorder::open(&plan.triggers, scope, &plan.options)?;
         Ok(Self::new(machine, scope, plan, recorder, reason))
     }
@@ -117,10 +136,19 @@ impl Session {
 
     /// Samples until the time is up, all the threads have ended, or `interrupted` says so.
     pub fn record(
+        self,
+        duration: Duration,
+        interrupted: impl FnMut() -> bool,
+    ) -> Result<Report, Error> {
+        self.capture(duration, interrupted).map(Capture::report)
+    }
+
+    /// As [`record`](Self::record), but leaves the names for later. A JVM writes its perf map only as it exits.
+    pub fn capture(
         mut self,
         duration: Duration,
         mut interrupted: impl FnMut() -> bool,
-    ) -> Result<Report, Error> {
+    ) -> Result<Capture, Error> {
         let began = Instant::now();
         if !self.starts_by_itself {
             self.recorder.start()?;
@@ -139,9 +167,12 @@ impl Session {
         }
         self.recorder.stop()?;
         self.drain()?;
-        Ok(self
-            .collector
-            .finish(self.choice.source, self.recorder.lost()))
+        self.collector.flush();
+        Ok(Capture {
+            collector: self.collector,
+            source: self.choice.source,
+            lost: self.recorder.lost(),
+        })
     }
 
     fn drain(&mut self) -> Result<(), Error> {

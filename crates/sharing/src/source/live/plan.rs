@@ -1,18 +1,23 @@
 //! Which events to open for each source. Encodings come from sysfs, so new cores need no table.
 
 use std::fs;
+use std::io::ErrorKind;
 
+use cpucache_pmu::Error;
 use cpucache_pmu::event::encode;
 use cpucache_pmu::machine::{Machine, Pmu, parse_cpu_list};
 use cpucache_pmu::sample::{Code, Fields, Options, Rate, Trigger};
 use foldhash::HashMap;
-use procfs::KernelVersion;
 
-use crate::source::Source;
+use crate::sample::Source;
 use crate::source::spe::Table;
 
 /// Prime, so as not to keep step with the program or the scheduler's tick. It gives a busy thread five samples a window.
 const TIMER_NANOSECONDS: u64 = 999_983;
+/// Each CPU's period differs, by up to this much. With one period, two threads' samples would keep their distance, and
+/// might never show what both do at one instant.
+const TIMER_SPREAD_NANOSECONDS: u64 = 100_000;
+const TIMER_STEP_NANOSECONDS: u64 = 9_973;
 /// How much of the stack each timer sample copies.
 const STACK_BYTES: u16 = 1024;
 /// Of loads, and again of stores.
@@ -51,11 +56,23 @@ impl Plan {
         }
     }
 
-    pub fn timer() -> Self {
+    pub fn timer(machine: &Machine) -> Self {
         let (clock, options) = cpucache_recording::timer(TIMER_NANOSECONDS, STACK_BYTES);
+        let on_cpu = |cpu: u32| {
+            let half = TIMER_SPREAD_NANOSECONDS / 2;
+            let shift = (half + u64::from(cpu) * TIMER_STEP_NANOSECONDS) % TIMER_SPREAD_NANOSECONDS;
+            Trigger {
+                rate: Rate::Period(TIMER_NANOSECONDS - half + shift),
+                cpus: Some(vec![cpu]),
+                ..clock.clone()
+            }
+        };
         Self {
             source: Source::Timer,
-            triggers: vec![clock],
+            triggers: match machine.online_cpus() {
+                Ok(cpus) => cpus.into_iter().map(on_cpu).collect(),
+                Err(_) => vec![clock],
+            },
             options: Options {
                 ring_bytes: RING_BYTES,
                 ..options
@@ -78,7 +95,7 @@ impl Plan {
             .filter(|pmu| has(pmu, "events/mem-loads"))
             .collect();
         if let Some(pmu) = machine.pmu("ibs_op") {
-            ibs(machine, &pmu)
+            ibs(&pmu)
         } else if !spe.is_empty() {
             Self::spe(&spe)
         } else if !pebs.is_empty() {
@@ -94,6 +111,21 @@ impl Plan {
             ))
         } else {
             Err("the kernel offers no PEBS, IBS or SPE, as in most virtual machines".into())
+        }
+    }
+
+    /// Why the kernel did not open the events, as a clause.
+    pub fn explain_refusal(&self, error: &Error) -> String {
+        match error.os_error() {
+            // Distributions carry this back to older kernels, so the version does not tell.
+            Some(cause)
+                if self.source == Source::Ibs && cause.kind() == ErrorKind::InvalidInput =>
+            {
+                "this kernel's AMD IBS cannot follow a process, as that of Linux 6.2 and later can"
+                    .into()
+            }
+            Some(cause) => format!("{} cannot be opened: {cause}", self.source),
+            None => format!("{} cannot be opened: {error}", self.source),
         }
     }
 
@@ -186,13 +218,7 @@ fn pebs_triggers(pmu: &Pmu) -> Result<[Trigger; 2], String> {
     ])
 }
 
-fn ibs(machine: &Machine, pmu: &Pmu) -> Result<Plan, String> {
-    let kernel = machine
-        .kernel_release()
-        .and_then(|release| release.parse::<KernelVersion>().ok());
-    if kernel.is_none_or(|kernel| kernel < KernelVersion::new(6, 2, 0)) {
-        return Err("AMD IBS follows a process's loads and stores only from Linux 6.2".into());
-    }
+fn ibs(pmu: &Pmu) -> Result<Plan, String> {
     // Without the software filter, the kernel refuses to leave itself out.
     let filters = has(pmu, "format/swfilt");
     let operations = trigger(
@@ -293,7 +319,7 @@ mod tests {
     }
 
     #[test]
-    fn ibs_leaves_out_the_kernel_only_where_it_can() {
+    fn ibs_is_tried_on_any_kernel_and_leaves_out_the_kernel_only_where_it_can() {
         let summary = |plan: Plan| {
             (
                 plan.triggers[0].code.pmu_type,
@@ -301,13 +327,8 @@ mod tests {
                 plan.triggers[0].include_kernel,
             )
         };
-        assert!(
-            plan("6.1.0-18-amd64", "ibs_op/type 11")
-                .unwrap_err()
-                .contains("6.2")
-        );
         assert_eq!(
-            plan("6.12.9+bpo-amd64", "ibs_op/type 11").map(summary),
+            plan("5.14.0-503.el9.x86_64", "ibs_op/type 11").map(summary),
             Ok((11, 0, true))
         );
         assert_eq!(

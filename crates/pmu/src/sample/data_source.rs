@@ -1,43 +1,110 @@
 //! Decodes `perf_mem_data_src`, in which the kernel describes a sampled load or store.
 
-use crate::sample::{Direction, Place, Served};
+use serde::Serialize;
 
-#[derive(Clone, Copy)]
-pub(super) struct DataSource(pub u64);
+/// Where a load found its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Served {
+    /// The cache or memory that answered.
+    pub place: Place,
+    /// Whether another core had modified the line (a HITM). Some CPUs never tell.
+    pub modified: bool,
+}
+
+impl Served {
+    /// From a line that no other core had modified.
+    pub fn clean(place: Place) -> Self {
+        Self {
+            place,
+            modified: false,
+        }
+    }
+
+    /// Whether the hardware saw the line move between cores.
+    pub fn is_snoop(self) -> bool {
+        self.modified || matches!(self.place, Place::PeerCache | Place::RemoteCache)
+    }
+}
+
+/// A cache or a memory, nearest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Place {
+    /// The core's first-level cache.
+    L1,
+    /// A miss that an earlier access had already started.
+    FillBuffer,
+    /// The core's second-level cache.
+    L2,
+    /// The last-level cache.
+    Llc,
+    /// The cache of another core on the same node.
+    PeerCache,
+    /// A cache on another node.
+    RemoteCache,
+    /// Memory on the same node.
+    LocalMemory,
+    /// Memory on another node.
+    RemoteMemory,
+    /// A device, or uncached memory.
+    Uncached,
+}
+
+/// The kernel's `perf_mem_data_src`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DataSource(pub u64);
+
+/// Among the flags of the level.
+const LEVEL_HIT: u64 = 0x2;
+const LEVEL_MISS: u64 = 0x4;
 
 impl DataSource {
     fn field(self, first_bit: u32, bits: u32) -> u64 {
         self.0 >> first_bit & ((1 << bits) - 1)
     }
 
-    /// Absent if the sample is not of a load or a store.
-    pub fn direction(self) -> Option<Direction> {
-        let (load, store, locked) = (
-            self.field(1, 1) == 1,
-            self.field(2, 1) == 1,
-            self.field(25, 1) == 1,
-        );
-        match (load, store) {
-            (false, false) => None,
-            (true, false) if !locked => Some(Direction::Load),
-            (false, true) if !locked => Some(Direction::Store),
-            _ => Some(Direction::Update),
+    /// Whether the sample is of a load.
+    pub fn is_load(self) -> bool {
+        self.field(1, 1) == 1
+    }
+
+    /// Whether it is of a store.
+    pub fn is_store(self) -> bool {
+        self.field(2, 1) == 1
+    }
+
+    /// Whether it is of an atomic operation.
+    pub fn is_locked(self) -> bool {
+        self.field(25, 1) == 1
+    }
+
+    fn level_flags(self) -> u64 {
+        self.field(5, 14)
+    }
+
+    /// Old kernels fill in only the flags, and some new PMUs only the number.
+    fn level(self) -> Option<Place> {
+        flagged_place(self.level_flags()).or(numbered_place(self.field(33, 4)))
+    }
+
+    /// Whether the access was served by the first-level cache. `None` if the PMU does not say.
+    pub fn hit_l1(self) -> Option<bool> {
+        if self.level_flags() & LEVEL_MISS != 0 {
+            return Some(false);
         }
+        self.level().map(|place| place == Place::L1)
     }
 
     /// Absent for a store, and for a load of which the hardware knows only where it missed.
     pub fn served(self) -> Option<Served> {
-        const HIT: u64 = 0x2;
-        const MISS: u64 = 0x4;
         const SAME_NODE: u64 = 1;
-        let (is_load, flags) = (self.field(1, 1) == 1, self.field(5, 14));
-        if !is_load || flags & (HIT | MISS) == MISS {
+        if !self.is_load() || self.level_flags() & (LEVEL_HIT | LEVEL_MISS) == LEVEL_MISS {
             return None;
         }
         let (modified, from_peer) = (self.field(23, 1) == 1, self.field(38, 2) != 0);
         // AMD calls another CCX remote even on the same node.
         let (flagged_remote, same_node) = (self.field(37, 1) == 1, self.field(43, 3) == SAME_NODE);
-        let place = match flagged_place(flags).or(numbered_place(self.field(33, 4)))? {
+        let place = match self.level()? {
             Place::RemoteCache if same_node => Place::PeerCache,
             Place::Llc | Place::PeerCache if flagged_remote && !same_node => Place::RemoteCache,
             Place::Llc if flagged_remote => Place::PeerCache,
@@ -177,17 +244,33 @@ mod tests {
     }
 
     #[test]
-    fn a_locked_load_also_stores_and_not_available_is_no_access() {
+    fn loads_stores_and_atomics_are_told_apart() {
+        let kind = |bits| {
+            let source = DataSource(bits);
+            (source.is_load(), source.is_store(), source.is_locked())
+        };
+        assert_eq!(kind(0x102_6a10_0142), (true, false, true));
+        assert_eq!(kind(0x102_6810_0142), (true, false, false));
+        assert_eq!(kind(0x508_0144), (false, true, false));
+        assert_eq!(kind(0x1e_0508_0021), (false, false, false));
+    }
+
+    #[test]
+    fn a_first_level_hit_is_known_from_either_level_field() {
+        assert_eq!(DataSource(0x6810_0142).hit_l1(), Some(true));
         assert_eq!(
-            DataSource(0x102_6a10_0142).direction(),
-            Some(Direction::Update)
+            DataSource(0x6810_0242).hit_l1(),
+            Some(false),
+            "the line fill buffer"
         );
+        assert_eq!(DataSource(1 << 33 | 2).hit_l1(), Some(true));
+        assert_eq!(DataSource(13 << 33 | 2).hit_l1(), Some(false));
         assert_eq!(
-            DataSource(0x102_6810_0142).direction(),
-            Some(Direction::Load)
+            DataSource(1 << 33 | 0x184).hit_l1(),
+            Some(false),
+            "a store that missed"
         );
-        assert_eq!(DataSource(0x508_0144).direction(), Some(Direction::Store));
-        assert_eq!(DataSource(0x508_0021).direction(), None);
-        assert_eq!(DataSource(0x1e_0508_0021).direction(), None);
+        assert_eq!(DataSource(0x0508_0021).hit_l1(), None);
+        assert_eq!(DataSource(0x1e_0508_0021).hit_l1(), None);
     }
 }

@@ -1,0 +1,1 @@
+../../pmu/tests/support/skip.rs

@@ -3,6 +3,8 @@
 use std::error::Error as StdError;
 use std::io;
 
+use aya::programs::ProgramError;
+use cpucache_pmu::machine::Machine;
 use rustix::thread::CapabilitySet;
 
 use crate::RuleError;
@@ -23,7 +25,8 @@ pub enum Error {
     /// The process may not load eBPF programs.
     #[error(
         "cannot load the eBPF sampler: this process lacks {0}\n  \
-         Run it as root, or grant it CAP_BPF and CAP_PERFMON (`setcap cap_bpf,cap_perfmon+ep FILE`)."
+         Run it as root, or grant it CAP_BPF and CAP_PERFMON (`setcap cap_bpf,cap_perfmon+ep FILE`).\n  \
+         Docker 20.10 does not know CAP_BPF: give it `--cap-add SYS_ADMIN` instead."
     )]
     MissingCapabilities(&'static str),
     /// The kernel does not describe its types.
@@ -38,12 +41,14 @@ pub enum Error {
     )]
     KernelLacks(&'static str),
     /// The kernel refused a call although the capabilities are there.
-    #[error(
-        "cannot {0}: permission denied\n  \
-         The capabilities must hold outside any user namespace, and seccomp, lockdown and security modules must allow \
-         bpf(2).\n  Linux 5.10 also counts maps as locked memory: raise `ulimit -l` to 65536, or grant CAP_SYS_RESOURCE."
-    )]
+    #[error("cannot {0}: permission denied\n  {advice}", advice = denial_advice().replace('\n', "\n  "))]
     Denied(&'static str),
+    /// The kernel is locked down against reads of its memory.
+    #[error(
+        "cannot load the eBPF programs: the kernel is in lockdown mode `confidentiality`, which forbids them to read \
+         its memory\n  Boot with `lockdown=integrity`. `stat` and `hotspots` need no eBPF."
+    )]
+    Lockdown,
     /// A call to the kernel failed.
     #[error("cannot {action}")]
     Kernel {
@@ -59,12 +64,24 @@ impl Error {
         action: &'static str,
     ) -> impl Fn(E) -> Self {
         move |error| {
-            let mut causes =
+            let causes =
                 std::iter::successors(Some(&error as &dyn StdError), |cause| (*cause).source());
-            // Not EACCES, which is how the verifier refuses a program.
-            let is_denied = causes
-                .any(|it| it.downcast_ref().and_then(io::Error::raw_os_error) == Some(libc::EPERM));
-            if is_denied {
+            let code = causes
+                .clone()
+                .find_map(|it| it.downcast_ref().and_then(io::Error::raw_os_error));
+            let verifier_log = causes.clone().find_map(|it| match it.downcast_ref() {
+                Some(ProgramError::LoadError { verifier_log, .. }) => {
+                    Some(verifier_log.to_string())
+                }
+                _ => None,
+            });
+            let verifier_log = verifier_log.unwrap_or_default();
+            if verifier_log.lines().any(refuses_kernel_reads) {
+                Self::Lockdown
+            // SELinux answers EACCES. So does the verifier, which also writes a log.
+            } else if code == Some(libc::EPERM)
+                || code == Some(libc::EACCES) && verifier_log.is_empty()
+            {
                 Self::Denied(action)
             } else {
                 Self::Kernel {
@@ -88,4 +105,29 @@ impl Error {
             (false, false) => Err(Self::MissingCapabilities("CAP_BPF and CAP_PERFMON")),
         }
     }
+}
+
+/// Lockdown hides the helpers that read kernel memory. Linux 5.10 and later kernels word that differently.
+fn refuses_kernel_reads(log_line: &str) -> bool {
+    let refusals = ["unknown func", "cannot use helper"];
+    refusals
+        .iter()
+        .any(|refusal| log_line.contains(&format!("{refusal} bpf_probe_read")))
+}
+
+fn denial_advice() -> String {
+    let machine = Machine::detect();
+    if machine.capabilities().namespaced {
+        return "Capabilities held inside a user namespace do not count for eBPF.\n\
+                Run outside the namespace, not in a rootless container."
+            .into();
+    }
+    let mut advice = machine.confinement_advice("the `bpf` system call");
+    if machine
+        .kernel_release()
+        .is_some_and(|release| release.starts_with("5.10."))
+    {
+        advice += "\nLinux 5.10 also counts maps as locked memory: raise `ulimit -l` to 65536, or grant CAP_SYS_RESOURCE.";
+    }
+    advice
 }

@@ -10,6 +10,9 @@ mod support;
 
 mod commands;
 mod emulator;
+mod events;
+mod fork;
 mod host_tests;
 mod serve;
+mod turns;
 mod verify;

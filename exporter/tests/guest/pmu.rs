@@ -75,22 +75,27 @@ fn a_loop_reads_its_length_beside_a_competitor_and_silent_counters_are_withheld(
 
 #[test]
 #[ignore = "needs an arm64 guest"]
-fn multiplexed_counts_are_scaled_for_a_long_process_and_for_a_thousand_brief_ones() {
+fn instructions_stay_exact_while_other_counters_take_turns() {
     let (exporter, _one_cpu) = start(TOO_MANY);
-    run_beside_a_competitor("long");
-    let before = exporter.scrape();
-    assert_near(before.target("instructions_total", "t"), LONG, 0.03);
-    assert!(
-        (0.1..0.9).contains(&counted_share(&before)),
-        "{}",
-        counted_share(&before)
-    );
+    for _ in 0..5 {
+        run_beside_a_competitor("long");
+    }
+    let scrape = exporter.scrape();
+    assert_near(scrape.target("instructions_total", "t"), 5.0 * LONG, 0.001);
+    assert_near(counted_share(&scrape), 1.0, 0.01);
 
-    (0..1000).for_each(|_| run("brief"));
-    let after = exporter.scrape();
-    let instructions =
-        after.target("instructions_total", "t") - before.target("instructions_total", "t");
-    assert_near(instructions, 1000.0 * BRIEF, 0.03);
+    let in_turns = [("target", "t"), ("event", "inst_retired")];
+    assert_near(
+        scrape.value("cpucache_target_events_total", &in_turns),
+        5.0 * LONG,
+        0.03,
+    );
+    let seconds = scrape.value(
+        "cpucache_target_counted_seconds_total",
+        &[("counter", "inst_retired")],
+    );
+    let share = seconds / counted_seconds(&scrape);
+    assert!((0.05..0.9).contains(&share), "{share}");
 }
 
 #[test]
@@ -159,7 +164,7 @@ fn other_tools_count_when_pinned_or_after_sigusr1() {
 
 #[test]
 #[ignore = "needs an arm64 guest"]
-fn a_group_that_never_runs_is_split_and_a_starved_counter_says_so() {
+fn a_starved_counter_says_so_and_returns_when_there_is_room() {
     let mut rivals = Vec::from(["r1"; 6].map(Rival::pinned_on_first_cpu));
     let (exporter, _one_cpu) = start("");
     let scrape = exporter.scrape_until("starvation", |scrape| {
@@ -171,7 +176,7 @@ fn a_group_that_never_runs_is_split_and_a_starved_counter_says_so() {
         "cycles have a counter of their own"
     );
 
-    // Two counters hold a ratio, but not the whole group.
+    // Two counters hold instructions and one turn.
     rivals.truncate(4);
     exporter.scrape_until("room", |scrape| reason(scrape, "instructions").is_empty());
     thread::sleep(Duration::from_secs(5));
@@ -198,16 +203,8 @@ fn doctor_tells_the_counters_that_work_from_those_that_do_not() {
         .map(|counter| &counter["state"])
         .collect();
     assert_eq!(states[0], "always_zero");
-    assert_eq!(
-        states[4..],
-        [
-            "no_such_event",
-            "no_such_event",
-            "counting",
-            "counting",
-            "counting"
-        ]
-    );
+    assert_eq!(states[4..8], ["no_such_event"; 4]);
+    assert_eq!(states[8..], ["counting"; 3]);
     assert_eq!(
         (&report["cpu"]["family"], &report["multiplexed"]),
         (&"neoverse-n1".into(), &false.into())

@@ -85,7 +85,7 @@ fn debians_level_3_refuses_those_capabilities_and_the_error_says_so() {
         FileCapabilities::grant(),
         Setting::kernel("perf_event_paranoid", 3),
     );
-    let exporter = serve_as_nobody("").spawn();
+    let exporter = serve_as_nobody("targets: [{name: t, comm: x}]\nevents: [minor-faults]").spawn();
     assert_eq!(exporter.wait().code(), Some(1));
     assert!(
         exporter
@@ -127,7 +127,7 @@ fn doctor_gives_the_advice_that_works_at_each_paranoid_level() {
         let _paranoid = Setting::kernel("perf_event_paranoid", level);
         let output = cpucache().args(["doctor", "--json"]).uid(NOBODY).run();
         let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-        let faults = &report["counters"][8];
+        let faults = &report["counters"][10];
         assert_eq!(
             (&faults["counter"], &report["paranoid"]),
             (&"page_faults".into(), &level.into())

@@ -6,9 +6,10 @@ use cpucache_text::same_word;
 
 use super::formula::Metric;
 use super::open::Opener;
+use super::turns::Turns;
 use super::{Counter, Counters, Counts};
 use crate::machine::Machine;
-use crate::plan::{Plan, Planned, Request};
+use crate::plan::{self, Fit, Plan, Planned, Request, WhenFull, Zero};
 use crate::{Error, Measure, RawCount, Scope, event};
 
 /// Chooses what to count, and for whom.
@@ -19,6 +20,8 @@ pub struct Builder {
     wanted: Vec<(String, Measure)>,
     /// The events that have a `name=`, in full.
     labelled: Vec<String>,
+    /// Events that others will open beside these.
+    reserved: Vec<String>,
     metrics: Vec<Metric>,
     request: Request,
     scope: Scope,
@@ -84,6 +87,12 @@ impl Builder {
         self
     }
 
+    /// Keeps a place on the PMU for an event that the caller will sample in the same scope.
+    pub fn leave_room_for(mut self, event: &str) -> Self {
+        self.reserved.push(event.to_owned());
+        self
+    }
+
     /// Counts for other threads, a process, or CPUs. The counts are sums over the whole scope.
     pub fn scope(self, scope: Scope) -> Self {
         Self { scope, ..self }
@@ -101,21 +110,27 @@ impl Builder {
             &request,
             self.wanted.iter().map(|(_, measure)| measure.clone()),
         )?;
-        let opened = Opener::new(&machine, &plan, &self.scope).open()?;
-        let counter = |(
-            (name, _),
-            Planned {
+        let mut reserved = Vec::new();
+        for name in &self.reserved {
+            let event = event::resolve(&machine, name, false).map_err(plan::Error::from)?;
+            reserved.extend(event.iter().flat_map(|event| event.parts().cloned()));
+        }
+        let fit = Fit::find(&machine, &plan, WhenFull::AllTakeTurns, &reserved);
+        let zeros = Zero::of_each(plan.slots(), &fit.self_tests);
+        let opened = Opener::new(&machine, &plan, &fit.schedules, &self.scope).open()?;
+        let counter = |((name, _), planned): ((String, _), &Planned)| {
+            let Planned {
                 measure,
                 event,
                 scale,
-                slot,
                 addend,
-            },
-        ): ((String, _), &Planned)| {
+                ..
+            } = planned;
             let described = event::describe(&name);
-            let slot = slot
-                .clone()
-                .and_then(|slot| opened.refused[slot].clone().map_or(Ok(slot), Err));
+            let refusal = planned
+                .slots()
+                .find_map(|slot| opened.refused[slot].clone());
+            let slot = refusal.map_or(planned.slot.clone(), Err);
             let left_kernel_out = slot
                 .as_ref()
                 .is_ok_and(|&slot| opened.left_kernel_out[slot]);
@@ -131,6 +146,7 @@ impl Builder {
                 left_kernel_out,
                 scale: *scale,
                 addend: *addend,
+                zero: slot.as_ref().map_or(Zero::True, |&slot| zeros[slot]),
                 slot: slot.as_ref().ok().copied(),
                 unavailable: slot.err(),
                 name,
@@ -142,13 +158,17 @@ impl Builder {
             .zip(plan.measures())
             .map(counter)
             .collect();
+        let turns = (!opened.rotations.is_empty()).then(|| Turns::spawn(opened.rotations));
         Ok(Counters {
             groups: opened.groups,
+            turns: turns
+                .transpose()
+                .map_err(|e| Error::system("start a thread for the counters' turns", e))?,
             begins_at_exec: matches!(self.scope, Scope::Command(_)),
             running_since: None,
             elapsed: Duration::ZERO,
             baseline: vec![RawCount::default(); plan.slots().len()],
-            counts: Counts::new(counters, self.metrics, plan, &self.scope),
+            counts: Counts::new(counters, self.metrics, plan.slots().len()),
         })
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use cpucache_text::same_word;
 
 use super::formula::Metric;
-use crate::plan::{Plan, Verdict, judge};
-use crate::{Kind, Level, Measure, RawCount, Reason, Scope, Unavailable};
+use crate::plan::Zero;
+use crate::{Measure, RawCount, Reason, Unavailable};
 
 /// One thing that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,7 @@ pub struct Counter {
     pub(super) scale: u64,
     pub(super) slot: Option<usize>,
     pub(super) addend: Option<usize>,
+    pub(super) zero: Zero,
 }
 
 /// One counter's result.
@@ -67,32 +68,17 @@ impl Count {
 pub struct Counts {
     counters: Arc<[Counter]>,
     metrics: Arc<[Metric]>,
-    plan: Arc<Plan>,
-    /// Whether a whole program or CPU is counted, and not a region that may stay within one cache.
-    is_whole: bool,
     /// `None` where a pinned counter lost its place.
     pub(super) slots: Vec<Option<RawCount>>,
     pub(super) elapsed: Duration,
 }
 
 impl Counts {
-    pub(super) fn new(
-        counters: Vec<Counter>,
-        metrics: Vec<Metric>,
-        plan: Plan,
-        scope: &Scope,
-    ) -> Self {
-        let (slots, is_whole) = (
-            vec![None; plan.slots().len()],
-            matches!(scope, Scope::Command(_) | Scope::Cpus(_)),
-        );
-        let (counters, metrics) = (counters.into(), metrics.into());
+    pub(super) fn new(counters: Vec<Counter>, metrics: Vec<Metric>, slots: usize) -> Self {
         Self {
-            counters,
-            metrics,
-            plan: plan.into(),
-            is_whole,
-            slots,
+            counters: counters.into(),
+            metrics: metrics.into(),
+            slots: vec![None; slots],
             elapsed: Duration::ZERO,
         }
     }
@@ -135,7 +121,7 @@ impl Counts {
     /// The result of one of [`Counts::counters`], if it was measured.
     pub fn count(&self, counter: &Counter) -> Option<Count> {
         self.scaled(counter)
-            .filter(|count| !self.is_stuck(counter, count))
+            .filter(|count| count.value > 0 || counter.zero != Zero::Broken)
     }
 
     /// Why one of [`Counts::counters`] has no result.
@@ -148,9 +134,7 @@ impl Counts {
                     reason: Reason::NeverScheduled,
                     advice: NEVER_SCHEDULED.into(),
                 }),
-                Some(count) => Verdict::AlwaysZero
-                    .unavailable()
-                    .filter(|_| self.is_stuck(counter, &count)),
+                Some(count) => counter.zero.unavailable().filter(|_| count.value == 0),
             })
     }
 
@@ -166,25 +150,6 @@ impl Counts {
         Some(count)
     }
 
-    fn is_stuck(&self, counter: &Counter, count: &Count) -> bool {
-        let any_code_causes_it = matches!(
-            counter.measure,
-            Measure::Cycles | Measure::Instructions | Measure::Reads(Level::L1, Kind::Access)
-        );
-        let Some(slot) = counter
-            .slot
-            .filter(|_| count.value == 0 && (self.is_whole || any_code_causes_it))
-        else {
-            return false;
-        };
-        let totals: Vec<_> = self
-            .slots
-            .iter()
-            .map(|raw| raw.unwrap_or_default().count)
-            .collect();
-        judge(self.plan.slots(), &totals).get(slot) == Some(&Verdict::AlwaysZero)
-    }
-
     /// Results as if they had been read, for tests of what a machine without a PMU cannot count.
     #[cfg(test)]
     pub(crate) fn example(values: &[(&str, u64)], metrics: Vec<Metric>) -> Self {
@@ -198,6 +163,7 @@ impl Counts {
             unavailable: None,
             scale: 1,
             addend: None,
+            zero: Zero::True,
             slot: Some(slot),
         };
         let slots = values
@@ -211,7 +177,7 @@ impl Counts {
             })
             .collect();
         let counters = values.iter().enumerate().map(counter).collect();
-        let empty = Self::new(counters, metrics, Plan::default(), &Scope::ThisThread);
+        let empty = Self::new(counters, metrics, 0);
         Self {
             slots,
             elapsed: Duration::from_millis(500),
@@ -220,8 +186,8 @@ impl Counts {
     }
 }
 
-const NEVER_SCHEDULED: &str = "The kernel found no room for them on the PMU. Count fewer events or run for longer; \
-    if `cpucache serve` runs here, SIGUSR1 makes it release its counters.";
+const NEVER_SCHEDULED: &str = "They got no time on the PMU. Count fewer events or run for longer, and stop any other \
+    program that pins counters.";
 
 #[cfg(test)]
 mod tests {

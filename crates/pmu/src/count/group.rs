@@ -1,14 +1,15 @@
 //! Counters that start and stop together.
 
 use std::io;
+use std::sync::Arc;
 
 use crate::RawCount;
-use crate::sys::{EventFd, UserPage};
+use crate::event_group::EventGroup;
+use crate::sys::UserPage;
 
-/// An opened counter, and the slot that its counts go to.
+/// Where an opened counter's counts go.
 #[derive(Debug)]
 pub struct Member {
-    pub event: EventFd,
     pub page: Option<UserPage>,
     pub slot: usize,
     pub stands_for: Span,
@@ -20,7 +21,7 @@ pub struct Member {
 pub enum Span {
     /// All the time that it was enabled.
     Enabled,
-    /// None, since its slot's counter for another type of core has given that time.
+    /// None, since that time is given by its slot's counter for another type of core, or by the stopwatch of the turns.
     Nothing,
     /// Only the time that it ran: it is pinned, and meant for one type of core.
     Running,
@@ -45,17 +46,15 @@ impl Span {
 /// At least one counter. The first leads.
 #[derive(Debug)]
 pub struct OpenGroup {
+    pub events: Arc<EventGroup>,
     pub members: Vec<Member>,
+    /// Whether it is started and stopped by [`Turns`](super::turns::Turns).
+    pub takes_turns: bool,
     /// Whether one read returns all members. Such a read of inherited counters can fail while a child forks or exits.
     pub read_as_one: bool,
 }
 
 impl OpenGroup {
-    #[inline]
-    pub fn leader(&self) -> &EventFd {
-        &self.members[0].event
-    }
-
     /// Passes each slot's count to `each`, or `None` if the group was pinned and lost its place.
     pub fn read(&self, mut each: impl FnMut(usize, Option<RawCount>)) -> io::Result<()> {
         let mut report = |place: usize, count: Option<RawCount>| {
@@ -67,19 +66,17 @@ impl OpenGroup {
         if self.read_in_user_space(|place, count| report(place, Some(count))) {
             return Ok(());
         }
+        let events = self.events.members();
         if self.read_as_one {
-            if !self
-                .leader()
-                .read_group(|place, count| report(place, Some(count)))?
-            {
+            if !events[0].read_group(|place, count| report(place, Some(count)))? {
                 (0..self.members.len()).for_each(|place| report(place, None));
             }
             return Ok(());
         }
-        let leading = self.leader().read()?;
+        let leading = events[0].read()?;
         report(0, leading);
-        for (place, member) in self.members.iter().enumerate().skip(1) {
-            report(place, leading.and(member.event.read()?));
+        for (place, event) in events.iter().enumerate().skip(1) {
+            report(place, leading.and(event.read()?));
         }
         Ok(())
     }
@@ -89,7 +86,7 @@ impl OpenGroup {
         if self.members[0].page.is_none() {
             return false;
         }
-        let mut counts = [RawCount::default(); 32];
+        let mut counts = [RawCount::default(); crate::plan::MAX_SLOTS];
         let Some(counts) = counts.get_mut(..self.members.len()) else {
             return false;
         };

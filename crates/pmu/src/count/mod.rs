@@ -23,16 +23,17 @@
 
 mod builder;
 mod counts;
-mod fit;
 pub(crate) mod formula;
 mod group;
 mod open;
+mod turns;
 
 use std::time::{Duration, Instant};
 
 pub use builder::{Builder, measure_named, supported};
 pub use counts::{Count, Counter, Counts};
 use group::OpenGroup;
+use turns::Turns;
 
 use crate::{Error, RawCount};
 
@@ -42,6 +43,8 @@ use crate::{Error, RawCount};
 pub struct Counters {
     /// Software first, so that hardware counters start last and stop first.
     groups: Vec<OpenGroup>,
+    /// Present if the hardware counters do not all fit.
+    turns: Option<Turns>,
     begins_at_exec: bool,
     running_since: Option<Instant>,
     /// The length of the finished spans since the last lap.
@@ -73,23 +76,25 @@ impl Counters {
     #[inline]
     pub fn start(&mut self) -> Result<(), Error> {
         self.running_since.get_or_insert_with(Instant::now);
-        if std::mem::take(&mut self.begins_at_exec) {
-            return Ok(());
-        }
-        self.groups
+        let at_exec = std::mem::take(&mut self.begins_at_exec);
+        let mut groups = self
+            .groups
             .iter()
-            .try_for_each(|group| group.leader().enable())
+            .filter(|group| !group.takes_turns && !at_exec);
+        self.turns
+            .as_ref()
+            .map_or(Ok(()), |turns| turns.start(at_exec))
+            .and_then(|()| groups.try_for_each(|group| group.events.enable()))
             .map_err(|e| Error::system("start counting", e))
     }
 
     /// Stops counting.
     #[inline]
     pub fn stop(&mut self) -> Result<(), Error> {
-        let stopped = self
-            .groups
-            .iter()
-            .rev()
-            .try_for_each(|group| group.leader().disable());
+        let mut groups = self.groups.iter().rev().filter(|group| !group.takes_turns);
+        let stopped = groups
+            .try_for_each(|group| group.events.disable())
+            .and_then(|()| self.turns.as_ref().map_or(Ok(()), Turns::stop));
         self.elapsed += self
             .running_since
             .take()
@@ -135,16 +140,20 @@ impl Counters {
     fn collect(&mut self) -> Result<Instant, Error> {
         let slots = &mut self.counts.slots;
         slots.fill(Some(RawCount::default()));
+        let mut add = |slot: usize, count: Option<RawCount>| {
+            slots[slot] = slots[slot].zip(count).map(|(mut sum, count)| {
+                sum += count;
+                sum
+            });
+        };
+        let unreadable = |cause| Error::system("read the counters", cause);
         for group in self.groups.iter().rev() {
-            let add = |slot: usize, count: Option<RawCount>| {
-                slots[slot] = slots[slot].zip(count).map(|(mut sum, count)| {
-                    sum += count;
-                    sum
-                });
-            };
-            group
-                .read(add)
-                .map_err(|e| Error::system("read the counters", e))?;
+            group.read(&mut add).map_err(unreadable)?;
+        }
+        if let Some(turns) = &self.turns {
+            turns
+                .read_times(|slot, time| add(slot, Some(time)))
+                .map_err(unreadable)?;
         }
         for (total, baseline) in slots.iter_mut().zip(&self.baseline) {
             *total = total.map(|total| total.since(*baseline));

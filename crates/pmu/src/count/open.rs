@@ -1,12 +1,14 @@
 //! Opens a plan's groups on every thread or CPU of a scope.
 
 use std::io;
+use std::sync::Arc;
 
-use super::fit;
 use super::group::{Member, OpenGroup, Span};
+use super::turns::Rotation;
 use crate::event::{Class, Encoding, explain_failure};
+use crate::event_group::EventGroup;
 use crate::machine::{self, Machine};
-use crate::plan::{Group, Plan};
+use crate::plan::{Plan, Schedule};
 use crate::sys::{Attr, EventFd, Subject, UserPage, abi};
 use crate::{Error, Reason, Scope, Unavailable};
 
@@ -17,8 +19,12 @@ const ARM_USER_ACCESS: u64 = 2;
 const UNSCALABLE: &str = "An event of one type of core cannot take turns with others, because its time on the other \
     types would pass for waiting. Count fewer events.";
 
+const NO_ROOM: &str =
+    "Pinned events hold every counter that could count it. Stop the program that pins them.";
+
 pub struct Opened {
     pub groups: Vec<OpenGroup>,
+    pub rotations: Vec<Rotation>,
     /// For each slot, why the kernel would not count it.
     pub refused: Vec<Option<Unavailable>>,
     /// For each slot, whether it would open for user space only.
@@ -29,36 +35,40 @@ pub struct Opener<'a> {
     machine: &'a Machine,
     plan: &'a Plan,
     scope: &'a Scope,
-    groups: Vec<Group>,
+    /// By core PMU.
+    schedules: &'a [Schedule],
     /// For each core PMU, its CPUs if it is not on all.
     pmu_cpus: Vec<Option<Vec<u32>>>,
-    pin: bool,
+}
+
+/// A group to open.
+struct Wanted<'a> {
+    pmu: Option<usize>,
+    slots: &'a [usize],
+    /// Its turn, if it takes turns.
+    turn: Option<usize>,
+}
+
+/// The thread or CPU whose groups are being opened.
+struct Place<'a> {
+    subject: Subject<'a>,
+    /// By slot: whether its time is accounted for already.
+    is_timed: Vec<bool>,
 }
 
 impl<'a> Opener<'a> {
-    pub fn new(machine: &'a Machine, plan: &'a Plan, scope: &'a Scope) -> Self {
-        // One group for all software events makes starting and stopping them one system call each.
-        let (software, mut groups): (Vec<_>, Vec<_>) =
-            (plan.groups().iter().filter(|it| it.pmu.is_none()).cloned())
-                .partition(|group| group.members[0].1.kind == abi::PERF_TYPE_SOFTWARE);
-        groups.push(Group {
-            pmu: None,
-            members: software
-                .into_iter()
-                .flat_map(|group| group.members)
-                .collect(),
-        });
-        let (hardware, all_fit) = fit::hardware_groups(plan);
-        groups.extend(hardware);
-        // The kernel gives per-CPU events, such as an exporter's, the PMU ahead of a thread's unless those are pinned.
-        let pin = all_fit && !matches!(scope, Scope::Cpus(_) | Scope::Cgroup(_));
+    pub fn new(
+        machine: &'a Machine,
+        plan: &'a Plan,
+        schedules: &'a [Schedule],
+        scope: &'a Scope,
+    ) -> Self {
         Self {
             machine,
             plan,
             scope,
-            groups,
+            schedules,
             pmu_cpus: machine.core_pmus().iter().map(|pmu| pmu.cpus()).collect(),
-            pin,
         }
     }
 
@@ -67,9 +77,17 @@ impl<'a> Opener<'a> {
             let slots = self.plan.slots().len();
             let mut opened = Opened {
                 groups: Vec::new(),
+                rotations: Vec::new(),
                 refused: vec![None; slots],
                 left_kernel_out: vec![false; slots],
             };
+            for &slot in self
+                .schedules
+                .iter()
+                .flat_map(|schedule| &schedule.left_out)
+            {
+                opened.refused[slot] = Some(never_scheduled(NO_ROOM));
+            }
             let mut any_is_alive = false;
             for &subject in subjects {
                 any_is_alive |= self
@@ -93,67 +111,143 @@ impl<'a> Opener<'a> {
     }
 
     fn open_on(&self, subject: Subject<'_>, opened: &mut Opened) -> Result<(), Error> {
-        let mut is_timed = vec![false; self.plan.slots().len()];
-        for group in self
-            .groups
+        let exists_here =
+            |(pmu, _): &(usize, _)| machine::covers(self.pmu_cpus[*pmu].as_deref(), subject.cpu());
+        let schedules: Vec<_> = self
+            .schedules
             .iter()
-            .filter(|group| self.exists_on(group, subject))
-        {
-            let mut members: Vec<Member> = Vec::new();
-            for &(slot, encoding) in &group.members {
-                let is_partial = subject.cpu().is_none() && self.is_for_one_core_type(slot);
-                if is_partial && !self.pin {
-                    opened.refused[slot] = Some(Unavailable {
-                        reason: Reason::NeverScheduled,
-                        advice: UNSCALABLE.into(),
-                    });
-                    continue;
-                }
-                let leader = members.first().map(|leader| &leader.event);
-                let Some(event) = self.open_member(slot, encoding, subject, leader, opened)? else {
-                    continue;
-                };
-                let page = self
-                    .may_read_directly(slot)
-                    .then(|| UserPage::map(&event).ok())
-                    .flatten();
-                let stands_for = match std::mem::replace(&mut is_timed[slot], true) {
-                    true => Span::Nothing,
-                    false if is_partial => Span::Running,
-                    false => Span::Enabled,
-                };
-                members.push(Member {
-                    event,
-                    page,
-                    slot,
-                    stands_for,
-                });
+            .enumerate()
+            .filter(exists_here)
+            .collect();
+        let takes_turns = |slot| {
+            schedules
+                .iter()
+                .any(|(_, schedule)| schedule.takes_turns(slot))
+        };
+        let mut place = Place {
+            subject,
+            is_timed: (0..self.plan.slots().len()).map(takes_turns).collect(),
+        };
+        let mut open = |pmu, slots: &[usize], turn| {
+            self.open_group(&Wanted { pmu, slots, turn }, &mut place, opened)
+        };
+
+        // One group for all software events makes starting and stopping them one system call each.
+        let (software, others): (Vec<_>, Vec<_>) = self.plan.software_slots().partition(|&slot| {
+            let encoding = self.plan.slots()[slot].encoding(None);
+            encoding.is_some_and(|encoding| encoding.kind == abi::PERF_TYPE_SOFTWARE)
+        });
+        for slots in others.chunks(1).chain([&software[..]]) {
+            open(None, slots, None)?;
+        }
+        let mut rounds = Vec::new();
+        for &(pmu, schedule) in &schedules {
+            open(Some(pmu), &schedule.always, None)?;
+            let mut turns = Vec::new();
+            for (turn, slots) in schedule.turns.iter().enumerate() {
+                turns.push(open(Some(pmu), slots, Some(turn))?);
             }
-            if !members.is_empty() {
-                opened.groups.push(OpenGroup {
-                    members,
-                    read_as_one: !self.scope.inherits(),
+            if !turns.is_empty() {
+                rounds.push(
+                    schedule
+                        .round
+                        .iter()
+                        .map(|&turn| Arc::clone(&turns[turn]))
+                        .collect(),
+                );
+            }
+        }
+        if !rounds.is_empty() {
+            let slots = (0..self.plan.slots().len()).filter(|&slot| takes_turns(slot));
+            if let Some(stopwatch) = self.open_stopwatch(subject)? {
+                opened.rotations.push(Rotation {
+                    rounds,
+                    stopwatch,
+                    slots: slots.collect(),
                 });
             }
         }
         Ok(())
     }
 
-    /// `None` if the kernel refuses for a reason that concerns this event.
+    /// Opens those of the group's members that the kernel accepts.
+    fn open_group(
+        &self,
+        wanted: &Wanted<'_>,
+        place: &mut Place<'_>,
+        opened: &mut Opened,
+    ) -> Result<Arc<EventGroup>, Error> {
+        let (mut events, mut members) = (EventGroup::default(), Vec::new());
+        for &slot in wanted.slots {
+            let is_partial = place.subject.cpu().is_none() && self.is_for_one_core_type(slot);
+            if is_partial && wanted.turn.is_some() {
+                opened.refused[slot] = Some(never_scheduled(UNSCALABLE));
+                continue;
+            }
+            if !self.open_member(slot, wanted, place.subject, &mut events, opened)? {
+                continue;
+            }
+            let event = events
+                .members()
+                .last()
+                .filter(|_| self.may_read_directly(slot));
+            let stands_for = match std::mem::replace(&mut place.is_timed[slot], true) {
+                true => Span::Nothing,
+                false if is_partial => Span::Running,
+                false => Span::Enabled,
+            };
+            members.push(Member {
+                page: event.and_then(|event| UserPage::map(event).ok()),
+                slot,
+                stands_for,
+            });
+        }
+        let events = Arc::new(events);
+        if !members.is_empty() {
+            opened.groups.push(OpenGroup {
+                events: Arc::clone(&events),
+                members,
+                takes_turns: wanted.turn.is_some(),
+                read_as_one: !self.scope.inherits(),
+            });
+        }
+        Ok(events)
+    }
+
+    /// `None` if permission is denied, as it then was for the counters.
+    fn open_stopwatch(&self, subject: Subject<'_>) -> Result<Option<EventGroup>, Error> {
+        let dummy = Encoding {
+            kind: abi::PERF_TYPE_SOFTWARE,
+            config: abi::PERF_COUNT_SW_DUMMY.into(),
+            exclude_kernel: true,
+            ..Encoding::default()
+        };
+        let mut attr = dummy.attr();
+        attr.read_format = EventFd::FORMAT;
+        self.scope.configure(&mut attr);
+        match EventGroup::open([attr], subject) {
+            Ok(stopwatch) => Ok(Some(stopwatch)),
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+            Err(cause) => Err(Error::open("dummy", subject, cause, String::new())),
+        }
+    }
+
+    /// False if the kernel refuses for a reason that concerns this event.
     fn open_member(
         &self,
         slot: usize,
-        encoding: Encoding,
+        wanted: &Wanted<'_>,
         subject: Subject<'_>,
-        leader: Option<&EventFd>,
+        group: &mut EventGroup,
         opened: &mut Opened,
-    ) -> Result<Option<EventFd>, Error> {
-        let open = |encoding| {
-            EventFd::open(
-                &self.attr(slot, encoding, leader.is_none()),
-                subject,
-                leader,
-            )
+    ) -> Result<bool, Error> {
+        let encoding = self.plan.slots()[slot]
+            .encoding(wanted.pmu)
+            .expect("scheduled on a PMU that has it");
+        let mut open = |encoding| {
+            group
+                .add(self.attr(slot, encoding, wanted), subject)
+                .map(drop)
         };
         let mut with_kernel = !encoding.exclude_kernel;
         let mut outcome = open(encoding);
@@ -173,7 +267,7 @@ impl<'a> Opener<'a> {
             opened.left_kernel_out[slot] = class == Class::PageFault;
         }
         let cause = match outcome {
-            Ok(event) => return Ok(Some(event)),
+            Ok(()) => return Ok(true),
             Err(cause) => cause,
         };
         let Some(refusal) = self.explain(slot, with_kernel, &cause) else {
@@ -185,20 +279,23 @@ impl<'a> Opener<'a> {
             ));
         };
         opened.refused[slot] = Some(refusal);
-        Ok(None)
+        Ok(false)
     }
 
-    fn attr(&self, slot: usize, encoding: Encoding, leads: bool) -> Attr {
+    fn attr(&self, slot: usize, encoding: Encoding, wanted: &Wanted<'_>) -> Attr {
         let mut attr = encoding.attr();
         self.scope.configure(&mut attr);
-        attr.set_disabled(leads.into());
-        attr.set_enable_on_exec(attr.enable_on_exec() & u64::from(leads));
+        if wanted.turn.is_some_and(|turn| turn > 0) {
+            attr.set_enable_on_exec(0);
+        }
         attr.read_format = if self.scope.inherits() {
             EventFd::FORMAT
         } else {
             EventFd::GROUP_FORMAT
         };
-        attr.set_pinned((leads && self.pin && self.plan.slots()[slot].is_hardware).into());
+        // The kernel gives per-CPU events, such as an exporter's, the PMU ahead of a thread's unless those are pinned.
+        let follows_threads = !matches!(self.scope, Scope::Cpus(_) | Scope::Cgroup(_));
+        attr.set_pinned((follows_threads && wanted.pmu.is_some()).into());
         if cfg!(target_arch = "aarch64")
             && self.may_read_directly(slot)
             && attr.config1 & ARM_LONG == 0
@@ -212,20 +309,9 @@ impl<'a> Opener<'a> {
         *self.scope == Scope::ThisThread && self.plan.slots()[slot].is_hardware
     }
 
-    fn exists_on(&self, group: &Group, subject: Subject<'_>) -> bool {
-        machine::covers(
-            group.pmu.and_then(|pmu| self.pmu_cpus[pmu].as_deref()),
-            subject.cpu(),
-        )
-    }
-
     fn is_for_one_core_type(&self, slot: usize) -> bool {
-        let types = self
-            .groups
-            .iter()
-            .filter(|group| group.pmu.is_some() && group.holds(slot))
-            .count();
-        types == 1 && self.pmu_cpus.len() > 1
+        let has_it = |&pmu: &usize| self.plan.slots()[slot].encoding(Some(pmu)).is_some();
+        self.pmu_cpus.len() > 1 && (0..self.pmu_cpus.len()).filter(has_it).count() == 1
     }
 
     fn explain(&self, slot: usize, with_kernel: bool, cause: &io::Error) -> Option<Unavailable> {
@@ -240,12 +326,19 @@ impl<'a> Opener<'a> {
     }
 }
 
+fn never_scheduled(advice: &str) -> Unavailable {
+    Unavailable {
+        reason: Reason::NeverScheduled,
+        advice: advice.into(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::Measure;
     use crate::machine::fixture::Fixture;
-    use crate::plan::Request;
+    use crate::plan::{Fit, Request, WhenFull};
 
     /// The kernel's software PMU plays the big cores', and the small cores' opens nothing.
     fn spans(events: &[&str], small_cores: &str) -> (Vec<Span>, bool) {
@@ -258,7 +351,8 @@ mod tests {
             events.iter().map(|&name| Measure::Event(name.into())),
         )
         .unwrap();
-        let opened = Opener::new(&machine, &plan, &Scope::ThisThread)
+        let fit = Fit::find(&machine, &plan, WhenFull::AllTakeTurns, &[]);
+        let opened = Opener::new(&machine, &plan, &fit.schedules, &Scope::ThisThread)
             .open()
             .unwrap();
         let members = opened.groups.iter().flat_map(|group| &group.members);
@@ -279,7 +373,7 @@ mod tests {
         assert_eq!(spans(&["cpu_core/r2/"], "1"), (vec![Span::Running], false));
         assert_eq!(
             spans(&["cpu_core/r2/", "r3", "r4", "r5", "r6"], ""),
-            (vec![Span::Enabled; 4], true)
+            (vec![Span::Nothing; 4], true)
         );
     }
 }

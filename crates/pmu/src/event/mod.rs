@@ -30,7 +30,7 @@ mod terms;
 #[cfg(test)]
 mod tests;
 
-pub use failure::explain_failure;
+pub(crate) use failure::explain_failure;
 use lookup::Miss;
 pub use names::{Description, describe, descriptions};
 pub(crate) use names::{MISS, Rate, Source};
@@ -129,6 +129,12 @@ impl Event {
     /// This event, and then any other whose count is added to it.
     pub fn parts(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |part| part.addend.as_deref())
+    }
+
+    /// Its encoding on the core PMU with this index, or for `None`, as an event that takes no hardware counter.
+    pub(crate) fn encoding(&self, pmu: Option<usize>) -> Option<Encoding> {
+        let found = self.encodings.iter().find(|(own, _)| *own == pmu);
+        found.map(|(_, encoding)| *encoding)
     }
 
     fn restrict(&mut self, modes: &str, modifier: Option<&str>) {

@@ -7,6 +7,7 @@
 
 mod caches;
 mod catalogue;
+mod confinement;
 mod cpu_id;
 mod cpu_list;
 #[cfg(test)]
@@ -29,7 +30,8 @@ pub use cpu_id::{BadCpuId, CpuId};
 pub use cpu_list::{BadCpuList, format_cpu_list, parse_cpu_list};
 pub use pmu::Pmu;
 pub(crate) use pmu::covers;
-pub use privilege::{Capabilities, Privilege};
+pub use privilege::Capabilities;
+pub(crate) use privilege::Privilege;
 
 const CPUS: &str = "sys/devices/system/cpu";
 const PMUS: &str = "sys/bus/event_source/devices";

@@ -48,22 +48,27 @@ impl Machine {
     }
 
     /// Why the kernel denied permission for a counter, and what to do about it.
-    pub fn permission_advice(&self, needed: Privilege) -> String {
+    pub(crate) fn permission_advice(&self, needed: Privilege) -> String {
         let Some(paranoid) = self.paranoid() else {
             return "This kernel shows no kernel.perf_event_paranoid. It needs CONFIG_PERF_EVENTS."
                 .into();
         };
         // The kernel's maker decides, and a container's own distribution may be another.
-        advice(
-            needed,
-            paranoid,
-            self.capabilities(),
-            &self.read("proc/version").unwrap_or_default(),
-        )
+        let kernel = self.read("proc/version").unwrap_or_default();
+        advice(needed, paranoid, self.capabilities(), &kernel).unwrap_or_else(|| {
+            let confinement = self.confinement_advice("perf_event_open");
+            format!("kernel.perf_event_paranoid is {paranoid}, which allows this.\n{confinement}")
+        })
     }
 }
 
-pub(super) fn advice(needed: Privilege, paranoid: i32, held: Capabilities, kernel: &str) -> String {
+/// `None` if the paranoid level and the capabilities allow the counter.
+pub(super) fn advice(
+    needed: Privilege,
+    paranoid: i32,
+    held: Capabilities,
+    kernel: &str,
+) -> Option<String> {
     let (activity, free_up_to) = match needed {
         Privilege::OwnUserSpace | Privilege::OtherProcess => ("counting", 2),
         Privilege::OwnWithKernel => ("counting inside the kernel", 1),
@@ -77,7 +82,7 @@ pub(super) fn advice(needed: Privilege, paranoid: i32, held: Capabilities, kerne
         _ => "some distributions' kernels ask",
     };
     let privileged = held.perfmon || held.sys_admin;
-    if held.namespaced && privileged && paranoid > free_up_to {
+    Some(if held.namespaced && privileged && paranoid > free_up_to {
         format!(
             "{level}, and capabilities held inside a user namespace do not count for perf events.\n\
              Run outside the namespace (not in a rootless container), or set it to {free_up_to}."
@@ -99,9 +104,6 @@ pub(super) fn advice(needed: Privilege, paranoid: i32, held: Capabilities, kerne
          Grant that capability, or run as that user."
             .into()
     } else {
-        format!(
-            "{level}, which allows this, so a seccomp filter or a security module refused.\n\
-             Allow perf_event_open there. Container runtimes do when the container has CAP_PERFMON."
-        )
-    }
+        return None;
+    })
 }

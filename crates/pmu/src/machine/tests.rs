@@ -231,8 +231,8 @@ fn each_paranoid_level_and_distribution_gets_its_own_advice() {
             "Debian",
             "Grant that capability, or set it to 0.",
         ),
-        (Privilege::WholeCpu, 0, none, "Debian", "seccomp"),
-        (Privilege::WholeCpu, 2, perfmon, "Debian", "seccomp"),
+        (Privilege::WholeCpu, 0, none, "Debian", "allowed"),
+        (Privilege::WholeCpu, 2, perfmon, "Debian", "allowed"),
         (Privilege::WholeCpu, 2, rootless, "Debian", "user namespace"),
         (Privilege::OwnWithKernel, 2, none, "", "set it to 1."),
         (
@@ -244,7 +244,7 @@ fn each_paranoid_level_and_distribution_gets_its_own_advice() {
         ),
         (Privilege::OtherProcess, 2, none, "", "run as that user"),
     ] {
-        let advice = privilege::advice(needed, paranoid, held, kernel);
+        let advice = privilege::advice(needed, paranoid, held, kernel).unwrap_or("allowed".into());
         assert!(
             advice.contains(expected),
             "{needed:?} at {paranoid} on {kernel}: {advice}"

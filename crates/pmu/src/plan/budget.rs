@@ -1,4 +1,4 @@
-//! Whether a set of events can be on a PMU at once.
+//! Whether a set of events can be on a PMU at once, going by the catalogue.
 
 use crate::event::{Encoding, Event, Source};
 use crate::machine::{Core, Machine};
@@ -25,20 +25,11 @@ impl Budget {
         machine.cores().iter().enumerate().map(budget).collect()
     }
 
-    /// The event's encoding on this PMU.
-    pub fn encoding(&self, event: &Event) -> Option<Encoding> {
-        event
-            .encodings
-            .iter()
-            .find(|(pmu, _)| *pmu == Some(self.pmu))
-            .map(|(_, encoding)| *encoding)
-    }
-
     /// Each event takes a counter, even if another has the same encoding on this PMU.
     pub fn fits<'a>(&self, events: impl IntoIterator<Item = &'a Event>) -> bool {
         let (encodings, mut sources): (Vec<_>, Vec<_>) = events
             .into_iter()
-            .filter_map(|event| Some((self.encoding(event)?, event.source)))
+            .filter_map(|event| Some((event.encoding(Some(self.pmu))?, event.source)))
             .unzip();
         if self.watchdog {
             sources.push(Some(Source::Hardware(PERF_COUNT_HW_CPU_CYCLES)));

@@ -1,20 +1,29 @@
-//! A plan's counters, kept open on every CPU through hotplug, starvation and release.
+//! A plan's counters, kept open on every CPU through hotplug, contention and release.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Instant;
-use std::{io, mem};
+use std::time::{Duration, Instant};
 
-use super::one_cpu::Cpu;
-use super::open_group::{Health, OpenGroup};
-use super::zeros::{self, Verdict};
-use super::{Error, Plan, Planned, Request, Slot};
+use super::one_cpu::{Cpu, SlotMasks};
+use super::{Error, Fit, Plan, Planned, Request, Schedule, Slot, WhenFull, Zero, random_turn};
 use crate::event::{Event, explain_failure};
+use crate::event_group::EventGroup;
 use crate::machine::{Machine, Privilege};
-use crate::sys::{EventFd, RawCount, Subject};
-use crate::{Measure, Reason, Unavailable};
+use crate::sys::{RawCount, Subject};
+use crate::{Reason, Unavailable};
 
-/// System-wide counters. None is pinned, so other users of the PMU get their turn.
+/// A change of turn interrupts each CPU, so the mean turn grows with their number, between these bounds.
+const MEAN_TURN_PER_CPU: Duration = Duration::from_millis(3);
+const SHORTEST_MEAN_TURN: Duration = Duration::from_millis(100);
+const LONGEST_MEAN_TURN: Duration = Duration::from_millis(400);
+/// How long a CPU goes on sharing its PMU after the last sign of another user.
+const SHARING_LINGERS: Duration = Duration::from_secs(3);
+/// While room is short it is measured again, at intervals that double from the first to the second of these.
+const FIRST_REFIT: Duration = Duration::from_secs(2);
+const RAREST_REFIT: Duration = Duration::from_secs(600);
+
+/// System-wide counters. No more are on than fit, and none is pinned.
 #[derive(Debug)]
 pub struct CpuCounters {
     machine: Machine,
@@ -22,45 +31,75 @@ pub struct CpuCounters {
     excluded: Vec<u32>,
     cpus: BTreeMap<u32, Cpu>,
     released: bool,
-    verdicts: Vec<Verdict>,
-    /// Whether each slot was ever seen running. The zero of one that was not says nothing about the PMU.
-    has_run: Vec<bool>,
+    /// By core PMU.
+    schedules: Vec<Schedule>,
+    /// By slot.
+    zeros: Vec<Zero>,
+    next_turn: Instant,
+    last_fit: LastFit,
+}
+
+/// When, and under which settings of the kernel, the schedules were found.
+#[derive(Debug)]
+struct LastFit {
+    at: Instant,
+    /// How long to wait before trying again.
+    interval: Duration,
+    /// Whether the PMU had less room than the catalogue says.
+    was_cramped: bool,
+    nmi_watchdog: bool,
+    mediated_pmu: bool,
+}
+
+impl LastFit {
+    fn now(machine: &Machine, plan: &Plan, schedules: &[Schedule]) -> Self {
+        Self {
+            at: Instant::now(),
+            interval: FIRST_REFIT,
+            was_cramped: schedules != plan.expected_schedules(machine),
+            nmi_watchdog: machine.nmi_watchdog(),
+            mediated_pmu: machine.has_mediated_pmu(),
+        }
+    }
 }
 
 impl CpuCounters {
-    /// Opens what can be opened on every online CPU but the excluded ones. Page faults must open; whatever else does
-    /// not is unavailable.
+    /// Opens what can be opened on every online CPU but the excluded ones. A lack of permission is an error, and
+    /// an event that the kernel does not count is unavailable.
     pub fn open(machine: &Machine, request: &Request, exclude_cpus: &[u32]) -> Result<Self, Error> {
         let mut cpus = machine.online_cpus()?;
         cpus.retain(|cpu| !exclude_cpus.contains(cpu));
         if cpus.is_empty() {
             return Err(Error::NoCpus);
         }
-        let trial = |measure: &Measure, event: &Event| {
-            try_alone(machine, &cpus, event, *measure == Measure::PageFaults)
-        };
+        let trial = |event: &Event| try_alone(machine, &cpus, event);
         let plan = Plan::with_trial(machine, request, request.measures(), trial)?;
+        let Fit {
+            schedules,
+            self_tests,
+        } = Fit::find(machine, &plan, WhenFull::LeaveOutTheRest, &[]);
         let mut counters = Self {
             machine: machine.clone(),
             excluded: exclude_cpus.to_vec(),
             cpus: BTreeMap::new(),
             released: false,
-            verdicts: zeros::judge(plan.slots(), &vec![0; plan.slots().len()]),
-            has_run: vec![false; plan.slots().len()],
+            zeros: Zero::of_each(&plan.slots, &self_tests),
+            next_turn: Instant::now(),
+            last_fit: LastFit::now(machine, &plan, &schedules),
+            schedules,
             plan,
         };
         counters.maintain();
-        for (&cpu, state) in &mut counters.cpus {
-            for (group, error) in &mut state.waiting {
+        for (&cpu, state) in &counters.cpus {
+            for (index, slot) in counters.slots().iter().enumerate() {
                 // A CPU that is going offline just now is no fault.
-                if let Some(cause) =
-                    error.take_if(|error| error.raw_os_error() != Some(libc::ENODEV))
-                {
+                let code = state.failure(index).and_then(io::Error::raw_os_error);
+                if let Some(code) = code.filter(|&code| code != libc::ENODEV) {
                     return Err(open_error(
                         machine,
-                        &counters.plan.slots[group.members[0].0].resolved,
+                        &slot.resolved,
                         cpu,
-                        cause,
+                        io::Error::from_raw_os_error(code),
                     ));
                 }
             }
@@ -81,10 +120,8 @@ impl CpuCounters {
     /// Each measure, with its slot if it is being counted now.
     pub fn measures(&self) -> Vec<Planned> {
         let now = |planned: &Planned| {
-            let slot = planned
-                .slot
-                .clone()
-                .and_then(|slot| self.outage(slot).map_or(Ok(slot), Err));
+            let outage = planned.slots().find_map(|slot| self.outage(slot));
+            let slot = outage.map_or(planned.slot.clone(), Err);
             Planned {
                 slot,
                 ..planned.clone()
@@ -93,19 +130,9 @@ impl CpuCounters {
         self.plan.measures().iter().map(now).collect()
     }
 
-    /// The slot of the measure at this index, whether or not it is being counted now.
-    pub fn slot_of(&self, measure: usize) -> Option<usize> {
-        self.plan.measures.get(measure)?.slot.as_ref().ok().copied()
-    }
-
     /// The slots whose counts add up to the measure at this index, whether or not they are being counted now.
     pub fn slots_of(&self, measure: usize) -> Vec<usize> {
         self.plan.measures[measure].slots().collect()
-    }
-
-    /// What to multiply each measure's count by.
-    pub fn scales(&self) -> Vec<u64> {
-        self.plan.measures.iter().map(|it| it.scale).collect()
     }
 
     /// The CPUs that are online and not excluded.
@@ -115,58 +142,108 @@ impl CpuCounters {
 
     /// The slots that are open on a CPU.
     pub fn descriptors(&self, cpu: u32) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
-        let groups = self.cpus.get(&cpu).into_iter().flat_map(|cpu| &cpu.open);
-        groups
-            .flat_map(OpenGroup::counters)
-            .map(|(slot, counter)| (slot, counter.as_fd()))
+        let counters = self.cpus.get(&cpu).into_iter().flat_map(Cpu::counters);
+        counters.map(|(slot, counter)| (slot, counter.as_fd()))
     }
 
-    /// False if the slot's event belongs to another type of core, so that its true count on this CPU is zero.
-    pub fn applies(&self, slot: usize, cpu: u32) -> bool {
+    /// The state of a CPU's slots.
+    pub fn masks(&self, cpu: u32) -> SlotMasks {
         self.cpus
             .get(&cpu)
-            .is_none_or(|cpu| cpu.planned.iter().any(|group| group.holds(slot)))
+            .map_or_else(SlotMasks::default, |cpu| cpu.masks(&self.plan))
     }
 
-    /// Whether two slots are open on a CPU and always run at the same times there.
-    pub fn run_together(&self, slots: [usize; 2], cpu: u32) -> bool {
-        let group_of = |slot| {
-            Some(
-                &self
-                    .cpus
-                    .get(&cpu)?
-                    .open
-                    .iter()
-                    .find(|open| open.group.holds(slot))?
-                    .group,
-            )
-        };
-        // What takes no hardware counter never has to wait for one.
-        matches!(slots.map(group_of), [Some(a), Some(b)] if a == b || (a.pmu, b.pmu) == (None, None))
+    /// The share of the time for which a slot is meant to be on, averaged over the CPUs that have its event.
+    pub fn share(&self, slot: usize) -> f64 {
+        if !self.plan.slots[slot].is_hardware {
+            return 1.0;
+        }
+        let (mut sum, mut cpus) = (0.0, 0_u32);
+        for cpu in self.cpus.values() {
+            if let Some(pmu) = cpu
+                .pmu
+                .filter(|_| self.plan.slots[slot].encoding(cpu.pmu).is_some())
+            {
+                let kept = if cpu.shared_until.is_some() { 0.5 } else { 1.0 };
+                sum += kept * self.schedules[pmu].share(slot);
+                cpus += 1;
+            }
+        }
+        sum / f64::from(cpus.max(1))
     }
 
     /// Each slot's count and times, summed over the descriptors that are open now. It interrupts every CPU.
     pub fn read(&self) -> io::Result<Vec<RawCount>> {
         let mut sums = vec![RawCount::default(); self.slot_count()];
-        for (slot, counter) in self.open_groups().flat_map(OpenGroup::counters) {
+        for (slot, counter) in self.cpus.values().flat_map(Cpu::counters) {
             sums[slot] += counter.read()?.unwrap_or_default();
         }
         Ok(sums)
     }
 
-    /// Follows CPUs that came or went, and splits groups that do not run. Call it about once a second. Returns the
+    /// Whether any counter is on a PMU, where other tools may want its place.
+    pub fn uses_the_pmu(&self) -> bool {
+        !self.released && self.slots().iter().any(|slot| slot.is_hardware)
+    }
+
+    /// When [`CpuCounters::take_turn`] is next due, if counters take turns.
+    pub fn next_turn(&self) -> Option<Instant> {
+        self.cpus
+            .values()
+            .any(Cpu::takes_turns)
+            .then_some(self.next_turn)
+    }
+
+    /// Begins the next turn, if it is due. `publish` learns that a CPU's slot is off before it stops, and on after it
+    /// starts. No descriptor changes.
+    pub fn take_turn<E>(
+        &mut self,
+        now: Instant,
+        mut publish: impl FnMut(u32, SlotMasks) -> Result<(), E>,
+    ) -> Result<(), E> {
+        if now < self.next_turn {
+            return Ok(());
+        }
+        let mut mean = Duration::ZERO;
+        for (&number, cpu) in self.cpus.iter_mut().filter(|(_, cpu)| cpu.takes_turns()) {
+            cpu.take_turn(&self.plan, now, |masks| publish(number, masks))?;
+            mean += MEAN_TURN_PER_CPU;
+        }
+        self.next_turn = now + random_turn(mean.clamp(SHORTEST_MEAN_TURN, LONGEST_MEAN_TURN));
+        Ok(())
+    }
+
+    /// Leaves every other turn empty on the CPUs where someone else wants the PMU. Since the last call, a task's own
+    /// events were `waiting` for a counter on some, and these counters were `displaced` on others.
+    pub fn share_with_others(&mut self, waiting: &[u32], displaced: &[u32], now: Instant) {
+        let was_sharing = self.is_sharing();
+        for (number, cpu) in &mut self.cpus {
+            // One displacement alone is a trial or a brief `stat`, which is over by now.
+            let is_displaced_again = displaced.contains(number)
+                && cpu
+                    .last_displaced
+                    .replace(now)
+                    .is_some_and(|last| now - last < SHARING_LINGERS);
+            if is_displaced_again || waiting.contains(number) {
+                cpu.shared_until = Some(now + SHARING_LINGERS);
+            }
+        }
+        // The newcomer may have pinned a counter, which leaves less room for good.
+        if self.is_sharing() && !was_sharing {
+            self.last_fit.interval = FIRST_REFIT;
+        }
+    }
+
+    /// Follows CPUs that came or went, and changes in the room on the PMU. Call it about once a second. Returns the
     /// CPUs whose descriptors changed.
     pub fn maintain(&mut self) -> Vec<u32> {
         let mut changed = self.follow_hotplug();
-        let now = Instant::now();
-        for (&cpu, state) in &mut self.cpus {
-            if state.regroup(&self.plan, now) | state.open_waiting(&self.plan, cpu) {
-                changed.push(cpu);
-            }
-            for running in state.open.iter().filter(|open| open.health == Health::Runs) {
-                running
-                    .counters()
-                    .for_each(|(slot, _)| self.has_run[slot] = true);
+        if self.uses_the_pmu() && self.refit() {
+            changed.extend(self.apply_schedules());
+        }
+        for (&number, cpu) in &mut self.cpus {
+            if cpu.open_missing(&self.plan) {
+                changed.push(number);
             }
         }
         changed.sort_unstable();
@@ -174,56 +251,94 @@ impl CpuCounters {
         changed
     }
 
-    /// Whether every group has been seen either to run or to starve.
-    pub fn is_settled(&self) -> bool {
-        self.open_groups()
-            .all(|open| open.health != Health::Untested)
-    }
-
     /// Replaces all of a CPU's descriptors.
     pub fn reopen(&mut self, cpu: u32) {
         if self.cpus.remove(&cpu).is_some() {
             let mut state = self.new_cpu(cpu);
-            state.open_waiting(&self.plan, cpu);
+            state.open_missing(&self.plan);
             self.cpus.insert(cpu, state);
         }
     }
 
     /// Closes the hardware counters, for other tools to use. Returns the CPUs whose descriptors changed.
     pub fn release(&mut self) -> Vec<u32> {
+        let was_in_use = self.uses_the_pmu();
         self.released = true;
-        self.cpus
-            .iter_mut()
-            .filter_map(|(&cpu, state)| state.close_hardware().then_some(cpu))
-            .collect()
+        if was_in_use {
+            self.apply_schedules()
+        } else {
+            Vec::new()
+        }
     }
 
     /// Opens the hardware counters again. Returns the CPUs whose descriptors changed.
     pub fn reacquire(&mut self) -> Vec<u32> {
-        if mem::take(&mut self.released) {
-            self.cpus.values_mut().for_each(Cpu::queue_hardware);
+        if std::mem::take(&mut self.released) {
+            self.apply_schedules();
         }
         self.maintain()
     }
 
-    /// Looks for impossible zeros in each slot's cumulative total over all CPUs.
+    /// Takes each slot's total over all CPUs. A counter that has moved is believed from then on.
     pub fn judge(&mut self, totals: &[u64]) {
-        self.verdicts = zeros::judge(self.plan.slots(), &totals[..self.slot_count()]);
-        for ((verdict, &total), &has_run) in self.verdicts.iter_mut().zip(totals).zip(&self.has_run)
+        for (zero, _) in self
+            .zeros
+            .iter_mut()
+            .zip(totals)
+            .filter(|(_, total)| **total > 0)
         {
-            if total == 0 && !has_run {
-                *verdict = Verdict::Unproven;
-            }
+            *zero = Zero::True;
         }
     }
 
     /// Whether a slot is known to work. If not, its zero must not be shown.
     pub fn is_proven(&self, slot: usize) -> bool {
-        self.verdicts[slot] == Verdict::Works
+        self.zeros[slot] == Zero::True
     }
 
-    fn open_groups(&self) -> impl Iterator<Item = &OpenGroup> {
-        self.cpus.values().flat_map(|cpu| &cpu.open)
+    fn is_sharing(&self) -> bool {
+        self.cpus.values().any(|cpu| cpu.shared_until.is_some())
+    }
+
+    /// Measures the room on the PMU again if it may have changed. Returns whether the counters must be reopened.
+    fn refit(&mut self) -> bool {
+        let last = &self.last_fit;
+        let guests_changed = self.machine.has_mediated_pmu() != last.mediated_pmu;
+        let is_due = (last.was_cramped || self.is_sharing()) && last.at.elapsed() >= last.interval;
+        if !is_due && !guests_changed && self.machine.nmi_watchdog() == last.nmi_watchdog {
+            return false;
+        }
+        let longer_interval = (2 * last.interval).min(RAREST_REFIT);
+        let fit = Fit::find(&self.machine, &self.plan, WhenFull::LeaveOutTheRest, &[]);
+        for (zero, tested) in self
+            .zeros
+            .iter_mut()
+            .zip(Zero::of_each(&self.plan.slots, &fit.self_tests))
+        {
+            if *zero == Zero::Unproven {
+                *zero = tested;
+            }
+        }
+        self.last_fit = LastFit::now(&self.machine, &self.plan, &fit.schedules);
+        if fit.schedules == self.schedules && !guests_changed {
+            self.last_fit.interval = longer_interval;
+            return false;
+        }
+        self.schedules = fit.schedules;
+        true
+    }
+
+    /// Closes every CPU's hardware groups and queues the current ones. Returns the CPUs.
+    fn apply_schedules(&mut self) -> Vec<u32> {
+        let schedules = if self.released {
+            &[]
+        } else {
+            &self.schedules[..]
+        };
+        for cpu in self.cpus.values_mut() {
+            cpu.follow(schedules, &self.plan);
+        }
+        self.cpus().collect()
     }
 
     fn outage(&self, slot: usize) -> Option<Unavailable> {
@@ -242,42 +357,44 @@ impl CpuCounters {
                 "The hardware counters are lent to other tools, and return by themselves.",
             );
         }
-        let mut open = self
-            .open_groups()
-            .filter(|open| open.group.holds(slot))
-            .peekable();
-        if open.peek().is_none() {
-            let mut waiting = self.cpus.values().flat_map(|cpu| &cpu.waiting);
-            return match waiting
-                .find_map(|(group, error)| error.as_ref().filter(|_| group.holds(slot)))
-            {
-                Some(error) => explain_failure(
-                    &self.machine,
-                    event,
-                    *is_hardware,
-                    Privilege::WholeCpu,
-                    error,
-                )
-                .or_else(|| {
-                    because(
-                        Reason::NeverScheduled,
-                        &format!("The counter cannot be reopened: {error}."),
-                    )
-                }),
-                None => because(
-                    Reason::NoSuchEvent,
-                    "Every CPU that has this event is offline or excluded.",
-                ),
-            };
-        }
-        if open.all(|open| open.health == Health::Starved) {
+        if self
+            .schedules
+            .iter()
+            .any(|schedule| schedule.left_out.contains(&slot))
+        {
             return because(
                 Reason::NeverScheduled,
-                "The kernel finds no room for the counter, because others are pinned to the PMU. \
-                 Stop the program that pins them, or set kernel.nmi_watchdog to 0.",
+                "The PMU has no counter to spare. Stop any program that pins counters, set kernel.nmi_watchdog to 0, \
+                 or choose fewer under `counters`.",
             );
         }
-        self.verdicts[slot].unavailable()
+        if self
+            .cpus
+            .values()
+            .flat_map(Cpu::counters)
+            .any(|(open, _)| open == slot)
+        {
+            return self.zeros[slot].unavailable();
+        }
+        match self.cpus.values().find_map(|cpu| cpu.failure(slot)) {
+            Some(error) => explain_failure(
+                &self.machine,
+                event,
+                *is_hardware,
+                Privilege::WholeCpu,
+                error,
+            )
+            .or_else(|| {
+                because(
+                    Reason::NeverScheduled,
+                    &format!("The counter cannot be reopened: {error}."),
+                )
+            }),
+            None => because(
+                Reason::NoSuchEvent,
+                "Every CPU that has this event is offline or excluded.",
+            ),
+        }
     }
 
     /// Going offline kills a CPU's events for good, even if it is back before anyone looks.
@@ -304,48 +421,27 @@ impl CpuCounters {
     }
 
     fn new_cpu(&self, cpu: u32) -> Cpu {
-        let incarnation = self.machine.incarnation(cpu);
         let pmus = self.machine.core_pmus();
         // A lone PMU may not list a CPU that is still on its way up.
-        let has_pmu: Vec<_> = pmus
+        let pmu = pmus
             .iter()
-            .map(|pmu| pmus.len() == 1 || pmu.first_of(&[cpu]).is_some())
-            .collect();
-        let planned: Vec<_> = self
-            .plan
-            .groups()
-            .iter()
-            .filter(|group| group.pmu.is_none_or(|pmu| has_pmu[pmu]))
-            .cloned()
-            .collect();
-        let wanted = planned
-            .iter()
-            .filter(|group| !(self.released && group.pmu.is_some()));
-        let waiting = wanted.map(|group| (group.clone(), None)).collect();
-        Cpu {
-            incarnation,
-            waiting,
-            planned,
-            open: Vec::new(),
+            .position(|pmu| pmus.len() == 1 || pmu.first_of(&[cpu]).is_some());
+        let mut state = Cpu::new(cpu, self.machine.incarnation(cpu), pmu, &self.plan);
+        if !self.released {
+            state.follow(&self.schedules, &self.plan);
         }
+        state
     }
 }
 
 /// Opens an event by itself on one CPU of each of its PMUs, to tell its own faults from those of a group.
-fn try_alone(
-    machine: &Machine,
-    cpus: &[u32],
-    event: &Event,
-    is_needed: bool,
-) -> Result<Option<Unavailable>, Error> {
+fn try_alone(machine: &Machine, cpus: &[u32], event: &Event) -> Result<Option<Unavailable>, Error> {
     for (pmu, encoding) in &event.encodings {
         let Some(cpu) = pmu.map_or(Some(cpus[0]), |pmu| machine.core_pmus()[pmu].first_of(cpus))
         else {
             continue;
         };
-        let mut attr = encoding.attr();
-        attr.set_disabled(1);
-        if let Err(cause) = EventFd::open(&attr, Subject::Cpu(cpu), None) {
+        if let Err(cause) = EventGroup::open([encoding.attr()], Subject::Cpu(cpu)) {
             return match explain_failure(
                 machine,
                 &event.name,
@@ -353,7 +449,9 @@ fn try_alone(
                 Privilege::WholeCpu,
                 &cause,
             ) {
-                Some(unavailable) if !is_needed => Ok(Some(unavailable)),
+                Some(unavailable) if unavailable.reason != Reason::NoPermission => {
+                    Ok(Some(unavailable))
+                }
                 _ => Err(open_error(machine, event, cpu, cause)),
             };
         }

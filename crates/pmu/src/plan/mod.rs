@@ -1,4 +1,4 @@
-//! Which counters to open for a request, and how to group them.
+//! Which counters to open for a request, and when each is on.
 //!
 //! ```
 //! use cpucache_pmu::machine::Machine;
@@ -13,11 +13,12 @@
 
 mod budget;
 mod cpu_counters;
-mod groups;
 mod one_cpu;
-mod open_group;
+mod ratios;
+mod schedule;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod zeros;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,10 +26,13 @@ use std::io;
 
 use budget::Budget;
 pub use cpu_counters::CpuCounters;
-pub use groups::Group;
-pub use zeros::{Verdict, judge};
+pub use one_cpu::SlotMasks;
+use schedule::Priority;
+pub(crate) use schedule::{Schedule, WhenFull, random_turn};
+pub(crate) use trial::Fit;
+pub(crate) use zeros::Zero;
 
-use crate::event::{self, Class, Event, NameError, Rate};
+use crate::event::{self, Class, Encoding, Event, NameError, Rate};
 use crate::machine::Machine;
 use crate::{BuiltIn, Kind, Level, Measure, Unavailable};
 
@@ -166,6 +170,7 @@ pub struct Slot {
     pub stands_still_in_idle: bool,
     /// Whether it advances while kernel code reads it.
     pub counts_in_kernel_hook: bool,
+    priority: Priority,
     resolved: Event,
 }
 
@@ -178,8 +183,13 @@ impl Slot {
             is_hardware,
             stands_still_in_idle: is_hardware && user_only || class == Class::PageFault,
             counts_in_kernel_hook: is_hardware && !user_only || class == Class::Clock,
+            priority: Priority::Ordinary,
             resolved: event,
         }
+    }
+
+    pub(crate) fn encoding(&self, pmu: Option<usize>) -> Option<Encoding> {
+        self.resolved.encoding(pmu)
     }
 
     pub(crate) fn class(&self) -> Class {
@@ -192,10 +202,6 @@ impl Slot {
 pub struct Plan {
     measures: Vec<Planned>,
     slots: Vec<Slot>,
-    /// Pairs of slots that get divided by one another.
-    ratios: Vec<(usize, usize)>,
-    groups: Vec<Group>,
-    multiplexes: bool,
 }
 
 impl Plan {
@@ -210,7 +216,7 @@ impl Plan {
         request: &Request,
         measures: impl IntoIterator<Item = Measure>,
     ) -> Result<Self, Error> {
-        Self::with_trial(machine, request, measures, |_, _| Ok(None))
+        Self::with_trial(machine, request, measures, |_| Ok(None))
     }
 
     /// Plans the measures whose events `trial` finds nothing against.
@@ -218,7 +224,7 @@ impl Plan {
         machine: &Machine,
         request: &Request,
         measures: impl IntoIterator<Item = Measure>,
-        trial: impl Fn(&Measure, &Event) -> Result<Option<Unavailable>, Error>,
+        trial: impl Fn(&Event) -> Result<Option<Unavailable>, Error>,
     ) -> Result<Self, Error> {
         request.check()?;
         let mut resolved: Vec<(Measure, String, Result<Event, Unavailable>)> = Vec::new();
@@ -236,33 +242,19 @@ impl Plan {
             )? {
                 Ok(event) => (
                     Vec::from_iter(event.parts().map(|part| &*part.name)).join(" + "),
-                    trial(&measure, &event)?.map_or(Ok(event), Err),
+                    trial(&event)?.map_or(Ok(event), Err),
                 ),
                 Err(unavailable) => (String::new(), Err(unavailable)),
             };
             resolved.push((measure, name, event));
         }
 
-        let budgets = Budget::of_each_pmu(machine);
-        let reads = resolved
-            .iter()
-            .filter(|(measure, ..)| level(measure).is_some());
-        let mut reads: Vec<_> = reads
-            .filter_map(|(.., event)| event.as_ref().ok())
-            .collect();
-        reads.sort_by_key(|event| &event.encodings);
-        reads.dedup_by_key(|event| &event.encodings);
-        // Levels that share a counter must be in one group. Where that cannot run, each level gets its own pair.
-        let levels_share = budgets
-            .iter()
-            .all(|budget| budget.fits(reads.iter().copied()));
-
         let mut plan = Self::default();
         for (measure, name, event) in resolved {
             let scale = event.as_ref().map_or(1, |event| event.scale);
             let addend = event.as_ref().ok().and_then(|event| event.parts().nth(1));
-            let addend = addend.map(|event| plan.slot_for(&measure, event.clone(), levels_share));
-            let slot = event.map(|event| plan.slot_for(&measure, event, levels_share));
+            let addend = addend.map(|event| plan.slot_for(&measure, event.clone()));
+            let slot = event.map(|event| plan.slot_for(&measure, event));
             plan.measures.push(Planned {
                 measure,
                 event: name,
@@ -274,7 +266,6 @@ impl Plan {
         if plan.slots.len() > MAX_SLOTS {
             return Err(Error::TooMany);
         }
-        plan.form_groups(&budgets);
         Ok(plan)
     }
 
@@ -288,46 +279,49 @@ impl Plan {
         &self.slots
     }
 
-    /// The groups to open. On a hybrid CPU a hardware slot is in one group of each PMU.
-    pub fn groups(&self) -> &[Group] {
-        &self.groups
-    }
-
-    /// Whether the groups must take turns, even with nobody else using the PMU.
-    pub fn multiplexes(&self) -> bool {
-        self.multiplexes
-    }
-
-    fn slot_for(&mut self, measure: &Measure, mut event: Event, levels_share: bool) -> usize {
-        if level(measure).is_some() {
-            event.rate = event.rate.max(Rate::Occasional);
-        }
-        let may_share = |other: &&Planned| match (level(measure), level(&other.measure)) {
-            (Some(own), Some(others)) => {
-                own == others || levels_share || event.class() != Class::Hardware
-            }
-            _ => true,
-        };
-        let mut earlier = self
-            .measures
+    /// Whether the catalogue has room for every counter at once, if nobody else uses the PMU.
+    pub fn fits(&self, machine: &Machine) -> bool {
+        let events = || self.slots.iter().map(|slot| &slot.resolved);
+        Budget::of_each_pmu(machine)
             .iter()
-            .filter(may_share)
-            .filter_map(|other| other.slot.as_ref().ok().copied());
-        if let Some(index) =
-            earlier.find(|&index| self.slots[index].resolved.encodings == event.encodings)
-        {
-            let shared = &mut self.slots[index].resolved;
-            shared.rate = shared.rate.max(event.rate);
-            return index;
-        }
-        self.slots.push(Slot::new(event));
-        self.slots.len() - 1
+            .all(|budget| budget.fits(events()))
     }
-}
 
-fn level(measure: &Measure) -> Option<Level> {
-    match measure {
-        Measure::Reads(level, _) => Some(*level),
-        _ => None,
+    /// The slots that take no hardware counter.
+    pub(crate) fn software_slots(&self) -> impl Iterator<Item = usize> {
+        (0..self.slots.len()).filter(|&slot| !self.slots[slot].is_hardware)
+    }
+
+    /// Each core PMU's schedule, going by the catalogue alone.
+    fn expected_schedules(&self, machine: &Machine) -> Vec<Schedule> {
+        let schedule = |budget: Budget| {
+            self.schedule(budget.pmu, WhenFull::LeaveOutTheRest, |slots| {
+                budget.fits(slots.iter().map(|&slot| &self.slots[slot].resolved))
+            })
+        };
+        Budget::of_each_pmu(machine)
+            .into_iter()
+            .map(schedule)
+            .collect()
+    }
+
+    /// The slot for a measure's event. Measures with the same event share one.
+    fn slot_for(&mut self, measure: &Measure, event: Event) -> usize {
+        let mut rate = event.rate;
+        if matches!(measure, Measure::Reads(..)) {
+            rate = rate.max(Rate::Occasional);
+        }
+        let earlier = self
+            .slots
+            .iter()
+            .position(|slot| slot.resolved.encodings == event.encodings);
+        let index = earlier.unwrap_or_else(|| {
+            self.slots.push(Slot::new(event));
+            self.slots.len() - 1
+        });
+        let slot = &mut self.slots[index];
+        slot.resolved.rate = slot.resolved.rate.max(rate);
+        slot.priority = slot.priority.min(Priority::of(measure));
+        index
     }
 }

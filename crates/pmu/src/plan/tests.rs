@@ -14,11 +14,30 @@ fn plan(fixture: &Fixture, events: &[&str]) -> Plan {
     Plan::new(&fixture.machine(), &request(events)).unwrap()
 }
 
-fn slots_of(groups: &[Group]) -> Vec<Vec<usize>> {
-    let hardware = groups.iter().filter(|group| group.pmu.is_some());
-    hardware
-        .map(|group| group.members.iter().map(|(slot, _)| *slot).collect())
-        .collect()
+/// The first PMU's schedule in words: what is always on, each turn of a round, and what is left out.
+fn describe(plan: &Plan, schedule: &Schedule) -> Vec<String> {
+    let names = |slots: &[usize]| {
+        let name = |&slot: &usize| {
+            let last = plan
+                .measures()
+                .iter()
+                .rfind(|it| it.slot == Ok(slot) && it.addend.is_none());
+            last.map_or("prefetches".to_owned(), |it| it.measure.to_string())
+        };
+        slots.iter().map(name).collect::<Vec<_>>().join(" ")
+    };
+    let round = schedule.round.iter().map(|&turn| &schedule.turns[turn]);
+    let groups = [&schedule.always]
+        .into_iter()
+        .chain(round)
+        .chain([&schedule.left_out]);
+    groups.map(|slots| names(slots)).collect()
+}
+
+fn expected(id: &str, watchdog: bool) -> Vec<String> {
+    let fixture = Fixture::x86(id).smt_and_watchdog(true, watchdog);
+    let plan = plan(&fixture, &[]);
+    describe(&plan, &plan.expected_schedules(&fixture.machine())[0])
 }
 
 fn neoverse() -> Fixture {
@@ -39,63 +58,115 @@ fn six_series_take_four_counters_on_x86() {
         .iter()
         .map(|planned| planned.slot.clone().unwrap())
         .collect();
-    assert_eq!(slots, [0, 1, 1, 2, 2, 3, 4, 5, 6, 3, 4]);
+    assert_eq!(slots, [0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 8, 3, 6]);
     assert_eq!(plan.measures()[5].event, "MEM_LOAD_RETIRED.L3_MISS");
-    assert_eq!(slots_of(plan.groups()), [[0, 1, 2, 3, 4, 5]]);
+}
+
+#[test]
+fn from_ice_lake_on_all_built_ins_fit_beside_the_watchdog() {
+    let single = ["7E", "6A", "8F", "CF", "AD", "AF", "DD"]
+        .map(|model| Fixture::x86(&format!("GenuineIntel-6-{model}")));
+    let hybrid =
+        ["AA", "BD", "C6", "CC"].map(|model| Fixture::hybrid(&format!("GenuineIntel-6-{model}")));
+    for fixture in single.into_iter().chain(hybrid) {
+        let fixture = fixture.smt_and_watchdog(true, true);
+        assert!(
+            plan(&fixture, &[]).fits(&fixture.machine()),
+            "{}",
+            fixture.machine().family()
+        );
+    }
 }
 
 #[test]
 fn what_fits_depends_on_smt_and_the_watchdog() {
-    let branches = &["branches", "branch-misses"][..];
-    for (id, smt, watchdog, events, multiplexes) in [
-        ("GenuineIntel-6-3F-2", true, false, &[][..], true),
-        ("GenuineIntel-6-3F-2", false, true, branches, false),
-        ("GenuineIntel-6-55-7", true, false, &[], false),
-        ("GenuineIntel-6-55-7", true, true, &[], true),
-        ("GenuineIntel-6-55-7", true, false, branches, true),
-        ("GenuineIntel-6-8F-6", true, true, branches, false),
-        ("GenuineIntel-6-8F-6", true, false, &["MemWrites"], true),
-        ("GenuineIntel-6-BE-0", false, false, branches, false),
-        ("GenuineIntel-6-BE-0", false, true, branches, true),
-        ("AuthenticAMD-25-11-1", true, false, &[], false),
-        ("AuthenticAMD-25-11-1", true, true, &[], true),
+    for (id, smt, watchdog, events, fits) in [
+        ("GenuineIntel-6-55-7", true, false, &[][..], false),
+        ("GenuineIntel-6-55-7", false, true, &["branches"], true),
+        (
+            "GenuineIntel-6-55-7",
+            false,
+            true,
+            &["branches", "branch-misses"],
+            false,
+        ),
+        ("GenuineIntel-6-8F-6", true, false, &["MemWrites"], false),
+        ("GenuineIntel-6-BE-0", false, false, &[], true),
+        ("GenuineIntel-6-BE-0", false, true, &[], false),
     ] {
-        let plan = plan(&Fixture::x86(id).smt_and_watchdog(smt, watchdog), events);
+        let fixture = Fixture::x86(id).smt_and_watchdog(smt, watchdog);
         assert_eq!(
-            plan.multiplexes(),
-            multiplexes,
-            "{id}, SMT {smt}, watchdog {watchdog}, {events:?}"
+            plan(&fixture, events).fits(&fixture.machine()),
+            fits,
+            "{id} {smt} {watchdog} {events:?}"
         );
     }
-    assert_eq!(
-        slots_of(plan(&neoverse(), &[]).groups()),
-        [[0, 1], [2, 3], [4, 5], [6, 7]]
-    );
 }
 
 #[test]
 fn an_event_of_one_type_of_core_takes_a_counter_beside_its_namesake() {
-    assert!(!plan(&Fixture::raptor_lake(), &[]).multiplexes());
-    assert!(plan(&Fixture::raptor_lake(), &["cpu_core/llc_miss/"]).multiplexes());
+    let fixture = Fixture::raptor_lake();
+    assert!(plan(&fixture, &[]).fits(&fixture.machine()));
+    assert!(!plan(&fixture, &["cpu_core/llc_miss/"]).fits(&fixture.machine()));
 }
 
 #[test]
-fn haswell_with_smt_gives_each_level_its_own_pair() {
-    let plan = plan(
-        &Fixture::x86("GenuineIntel-6-3F-2").smt_and_watchdog(true, true),
-        &[],
+fn zen_4_keeps_what_matters_most_on() {
+    let favoured = "llc_access prefetches";
+    assert_eq!(
+        expected("AuthenticAMD-25-11-1", true),
+        [
+            "llc_miss cycles instructions",
+            favoured,
+            "l1_access l2_access",
+            favoured,
+            "memory_stall",
+            ""
+        ]
     );
-    assert_eq!(slots_of(plan.groups()), [[0, 1], [2, 3], [4, 5], [6, 7]]);
+    assert_eq!(
+        expected("AuthenticAMD-25-11-1", false),
+        [
+            "llc_access llc_miss prefetches cycles instructions",
+            "l1_access",
+            "l2_access",
+            "memory_stall",
+            ""
+        ]
+    );
 }
 
 #[test]
-fn both_halves_of_a_ratio_are_always_in_one_group() {
+fn three_counters_go_to_the_essentials_and_fewer_are_shared_by_all() {
+    let plan = plan(&Fixture::x86("GenuineIntel-6-55-7"), &[]);
+    let with_room =
+        |counters, when_full| plan.schedule(0, when_full, |slots| slots.len() <= counters);
+    assert_eq!(
+        describe(&plan, &with_room(3, WhenFull::LeaveOutTheRest)),
+        [
+            "llc_miss cycles instructions",
+            "llc_access llc_fill l1_access l2_access memory_stall"
+        ]
+    );
+    for schedule in [
+        with_room(3, WhenFull::AllTakeTurns),
+        with_room(2, WhenFull::LeaveOutTheRest),
+    ] {
+        assert!(
+            schedule.always.is_empty() && schedule.left_out.is_empty(),
+            "{schedule:?}"
+        );
+    }
+    assert_eq!(with_room(0, WhenFull::AllTakeTurns).left_out.len(), 8);
+}
+
+#[test]
+fn any_schedule_places_each_slot_once_and_never_has_more_on_than_fit() {
     let ids = [
-        "GenuineIntel-6-3F",
         "GenuineIntel-6-55",
         "GenuineIntel-6-FE",
         "AuthenticAMD-23-1",
-        "AuthenticAMD-26-2",
+        "AuthenticAMD-25-11",
     ];
     let mut fixtures: Vec<_> = ids.map(Fixture::x86).into();
     fixtures.extend([neoverse(), Fixture::raptor_lake()]);
@@ -109,59 +180,47 @@ fn both_halves_of_a_ratio_are_always_in_one_group() {
         "MemWrites",
         "cs",
     ];
-    let ratios = "l1_access/l1_miss l2_access/l2_miss llc_access/llc_miss cycles/instructions branches/branch-misses \
-                  dTLB-loads/dTLB-load-misses";
     let mut random = fastrand::Rng::with_seed(5);
-    for mut fixture in fixtures {
-        for _ in 0..8 {
-            fixture = fixture.smt_and_watchdog(random.bool(), random.bool());
+    for fixture in &fixtures {
+        for room in 1..=10 {
             random.shuffle(&mut events);
-            let plan = plan(&fixture, &events[..random.usize(..=events.len())]);
-            let groups = slots_of(plan.groups());
-            let slot = |name: &str| {
-                plan.measures()
+            let plan = plan(fixture, &events[..random.usize(..=events.len())]);
+            let schedule = plan.schedule(0, WhenFull::LeaveOutTheRest, |slots| slots.len() <= room);
+            let mut placed = [
+                schedule.always.clone(),
+                schedule.turns.concat(),
+                schedule.left_out.clone(),
+            ]
+            .concat();
+            placed.sort_unstable();
+            let hardware = (0..plan.slots.len()).filter(|&slot| plan.slots[slot].is_hardware);
+            assert_eq!(placed, hardware.collect::<Vec<_>>());
+            let largest_turn = schedule.turns.iter().map(Vec::len).max().unwrap_or(0);
+            assert!(schedule.always.len() + largest_turn <= room, "{schedule:?}");
+            assert!(room <= 3 || schedule.left_out.is_empty(), "{schedule:?}");
+
+            let share = |name: &str| {
+                let planned = plan
+                    .measures()
                     .iter()
-                    .find(|p| p.measure.to_string() == name)?
-                    .slot
-                    .clone()
-                    .ok()
+                    .find(|it| it.measure.to_string() == name)?;
+                Some(schedule.share(planned.slot.clone().ok()?))
             };
-            for (whole, part) in ratios
-                .split(' ')
-                .map(|ratio| ratio.split_once('/').unwrap())
-            {
-                if let (Some(whole), Some(part)) = (slot(whole), slot(part)) {
-                    assert!(
-                        groups
-                            .iter()
-                            .all(|group| group.contains(&whole) == group.contains(&part)),
-                        "{plan:?}"
-                    );
-                }
+            for name in ["llc_miss", "cycles", "instructions"] {
+                assert!(
+                    room < 3 || share(name).is_none_or(|share| share == 1.0),
+                    "{schedule:?}"
+                );
             }
-            let hardware = plan.slots().iter().filter(|slot| slot.is_hardware).count();
-            assert_eq!(
-                groups.concat().len(),
-                hardware * fixture.machine().core_pmus().len()
+            assert!(
+                schedule
+                    .turns
+                    .concat()
+                    .iter()
+                    .all(|&slot| schedule.share(slot) > 0.0)
             );
         }
     }
-}
-
-#[test]
-fn a_split_parts_a_ratio_last() {
-    let plan = plan(&Fixture::x86("GenuineIntel-6-8F-6"), &[]);
-    let mut group = plan.groups()[0].clone();
-    for expected in [
-        vec![vec![0, 1, 2, 3], vec![4, 5]],
-        vec![vec![0, 1], vec![2, 3]],
-        vec![vec![0], vec![1]],
-    ] {
-        let parts = plan.split(&group);
-        assert_eq!(slots_of(&parts), expected);
-        group = parts[0].clone();
-    }
-    assert_eq!(plan.split(&group), []);
 }
 
 #[test]
@@ -185,6 +244,8 @@ fn without_a_pmu_only_software_events_have_slots() {
             none,
             none,
             Ok(0),
+            none,
+            none,
             none,
             none,
             none,
@@ -237,14 +298,14 @@ fn too_many_counters_are_refused() {
         ..Request::default()
     };
     assert_eq!(
-        Plan::new(&fixture.machine(), &raw(25))
+        Plan::new(&fixture.machine(), &raw(23))
             .unwrap()
             .slots()
             .len(),
         MAX_SLOTS
     );
     assert!(matches!(
-        Plan::new(&fixture.machine(), &raw(26)),
+        Plan::new(&fixture.machine(), &raw(24)),
         Err(Error::TooMany)
     ));
 }
@@ -268,15 +329,12 @@ fn counters_open_on_the_cpus_that_are_not_excluded() {
         counters.descriptors(online[0]).count(),
         counters.slot_count()
     );
-    let clock = counters.slot_of(9).unwrap();
+    let clock = counters.slots_of(11)[0];
     assert!(counters.read().unwrap()[clock].count > 0);
-    let with_clock = |slot| counters.run_together([slot, clock], online[0]);
-    assert!(
-        counters
-            .slots()
-            .iter()
-            .enumerate()
-            .all(|(index, slot)| with_clock(index) != slot.is_hardware)
+    let masks = counters.masks(online[0]);
+    assert_eq!(
+        (masks.runs_with_previous >> clock, masks.off >> clock),
+        (1, 0)
     );
 
     counters.release();
@@ -285,7 +343,7 @@ fn counters_open_on_the_cpus_that_are_not_excluded() {
             .descriptors(online[0])
             .all(|(slot, _)| !counters.slots()[slot].is_hardware)
     );
-    assert_eq!(counters.measures()[9].slot, Ok(clock));
+    assert_eq!(counters.measures()[11].slot, Ok(clock));
     counters.reacquire();
     counters.reopen(online[0]);
     assert_eq!(

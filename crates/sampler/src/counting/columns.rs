@@ -127,7 +127,7 @@ impl ColumnList {
             slots.push(SlotState {
                 is_clock: description.counts_in_kernel_hook,
                 is_out: !has_counted[slot],
-                share: 1.0,
+                share: open.share(slot),
             });
         }
         let mut shown = Vec::new();
@@ -169,7 +169,7 @@ impl ColumnList {
     fn describe(&self, open: &CpuCounters) -> Vec<(Column, Source)> {
         let mut all = Vec::new();
         for (index, planned) in open.measures().into_iter().enumerate() {
-            let slots: Vec<_> = open.slot_of(index).into_iter().collect();
+            let slots = open.slots_of(index);
             let source = if slots.is_empty() {
                 Source::None
             } else {

@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use cpucache_ebpf::CounterFlags;
 use cpucache_pmu::machine::Machine;
-use cpucache_pmu::plan::CpuCounters;
+use cpucache_pmu::plan::{CpuCounters, SlotMasks};
 
 use super::columns::{self, ColumnList, Columns};
 use crate::kernel::{CounterShape, CpuStatus, Kernel, Ledger};
 use crate::{Column, Error, Settings};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
+/// How often to ask whether another tool wants the PMU.
+const CONTENTION_INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct Counters {
     open: CpuCounters,
@@ -19,6 +21,7 @@ pub struct Counters {
     /// By CPU, as of the last collection.
     dead_reads: BTreeMap<usize, u64>,
     maintained: Instant,
+    asked_about_contention: Instant,
     released_until: Option<Instant>,
 }
 
@@ -34,6 +37,7 @@ impl Counters {
             open,
             dead_reads: BTreeMap::new(),
             maintained: Instant::now(),
+            asked_about_contention: Instant::now(),
             released_until: None,
         })
     }
@@ -55,14 +59,30 @@ impl Counters {
         self.hand_over(self.open.cpus().collect(), kernel)
     }
 
-    /// Follows CPUs that come and go, and groups that do not run.
-    pub fn maintain(&mut self, kernel: &mut Kernel, now: Instant) -> Result<(), Error> {
-        if now - self.maintained < MAINTENANCE_INTERVAL {
-            return Ok(());
+    /// Changes turns, makes room for other tools, and follows CPUs that come and go. Returns the time until the next
+    /// turn, if there are turns.
+    pub fn maintain(
+        &mut self,
+        kernel: &mut Kernel,
+        now: Instant,
+    ) -> Result<Option<Duration>, Error> {
+        if self.open.uses_the_pmu() && now - self.asked_about_contention >= CONTENTION_INTERVAL {
+            self.asked_about_contention = now;
+            let contention = kernel.pmu_contention()?;
+            self.open
+                .share_with_others(&contention.waiting, &contention.displaced, now);
         }
-        self.maintained = now;
-        let changed = self.open.maintain();
-        self.hand_over(changed, kernel)
+        if now - self.maintained >= MAINTENANCE_INTERVAL {
+            self.maintained = now;
+            let changed = self.open.maintain();
+            self.hand_over(changed, kernel)?;
+        }
+        self.open
+            .take_turn(now, |cpu, masks| kernel.set_flags(cpu, flags(masks)))?;
+        Ok(self
+            .open
+            .next_turn()
+            .map(|turn| turn.saturating_duration_since(Instant::now())))
     }
 
     pub fn release(&mut self, kernel: &mut Kernel, until: Instant) -> Result<(), Error> {
@@ -114,22 +134,15 @@ impl Counters {
     fn hand_over(&self, cpus: Vec<u32>, kernel: &mut Kernel) -> Result<(), Error> {
         cpus.into_iter().try_for_each(|cpu| {
             let descriptors: Vec<_> = self.open.descriptors(cpu).collect();
-            let bits = |holds: &dyn Fn(usize) -> bool| {
-                (0..self.open.slot_count())
-                    .map(|it| u64::from(holds(it)) << it)
-                    .sum()
-            };
-            let foreign = bits(&|slot| !self.open.applies(slot, cpu));
-            let untimed = bits(&|slot| slot > 0 && self.open.run_together([slot - 1, slot], cpu));
-            kernel.set_counters(
-                cpu,
-                &descriptors,
-                CounterFlags {
-                    foreign,
-                    untimed,
-                    off: 0,
-                },
-            )
+            kernel.set_counters(cpu, &descriptors, flags(self.open.masks(cpu)))
         })
+    }
+}
+
+fn flags(masks: SlotMasks) -> CounterFlags {
+    CounterFlags {
+        foreign: masks.foreign,
+        untimed: masks.runs_with_previous,
+        off: masks.off,
     }
 }

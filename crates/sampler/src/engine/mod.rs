@@ -75,14 +75,15 @@ impl Engine {
             self.counters.reacquire(&mut self.kernel)?;
             tracing::info!("the hardware counters are in use again");
         }
-        self.counters.maintain(&mut self.kernel, now.instant)?;
+        let until_next_turn = self.counters.maintain(&mut self.kernel, now.instant)?;
         if self
             .trimmed
             .is_some_and(|time| self.collected > time && now.instant - time > TRIM_INTERVAL)
         {
             self.trim_heap();
         }
-        Ok(if notices > 0 { BUSY_TICK } else { IDLE_TICK })
+        let pause = if notices > 0 { BUSY_TICK } else { IDLE_TICK };
+        Ok(until_next_turn.map_or(pause, |turn| turn.min(pause)))
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot, Error> {

@@ -205,7 +205,6 @@ impl Kernel {
     }
 
     /// Where others have wanted the PMU since the last call. It interrupts only CPUs that have run one task since.
-    #[allow(dead_code)]
     pub fn pmu_contention(&mut self) -> Result<Contention, Error> {
         for cpu in self.cpu_states()? {
             let has_not_switched = cpu.since == self.last_poll[cpu.number as usize].1;

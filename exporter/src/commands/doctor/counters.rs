@@ -1,7 +1,7 @@
-//! Opens the counters as `serve` would, and gives them work until each has shown whether it counts.
+//! Opens the counters as `serve` would, and reports the state of each.
 
-use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{io, thread};
 
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{CpuCounters, Error, Plan, Planned};
@@ -9,12 +9,8 @@ use cpucache_pmu::{RawCount, Reason, Unavailable};
 use cpucache_sampler::Settings;
 use serde::Serialize;
 
-use super::chase::Chase;
-
-/// Time for a group to be split three times over.
-const PATIENCE: Duration = Duration::from_secs(4);
-/// Time for groups that take turns to show it.
-const LEAST: Duration = Duration::from_millis(100);
+/// Long enough for the kernel to rotate the counters, if another program's compete with them.
+const WATCH: Duration = Duration::from_millis(100);
 
 #[derive(Serialize)]
 pub struct CounterState {
@@ -57,8 +53,7 @@ impl CounterState {
 }
 
 pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Vec<CounterState>> {
-    let mut counters = match CpuCounters::open(machine, &settings.counters, &settings.exclude_cpus)
-    {
+    let counters = match CpuCounters::open(machine, &settings.counters, &settings.exclude_cpus) {
         Err(Error::Open { cause, advice, .. }) => {
             let is_denied = cause.kind() == io::ErrorKind::PermissionDenied;
             let reason = if is_denied {
@@ -81,50 +76,30 @@ pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Vec<Cou
         }
         opened => opened?,
     };
-    let readings = exercise(machine, &mut counters)?;
+    if counters.uses_the_pmu() {
+        thread::sleep(WATCH);
+    }
+    let readings = counters.read()?;
+    // A counter whose turn has not come has not been enabled yet.
+    let share = |slot: usize| match readings[slot] {
+        RawCount { enabled: 0, .. } => counters.share(slot),
+        RawCount {
+            enabled, running, ..
+        } => counters.share(slot) * running as f64 / enabled as f64,
+    };
     let state = |planned: Planned| {
-        let slot = planned.slot.clone().ok();
+        let hardware: Vec<_> = planned
+            .slots()
+            .filter(|&slot| counters.slots()[slot].is_hardware)
+            .collect();
         let mut state = CounterState::new(planned);
-        if let Some(slot) = slot.filter(|&slot| counters.slots()[slot].is_hardware) {
-            let RawCount {
-                enabled, running, ..
-            } = readings[slot];
-            state.counted_share = (enabled > 0).then(|| running as f64 / enabled as f64);
-            if !counters.is_proven(slot) {
+        if state.advice.is_none() {
+            state.counted_share = hardware.iter().map(|&slot| share(slot)).reduce(f64::min);
+            if !hardware.iter().all(|&slot| counters.is_proven(slot)) {
                 state.state = "unproven";
             }
         }
         state
     };
     Ok(counters.measures().into_iter().map(state).collect())
-}
-
-fn exercise(machine: &Machine, counters: &mut CpuCounters) -> io::Result<Vec<RawCount>> {
-    if !counters.slots().iter().any(|slot| slot.is_hardware) {
-        return counters.read();
-    }
-    let started = Instant::now();
-    // Fresh pages come from memory, so even the last level misses.
-    let chase = Chase::new(16 << 20, machine.line_size());
-    loop {
-        chase.run(100_000);
-        counters.maintain();
-        let readings = counters.read()?;
-        counters.judge(
-            &readings
-                .iter()
-                .map(|reading| reading.count)
-                .collect::<Vec<_>>(),
-        );
-        let is_open_question = |planned: &Planned| {
-            planned
-                .slot
-                .as_ref()
-                .is_ok_and(|&slot| !counters.is_proven(slot))
-        };
-        let is_decided = counters.is_settled() && !counters.measures().iter().any(is_open_question);
-        if started.elapsed() >= if is_decided { LEAST } else { PATIENCE } {
-            return Ok(readings);
-        }
-    }
 }

@@ -1,10 +1,10 @@
 //! `cpucache doctor`: what works on this machine, and the fix for what does not.
 
-mod chase;
 mod counters;
 mod report;
 mod text;
 mod verify;
+mod working_set;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use cpucache_pmu::machine::Machine;
 
 use crate::config;
-use report::Report;
+use report::Diagnosis;
 
 /// Show what this machine can count, and how to fix what it cannot
 ///
@@ -28,7 +28,7 @@ pub struct Args {
     /// Examine the counters of this configuration, and keep off its `exclude_cpus`
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Check the cache events against pointer chases of known size. It takes seconds, and up to 1 GiB of memory
+    /// Check the cache events against pointer chases, a store loop and a stream of known size. It takes seconds, and up to 1 GiB of memory
     #[arg(long)]
     verify: bool,
     /// Print JSON
@@ -39,7 +39,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let settings = config::load(args.config.as_deref())?.sampler;
     let machine = Machine::detect();
-    let mut report = Report::examine(&machine, &settings)?;
+    let mut report = Diagnosis::examine(&machine, &settings)?;
     if args.verify {
         report.verify = Some(verify::each_core_type(&machine, &settings)?);
     }

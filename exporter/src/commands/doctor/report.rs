@@ -10,7 +10,7 @@ use super::counters::{self, CounterState};
 use super::verify::Verification;
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct Diagnosis {
     pub cpu: Cpu,
     pub hypervisor: Option<&'static str>,
     pub pmus: Vec<Pmu>,
@@ -63,7 +63,7 @@ pub struct Problem {
     pub advice: String,
 }
 
-impl Report {
+impl Diagnosis {
     pub fn examine(machine: &Machine, settings: &Settings) -> anyhow::Result<Self> {
         cpucache_sampler::raise_limits();
         // The sampler's log would repeat this report. It is dropped before the counters are tried, to leave them room.
@@ -82,6 +82,12 @@ impl Report {
                 advice,
             });
         }
+        problems.extend(
+            cpucache_sampler::pid_namespace_warning().map(|warning| Problem {
+                affects: vec!["serve".to_owned()],
+                advice: warning.to_owned(),
+            }),
+        );
         for counter in &counters {
             let Some(advice) = &counter.advice else {
                 continue;
@@ -117,7 +123,7 @@ impl Report {
                 .iter()
                 .filter_map(CounterState::takes_turns)
                 .reduce(|a, b| a || b),
-            should_fit: !Plan::new(machine, &settings.counters)?.multiplexes(),
+            should_fit: Plan::new(machine, &settings.counters)?.fits(machine),
             counters,
             sharing: Sharing {
                 source: sharing.source.to_string(),

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use anstyle::Style;
 use cpucache_text::{Table, decimal};
 
-use super::report::{Cpu, Report};
+use super::report::{Cpu, Diagnosis};
 use super::verify::Verification;
 
 const BOLD: Style = Style::new().bold();
 
-pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
+pub fn write(out: &mut impl Write, report: &Diagnosis) -> io::Result<()> {
     for (title, value) in facts(report) {
         writeln!(out, "{BOLD}{title:<14}{BOLD:#}{value}")?;
     }
@@ -42,7 +42,7 @@ pub fn write(out: &mut impl Write, report: &Report) -> io::Result<()> {
         .try_for_each(|verification| write_verification(out, verification))
 }
 
-fn facts(report: &Report) -> [(&'static str, String); 10] {
+fn facts(report: &Diagnosis) -> [(&'static str, String); 10] {
     let Cpu {
         id,
         model,
@@ -71,7 +71,7 @@ fn facts(report: &Report) -> [(&'static str, String); 10] {
     let kernel = report.kernel.as_deref().unwrap_or("unknown");
     let multiplexing = match report.multiplexed {
         Some(true) if report.should_fit => {
-            "yes, though they should fit: a program such as `serve` shares the PMU, or a hypervisor shrank it"
+            "yes, though they should fit: another program, such as `serve`, uses the PMU, or a hypervisor shrank it"
         }
         Some(true) if report.nmi_watchdog => {
             "yes, so counts are scaled; kernel.nmi_watchdog=0 would free a counter"
@@ -137,7 +137,12 @@ fn write_verification(out: &mut impl Write, verification: &Verification) -> io::
         verdicts,
     } = verification;
     let counters = || verdicts.iter().map(|verdict| verdict.counter.as_str());
-    let mut table = Table::new(1, ["served by", "size", "ns"].into_iter().chain(counters()));
+    let mut table = Table::new(
+        2,
+        ["access", "served by", "size", "ns"]
+            .into_iter()
+            .chain(counters()),
+    );
     for run in chases {
         let counts = counters().map(|counter| {
             run.counts_per_load
@@ -145,6 +150,7 @@ fn write_verification(out: &mut impl Write, verification: &Verification) -> io::
                 .map(|&count| decimal(count, 2))
         });
         let facts = [
+            run.access.to_string(),
             run.served_by.to_owned(),
             size(run.bytes),
             decimal(run.nanoseconds_per_load, 1),
@@ -153,7 +159,7 @@ fn write_verification(out: &mut impl Write, verification: &Verification) -> io::
     }
     writeln!(
         out,
-        "\n{BOLD}Pointer chases on CPU {cpu}, for each load{BOLD:#}\n{table}"
+        "\n{BOLD}Known work on CPU {cpu}, for each access{BOLD:#}\n{table}"
     )?;
     for verdict in verdicts {
         let outcome = verdict
@@ -161,7 +167,7 @@ fn write_verification(out: &mut impl Write, verification: &Verification) -> io::
             .map_or("unverified", |passed| if passed { "ok" } else { "WRONG" });
         writeln!(
             out,
-            "{:<12}{outcome:<12}{}",
+            "{:<14}{outcome:<12}{}",
             verdict.counter, verdict.detail
         )?;
     }

@@ -1,20 +1,21 @@
-//! Checks each cache event against chases whose loads are known to be served by one level.
+//! Checks each cache event against work whose accesses are known to be served by one level.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Instant;
 
 use anyhow::Context;
 use cpucache_pmu::count::Counters;
 use cpucache_pmu::machine::{Cache, Machine};
 use cpucache_pmu::plan::Request;
-use cpucache_pmu::{Kind, Level, Measure, Reason};
+use cpucache_pmu::{BuiltIn, Kind, Level, Measure, Reason};
 use cpucache_sampler::Settings;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Serialize;
 
-use super::chase::Chase;
+use super::working_set::WorkingSet;
 
-const LOADS: usize = 1 << 20;
+const ACCESSES: usize = 1 << 17;
 /// A chase is four times the size of the cache that it is to miss, so at least three loads in four should.
 const LEAST_WHEN_DUE: f64 = 0.5;
 const MOST_WHEN_NOT_DUE: f64 = 0.25;
@@ -26,11 +27,26 @@ const SOURCES: [&str; 4] = ["l1", "l2", "llc", "memory"];
 pub struct Verification {
     pub cpu: u32,
     pub chases: Vec<Run>,
-    pub verdicts: Vec<Verdict>,
+    pub verdicts: Vec<Check>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Chase,
+    Stores,
+    Stream,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Serialize)]
 pub struct Run {
+    pub access: Access,
     pub served_by: &'static str,
     pub bytes: usize,
     pub nanoseconds_per_load: f64,
@@ -39,7 +55,7 @@ pub struct Run {
 }
 
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct Check {
     pub counter: String,
     /// `None` if the counter is unavailable.
     pub passed: Option<bool>,
@@ -87,13 +103,26 @@ fn on_cpu(machine: &Machine, request: &Request, cpu: u32) -> anyhow::Result<Veri
     let mut only = CpuSet::new();
     only.set(cpu as usize);
     sched_setaffinity(None, &only).with_context(|| format!("cannot move to CPU {cpu}"))?;
-    let run = |(depth, bytes)| measure(request, SOURCES[depth], bytes, machine.line_size());
-    let chases = sizes(&machine.caches_of(cpu))
-        .map(run)
-        .collect::<anyhow::Result<Vec<_>>>()?;
-    let verdicts = Level::ALL
-        .into_iter()
-        .flat_map(|level| Kind::ALL.map(|kind| judge(level, kind, &chases)))
+    let mut chases = Vec::new();
+    for (depth, bytes) in sizes(&machine.caches_of(cpu)) {
+        let mut set = WorkingSet::new(bytes, machine.line_size());
+        if SOURCES[depth] != "memory" {
+            set.chase(set.lines());
+        }
+        let accesses: &[_] = match SOURCES[depth] {
+            "memory" => &[Access::Chase, Access::Stores, Access::Stream],
+            _ => &[Access::Chase],
+        };
+        for &access in accesses {
+            let mut run = Run::new(access, SOURCES[depth], bytes);
+            run.measure(request, &mut set)?;
+            chases.push(run);
+        }
+    }
+    let measures = counted_together().into_iter().flatten();
+    let verdicts = measures
+        .filter(|measure| *measure != Measure::Cycles)
+        .map(|measure| judge(&measure, &chases, machine.line_size()))
         .collect();
     Ok(Verification {
         cpu,
@@ -116,6 +145,12 @@ fn sizes(caches: &[Cache]) -> impl Iterator<Item = (usize, usize)> + use<> {
         size(2).unwrap_or(1 << 20),
         size(3).unwrap_or(0),
     );
+    // On Arm, a system cache may lie beyond those that the firmware lists.
+    let least_for_memory = if llc > 0 && cfg!(target_arch = "x86_64") {
+        16 << 20
+    } else {
+        128 << 20
+    };
     let between = |inner: usize, outer: usize| {
         Some((4 * inner).min(outer / 2)).filter(|&bytes| bytes >= 3 * inner)
     };
@@ -123,7 +158,7 @@ fn sizes(caches: &[Cache]) -> impl Iterator<Item = (usize, usize)> + use<> {
         Some(l1 / 4),
         between(l1, l2),
         between(l2, llc),
-        Some((4 * llc).clamp(128 << 20, 1 << 30)),
+        Some((4 * llc).clamp(least_for_memory, 1 << 30)),
     ];
     sizes
         .into_iter()
@@ -131,121 +166,174 @@ fn sizes(caches: &[Cache]) -> impl Iterator<Item = (usize, usize)> + use<> {
         .filter_map(|(depth, bytes)| Some((depth, bytes?)))
 }
 
-/// Counts one level at a time, so that nothing is multiplexed.
-fn measure(
-    request: &Request,
-    served_by: &'static str,
-    bytes: usize,
-    line_bytes: usize,
-) -> anyhow::Result<Run> {
-    let chase = Chase::new(bytes, line_bytes);
-    chase.run(LOADS);
-    let mut run = Run {
-        served_by,
-        bytes,
-        nanoseconds_per_load: f64::MAX,
-        counts_per_load: BTreeMap::new(),
-    };
-    for level in Level::ALL {
-        let names = Kind::ALL.map(|kind| Measure::Reads(level, kind).to_string());
-        let mut counters = Counters::builder()
-            .request(request.clone())
-            .events(names)
-            .open()?;
-        counters.start()?;
-        let started = Instant::now();
-        chase.run(LOADS);
-        let nanoseconds = started.elapsed().as_nanos() as f64 / LOADS as f64;
-        counters.stop()?;
-        run.nanoseconds_per_load = run.nanoseconds_per_load.min(nanoseconds);
-        let counts = counters.read()?;
-        for counter in counts.counters() {
-            // A zero that is withheld elsewhere is evidence here.
-            if counts
-                .why_missing(counter)
-                .is_none_or(|why| why.reason == Reason::AlwaysZero)
-            {
-                let count = counts.count(counter).map_or(0, |count| count.value);
-                run.counts_per_load
-                    .insert(counter.name.clone(), count as f64 / LOADS as f64);
-            }
-        }
-    }
-    Ok(run)
+/// Few at a time, so that nothing takes turns.
+fn counted_together() -> Vec<Vec<Measure>> {
+    let mut sets: Vec<_> = Level::ALL
+        .map(|level| BuiltIn::Cache(level).measures())
+        .into();
+    sets.extend([
+        vec![Measure::LlcFill],
+        vec![Measure::MemoryStall, Measure::Cycles],
+    ]);
+    sets
 }
 
-fn judge(level: Level, kind: Kind, chases: &[Run]) -> Verdict {
-    let counter = Measure::Reads(level, kind).to_string();
-    let first_due = level as usize + usize::from(kind == Kind::Miss);
-    let fault = |run: &Run| {
-        let (count, is_due) = (
-            *run.counts_per_load.get(&counter)?,
-            SOURCES[first_due..].contains(&run.served_by),
-        );
-        let is_right = if is_due {
-            count >= LEAST_WHEN_DUE
-        } else {
-            count <= MOST_WHEN_NOT_DUE
-        };
-        let expected = u8::from(is_due);
-        (!is_right).then(|| {
-            format!(
-                "{count:.2} for each load served by {}, not about {expected}",
-                run.served_by
-            )
-        })
-    };
-    let (passed, detail) = match chases.iter().find_map(fault) {
-        Some(fault) => (Some(false), fault),
-        None if chases
-            .iter()
-            .all(|run| run.counts_per_load.contains_key(&counter)) =>
-        {
-            (Some(true), "rises where it should".to_owned())
+impl Run {
+    fn new(access: Access, served_by: &'static str, bytes: usize) -> Self {
+        Self {
+            access,
+            served_by,
+            bytes,
+            nanoseconds_per_load: f64::MAX,
+            counts_per_load: BTreeMap::new(),
         }
-        None => (None, "cannot be counted".to_owned()),
-    };
-    Verdict {
-        counter,
-        passed,
-        detail,
     }
+
+    fn measure(&mut self, request: &Request, set: &mut WorkingSet) -> anyhow::Result<()> {
+        for measures in counted_together() {
+            // Vendors differ in what these make of stores and prefetches.
+            if self.access != Access::Chase && matches!(measures[0], Measure::Reads(..)) {
+                continue;
+            }
+            let names = measures.iter().map(Measure::to_string);
+            let mut counters = Counters::builder()
+                .request(request.clone())
+                .events(names)
+                .open()?;
+            // Any one stretch of the set may be the part that is cached.
+            let accesses = if self.access == Access::Stream {
+                set.lines()
+            } else {
+                ACCESSES
+            };
+            counters.start()?;
+            let started = Instant::now();
+            match self.access {
+                Access::Chase => set.chase(accesses),
+                Access::Stores => set.store(accesses),
+                Access::Stream => set.stream(accesses),
+            }
+            let nanoseconds = started.elapsed().as_nanos() as f64 / accesses as f64;
+            counters.stop()?;
+            self.nanoseconds_per_load = self.nanoseconds_per_load.min(nanoseconds);
+            let counts = counters.read()?;
+            for counter in counts.counters() {
+                // A zero that is withheld elsewhere is evidence here.
+                if counts
+                    .why_missing(counter)
+                    .is_none_or(|why| why.reason == Reason::AlwaysZero)
+                {
+                    let count = counts.count(counter).map_or(0, |count| count.value);
+                    self.counts_per_load
+                        .insert(counter.name.clone(), count as f64 / accesses as f64);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether this work must move a measure, or must not. `None` if either is right.
+    fn should_move(&self, measure: &Measure) -> Option<bool> {
+        let is_from_memory = self.served_by == "memory";
+        match (measure, self.access) {
+            (Measure::Reads(level, kind), Access::Chase) => {
+                let first = *level as usize + usize::from(*kind == Kind::Miss);
+                Some(SOURCES[first..].contains(&self.served_by))
+            }
+            (Measure::LlcFill, _) => Some(is_from_memory),
+            // A chase through a cache waits for its loads too, but only some CPUs count that.
+            (Measure::MemoryStall, Access::Chase) if is_from_memory => Some(true),
+            (Measure::MemoryStall, Access::Stores) => Some(false),
+            _ => None,
+        }
+    }
+
+    /// A measure on a scale where 1 is every access, or for stalls every cycle, with the name of that unit.
+    fn level_of(&self, measure: &Measure, line_bytes: usize) -> Option<(f64, &'static str)> {
+        let count = |measure: &Measure| self.counts_per_load.get(&measure.to_string()).copied();
+        Some(match measure {
+            Measure::LlcFill => (count(measure)? / line_bytes as f64, "lines for each access"),
+            Measure::MemoryStall => {
+                let cycles = count(&Measure::Cycles).filter(|&cycles| cycles > 0.0)?;
+                (count(measure)? / cycles, "of the cycles")
+            }
+            _ => (count(measure)?, "for each load"),
+        })
+    }
+}
+
+fn judge(measure: &Measure, runs: &[Run], line_bytes: usize) -> Check {
+    let check = |passed, detail: &str| Check {
+        counter: measure.to_string(),
+        passed,
+        detail: detail.to_owned(),
+    };
+    let mut outcome = check(Some(true), "rises where it should");
+    for run in runs {
+        let Some(is_due) = run.should_move(measure) else {
+            continue;
+        };
+        let Some((level, unit)) = run.level_of(measure, line_bytes) else {
+            outcome = check(None, "cannot be counted");
+            continue;
+        };
+        if is_due && level < LEAST_WHEN_DUE || !is_due && level > MOST_WHEN_NOT_DUE {
+            let (access, source, expected) = (run.access, run.served_by, u8::from(is_due));
+            let fault = format!(
+                "{level:.2} {unit} in the {access} served by {source}, not about {expected}"
+            );
+            return check(Some(false), &fault);
+        }
+    }
+    outcome
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn l2_miss_verdict(counts: [Option<f64>; 4]) -> Option<bool> {
-        let run = |(served_by, count): (_, Option<f64>)| Run {
-            served_by,
-            bytes: 0,
-            nanoseconds_per_load: 0.0,
-            counts_per_load: count
-                .map(|count| ("l2_miss".to_owned(), count))
-                .into_iter()
-                .collect(),
-        };
-        judge(
-            Level::L2,
-            Kind::Miss,
-            &SOURCES.into_iter().zip(counts).map(run).collect::<Vec<_>>(),
-        )
-        .passed
+    /// The counts are for the four chases, then the stores and the stream. Each access takes 100 cycles.
+    fn passes<const N: usize>(measure: &Measure, counts: [Option<f64>; N]) -> Option<bool> {
+        let chases = SOURCES.map(|source| Run::new(Access::Chase, source, 0));
+        let others = [Access::Stores, Access::Stream].map(|access| Run::new(access, "memory", 0));
+        let mut runs: Vec<_> = chases.into_iter().chain(others).collect();
+        for (run, count) in runs.iter_mut().zip(counts) {
+            run.counts_per_load.insert("cycles".into(), 100.0);
+            run.counts_per_load
+                .extend(count.map(|count| (measure.to_string(), count)));
+        }
+        judge(measure, &runs, 64).passed
+    }
+
+    fn l2_miss_passes(counts: [Option<f64>; 4]) -> Option<bool> {
+        passes(&Measure::Reads(Level::L2, Kind::Miss), counts)
+    }
+
+    #[test]
+    fn fills_must_include_stores_and_streams_and_stalls_must_leave_stores_out() {
+        for (measure, counts, is_right) in [
+            (Measure::LlcFill, [0, 0, 2, 64, 64, 60], true),
+            (Measure::LlcFill, [0, 0, 2, 64, 0, 60], false),
+            (Measure::LlcFill, [0, 0, 2, 64, 64, 3], false),
+            (Measure::LlcFill, [0, 0, 64, 64, 64, 64], false),
+            (Measure::MemoryStall, [75, 85, 95, 99, 1, 40], true),
+            (Measure::MemoryStall, [100; 6], false),
+            (Measure::MemoryStall, [0; 6], false),
+        ] {
+            let passed = passes(&measure, counts.map(|count| Some(f64::from(count))));
+            assert_eq!(passed, Some(is_right), "{measure} {counts:?}");
+        }
     }
 
     #[test]
     fn only_an_event_that_rises_at_its_own_level_passes() {
-        assert_eq!(
-            l2_miss_verdict([0.0, 0.02, 0.85, 1.0].map(Some)),
-            Some(true)
-        );
+        assert_eq!(l2_miss_passes([0.0, 0.02, 0.85, 1.0].map(Some)), Some(true));
         let (l1_misses, llc_misses, silent) =
             ([0.0, 0.9, 1.0, 1.0], [0.0, 0.0, 0.01, 0.9], [0.0; 4]);
         for counts in [l1_misses, llc_misses, silent] {
-            assert_eq!(l2_miss_verdict(counts.map(Some)), Some(false), "{counts:?}");
+            assert_eq!(l2_miss_passes(counts.map(Some)), Some(false), "{counts:?}");
         }
-        assert_eq!(l2_miss_verdict([None; 4]), None);
+        assert_eq!(l2_miss_passes([None; 4]), None);
     }
 
     #[test]
@@ -267,7 +355,7 @@ mod tests {
             [(0, 12), (1, 192), (2, 8192), (3, 430_080)]
         );
         assert_eq!(
-            kibibytes(&[32, 2048, 6144]),
+            kibibytes(&[32, 8192, 32_768]),
             [(0, 8), (1, 128), (3, 131_072)]
         );
         assert_eq!(kibibytes(&[]), [(0, 16), (1, 256), (3, 131_072)]);

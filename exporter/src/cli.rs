@@ -7,13 +7,17 @@ use clap::{CommandFactory, Parser, Subcommand};
 use cpucache_text::printable;
 
 use crate::commands::child::StartError;
-use crate::commands::{check, convert, doctor, events, manual, profile, serve, sharing, stat, top};
+use crate::commands::{
+    check, convert, doctor, events, hotspots, manual, profile, serve, sharing, stat, top, why,
+};
 use crate::logging;
+use crate::profiling::worker;
 
 const EXAMPLES: &str = "\
 Examples:
   cpucache doctor                  What this machine can measure
   cpucache stat -- ./server        One command's cache hierarchy
+  cpucache why -p 4242             Whether the cache is what slows a process
   sudo cpucache top                Who is missing the caches now
   sudo cpucache serve              Metrics for Prometheus";
 
@@ -45,9 +49,13 @@ enum Command {
     Profile(profile::Args),
     Stat(stat::Args),
     Top(top::Args),
+    Why(why::Args),
+    Hotspots(hotspots::Args),
     Sharing(sharing::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
+    #[command(name = worker::COMMAND, hide = true)]
+    ProfileWorker,
 }
 
 pub fn run() -> ExitCode {
@@ -83,6 +91,9 @@ fn dispatch(Cli { log_level, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Profile(args) => profile::run(args),
         Command::Stat(args) => stat::run(args),
         Command::Top(args) => top::run(args),
+        Command::Why(args) => why::run(args),
+        Command::Hotspots(args) => hotspots::run(args),
+        Command::ProfileWorker => worker::run(),
         Command::Sharing(args) => sharing::run(args),
         Command::Completions(args) => manual::completions(&args, Cli::command()),
         Command::Man(args) => manual::man(&args, Cli::command()),

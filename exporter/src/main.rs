@@ -14,6 +14,7 @@ mod metrics;
 mod otlp;
 mod pem;
 mod privileges;
+mod profiling;
 mod throttle;
 mod web;
 mod yaml;

@@ -155,10 +155,15 @@ impl Collector {
         self.release(|queue| queue.finish_round().collect());
     }
 
+    /// Counts the samples that are still held back. Call it at the end, while their processes can still be read.
+    pub(crate) fn flush(&mut self) {
+        self.release(|queue| queue.all().collect());
+    }
+
     /// Names the code, and ranks the functions and the top `max_lines` lines. A JVM writes its perf map as it exits,
     /// so end it first.
     pub fn finish(mut self, max_lines: usize) -> (Profile, Ranking) {
-        self.release(|queue| queue.all().collect());
+        self.flush();
         let mut namer = Namer::new(&self.programs);
         let mut stacks = Vec::new();
         for (labels, code, weight) in self.tree.stacks() {

@@ -50,6 +50,7 @@ impl Session {
             collector.finish_round();
             Ok::<_, Error>(!interrupted())
         })?;
+        collector.flush();
         collector.set_time(started, clock.elapsed());
         let recorder = &self.source.recorder;
         let counted_share = if self.is_pinned {

@@ -6,16 +6,19 @@ pub mod convert;
 mod counter_args;
 pub mod doctor;
 pub mod events;
+pub mod hotspots;
 pub mod interrupt;
 pub mod manual;
 mod measurement;
 pub mod profile;
+mod sampled;
 pub mod serve;
 pub mod sharing;
 pub mod stat;
 mod subject;
 mod time_split;
 pub mod top;
+pub mod why;
 
 use std::time::Duration;
 

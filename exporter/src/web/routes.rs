@@ -6,11 +6,12 @@ use axum::extract::{Extension, State};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{Router, get};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, VARY};
-use hyper::{HeaderMap, StatusCode};
+use hyper::{HeaderMap, StatusCode, Uri};
 
 use super::clients::{Client, Clients, connection_limit};
 use super::{landing, negotiate};
 use crate::metrics::Reporter;
+use crate::profiling;
 use crate::throttle::Throttle;
 
 const HEALTH: &str = "/healthz";
@@ -116,8 +117,12 @@ async fn metrics(
         .into_response()
 }
 
-async fn profile(client: Extension<Arc<Client>>) -> Response {
-    let work = async { StatusCode::NOT_IMPLEMENTED.into_response() };
+async fn profile(
+    State(site): State<Arc<Site>>,
+    client: Extension<Arc<Client>>,
+    uri: Uri,
+) -> Response {
+    let work = profiling::respond(Arc::clone(&site.reporter), uri.query().unwrap_or_default());
     client.while_connected(work).await.unwrap_or_default()
 }
 

@@ -8,6 +8,7 @@ mod counting;
 mod doctor;
 mod events;
 mod help;
+mod hotspots;
 mod http;
 mod logging;
 mod otlp;

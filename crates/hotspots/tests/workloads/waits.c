@@ -32,14 +32,14 @@ SEPARATE static struct node *link_nodes(void) {
 }
 
 SEPARATE static struct node *chase(struct node *node) {
-    for (int step = 0; step < 20000; step++)
+    for (int step = 0; step < 2000; step++)
         node = node->next; /* the load that misses */
     return node;
 }
 
 SEPARATE static void arithmetic(void) {
     unsigned long value = sink;
-    for (int step = 0; step < 1000000; step++) value = value * value + 1;
+    for (int step = 0; step < 200000; step++) value = value * value + 1;
     sink = value;
 }
 

@@ -10,6 +10,7 @@ use cpucache_pmu::count::{Builder, Counters, Counts};
 use cpucache_pmu::metric::{CounterReport, Missing, Report, Spread};
 use cpucache_pmu::{Reason, Scope};
 use scheduler::{Account, SchedulerWatch};
+pub use threads::ThreadList;
 
 use super::time_split::TimeSplit;
 

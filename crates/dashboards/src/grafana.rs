@@ -94,6 +94,14 @@ impl Panel {
         self
     }
 
+    /// Puts each bar's name above it, where a long one has room.
+    pub fn long_names(mut self) -> Self {
+        self.json["options"]["namePlacement"] = "top".into();
+        self.json["options"]["minVizHeight"] = 36.into();
+        self.json["options"]["maxVizHeight"] = 44.into();
+        self
+    }
+
     /// Piles a graph's lines on one another, as the parts of a whole.
     pub fn stacked(self) -> Self {
         let stacking = json!({"mode": "normal", "group": "A"});

@@ -7,6 +7,7 @@ mod counting;
 mod engine;
 mod error;
 
+mod interference;
 mod kernel;
 mod process;
 pub mod run;

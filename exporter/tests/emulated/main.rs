@@ -13,6 +13,7 @@ mod emulator;
 mod events;
 mod fork;
 mod host_tests;
+mod interference;
 mod serve;
 mod turns;
 mod verify;

@@ -118,8 +118,8 @@ fn without_a_pmu() -> Vec<Panel> {
     let waiting = "The ten whose threads were longest ready to run with no CPU to run on. 1 is one thread all the time.";
     let faults = "The ten with the most minor and major page faults in the time range.";
     vec![
-        BUSIEST.graph("CPU time", "suffix: cores", busiest),
-        WAITING.graph("Waiting for a CPU", "suffix: threads", waiting),
+        BUSIEST.graph("CPU time", "suffix:cores", busiest),
+        WAITING.graph("Waiting for a CPU", "suffix:threads", waiting),
         top_targets("Page faults", "short", faults, PAGE_FAULTS),
     ]
 }

@@ -68,6 +68,7 @@ fn largest_losses(title: &str, legend: &str, targets: Scope) -> Panel {
         last-level cache. It is an estimate, from how the target ran before that neighbour came.";
     let share = lost_share(&targets.increase(INTERFERENCE), &targets.increase(CYCLES));
     Panel::bars(title, "percentunit", description)
+        .long_names()
         .query(legend, &format!("sort_desc(topk({LINES},\n{share} > 0\n))"))
         .when_empty(NO_LOSS)
 }

@@ -93,7 +93,7 @@ fn time_split() -> Panel {
         SERVICE.rate(MEMORY_STALL),
         SERVICE.rate(CYCLES)
     );
-    Panel::graph("Time split", "suffix: threads", description)
+    Panel::graph("Time split", "suffix:threads", description)
         .stacked()
         .query(
             "The rest",
@@ -198,7 +198,7 @@ fn without_a_pmu() -> Vec<Panel> {
     vec![
         busiest(
             "CPU time",
-            "suffix: cores",
+            "suffix:cores",
             "In user space and in the kernel.",
             &LINE.rate(CPU_SECONDS),
         ),

@@ -9,6 +9,7 @@ mod domains;
 mod estimate;
 mod events;
 mod groups;
+mod intervals;
 mod retired;
 mod shares;
 mod spans;
@@ -24,10 +25,10 @@ use cpucache_ebpf::{Charge, LedgerKey, Owner};
 use foldhash::HashMap;
 
 pub use columns::Columns;
-use domains::Domains;
 use estimate::{Estimator, MinSample};
 use events::{Member, Overflowed};
 use groups::{GroupId, Groups};
+use intervals::Intervals;
 use spans::{SpanId, Spans};
 use sums::Sums;
 use threads::Threads;
@@ -92,8 +93,7 @@ pub struct Accounting {
     groups: Groups,
     spans: Spans,
     threads: Threads,
-    /// What was posted since it was last taken.
-    pub domains: Domains,
+    pub intervals: Intervals,
     /// By pid.
     members: HashMap<u32, Member>,
     overflowed: HashMap<u32, Overflowed>,
@@ -123,6 +123,7 @@ impl Accounting {
         self.spans.rearrange(origins);
         self.threads.rearrange(origins);
         self.unattributed.rearrange(origins);
+        self.intervals.restart();
         self.unattributed_estimator = Estimator::default();
         self.members
             .values_mut()
@@ -197,7 +198,9 @@ impl Accounting {
                 .update(group, now, |usage| usage.sums.add_charge(charge, columns));
         }
         if let Some(group) = destination.group.and_then(|id| self.groups.get(id)) {
-            self.domains.post(&group.target, key, charge, columns);
+            self.intervals
+                .domains
+                .post(&group.target, key, charge, columns);
             self.threads
                 .post(&group.target, key, charge, columns, now.wall);
         }
@@ -275,6 +278,7 @@ impl Accounting {
         snapshot.health.processes_in_other = self.groups.processes_in_other();
         snapshot.unattributed = self.unattributed.totals(columns);
         snapshot.targets = self.groups.publish_targets(columns);
+        snapshot.interference = self.intervals.rows();
         snapshot.threads = self.threads.publish(&snapshot.targets, columns);
         snapshot.containers = self.groups.publish_containers(columns, now);
         snapshot

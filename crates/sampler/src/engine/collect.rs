@@ -107,7 +107,9 @@ impl Engine {
         let columns = self.counters.examine(&ledger);
         ledger.for_each(|key, charge| self.accounting.post(key, charge, &columns, now));
         self.accounting.settle(&columns, Moment::now());
-        self.accounting.domains.take();
+        self.accounting
+            .intervals
+            .collected(self.counters.columns(), &columns, now.instant);
         self.collected = now.instant;
         columns
     }

@@ -67,6 +67,11 @@ impl Engine {
             || is_release_over
             || self.accounting.backlog() > MAX_BACKLOG
             || self.is_scan_due(now.instant)
+            || self
+                .accounting
+                .intervals
+                .due()
+                .is_some_and(|due| now.instant >= due)
             || now.instant - self.collected >= LONGEST_INTERVAL
         {
             self.collect()?;
@@ -83,7 +88,10 @@ impl Engine {
             self.trim_heap();
         }
         let pause = if notices > 0 { BUSY_TICK } else { IDLE_TICK };
-        Ok(until_next_turn.map_or(pause, |turn| turn.min(pause)))
+        let interval_end = self.accounting.intervals.due();
+        let until_interval_end = interval_end.map(|due| due.saturating_duration_since(now.instant));
+        let deadlines = until_next_turn.into_iter().chain(until_interval_end);
+        Ok(deadlines.fold(pause, Duration::min))
     }
 
     pub fn snapshot(&mut self) -> Result<Snapshot, Error> {

@@ -7,6 +7,14 @@
 
 # A process belongs to the first entry that matches it, so add yours above this one.
 targets:
-  # Every process, in a target named after it.
+  # Each systemd service, with all its processes.
+  - name: "{{unit}}"
+    unit: "*.service"
+    except: {unit: "user@*"}
+  # Each Docker, Podman or LXC container.
+  - name: "{{container}}"
+    cgroup: [/system.slice/docker-*, /machine.slice/libpod-*, /lxc.payload.*]
+    except: {unit: "libpod-conmon-*"}
+  # Every other process, in a target named after it.
   - name: "{{comm}}"
     cgroup: /

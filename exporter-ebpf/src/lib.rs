@@ -23,7 +23,7 @@ pub use layout::{
 };
 pub use ledger::{CACHE_SLOTS, Charge, Count, LedgerKey, Name, TaskCounts, Usage};
 pub use owner::{Owner, Process, Thread};
-pub use report::{Change, MAX_CGROUP_LEVELS, MAX_CMDLINE_BYTES, Report, Text, TextKind};
+pub use report::{Change, MAX_CGROUP_LEVELS, MAX_CMDLINE_BYTES, ProcessReport, Text, TextKind};
 
 /// The programs as an ELF object, which serves x86-64 and arm64 alike. `scripts/build-ebpf` makes it.
 #[cfg(not(target_arch = "bpf"))]

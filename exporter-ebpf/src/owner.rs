@@ -33,6 +33,11 @@ impl Owner {
         Self(ACCOUNT | serial << CPU_BITS | u64::from(cpu))
     }
 
+    /// Whether this is one process's own account.
+    pub fn is_account(self) -> bool {
+        self.0 & ACCOUNT != 0
+    }
+
     /// Whether time and counts are kept for this owner.
     pub fn is_charged(self) -> bool {
         self.0 > Self::IDLE.0
@@ -63,7 +68,7 @@ pub struct Process {
     comm: [SharedU64; 2],
     /// The second, roughly, in which `renames` were made.
     pub rename_second: SharedU64,
-    /// Renames in that second.
+    /// Changes of its name, title or user in that second.
     pub renames: SharedU64,
     /// Whose quota of records it counts against.
     pub quota: SharedU64,

@@ -9,7 +9,7 @@ pub const MAX_CMDLINE_BYTES: usize = 32 * 1024;
 /// How many levels of a cgroup's path selectors see. They go by the top of a path, so nobody can hide by nesting.
 pub const MAX_CGROUP_LEVELS: usize = 15;
 
-/// What a [`Report`] tells of.
+/// What a [`ProcessReport`] tells of.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Change(pub u32);
@@ -24,17 +24,19 @@ impl Change {
     /// Its main thread took another name.
     pub const RENAME: Self = Self(4);
     /// It renames itself so often that further names go unreported for a second.
-    pub const RESTLESS: Self = Self(5);
+    pub const RENAME_LIMIT: Self = Self(5);
     /// It moved to another cgroup.
     pub const MOVE: Self = Self(6);
     /// Its last thread began to exit.
     pub const EXIT: Self = Self(7);
+    /// It took another user, or another title, which comes with the report.
+    pub const IDENTITY: Self = Self(8);
 }
 
 /// A change to a process. The [`Text`]s that belong to it come first, under the same account.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Report {
+pub struct ProcessReport {
     /// What happened.
     pub change: Change,
     /// The pid in the sampler's namespace.
@@ -43,6 +45,8 @@ pub struct Report {
     pub parent: u32,
     /// The effective user id.
     pub uid: u32,
+    /// Goes up with each exec.
+    pub exec_id: u64,
     /// The key of the kernel side's record.
     pub key: u64,
     /// When the process started. With the pid, this tells it from every other.
@@ -74,7 +78,7 @@ impl TextKind {
     /// The path of the cgroup that process 1 sees as the root.
     pub const CGROUP_ROOT: Self = Self(19);
     /// No text: a CPU asks for a collection.
-    pub const DOORBELL: Self = Self(20);
+    pub const COLLECT: Self = Self(20);
 }
 
 /// The head of a record of bytes. A path's components come last first, each ended by a zero byte.

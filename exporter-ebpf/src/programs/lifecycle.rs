@@ -3,16 +3,22 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
-use cpucache_ebpf::{Change, Guarded, Owner, Process, Report, SharedU64, TextKind};
+use cpucache_ebpf::{Change, Guarded, Owner, Process, ProcessReport, SharedU64, TextKind};
 
 use crate::kernel::{self, Address, atomic_add, offset};
 use crate::maps::{self, Guard, PROCESSES, count_loss, layout};
+use crate::owners::YOUNG_RUNS;
 use crate::task::{Current, Scheduled, Task};
 use crate::texts::Draft;
-use crate::{ring, schedule};
+use crate::{identity, ring, schedule};
 
 /// A process that renames itself more often must not fill the ring.
 const MAX_RENAMES_A_SECOND: u64 = 32;
+/// Likewise for titles and users. PostgreSQL sets a title for each query, and several while a backend starts.
+const MAX_RETITLES_A_SECOND: u64 = 4;
+const MAX_RETITLES_WHILE_YOUNG: u64 = 16;
+/// Podman's monitor, whose command line has a container's name.
+const CONMON: u64 = u64::from_ne_bytes(*b"conmon\0\0");
 
 /// The records in use, by a hash of the user id.
 #[map]
@@ -45,12 +51,17 @@ pub fn fork(parent: Task, child: Task) -> Option<()> {
     }
     let mut scratch = scratch(HOOKS)?;
     let process = enter(child, &mut scratch)?;
+    let parent_record = maps::process(parent_key);
+    if let Some(parent) = parent_record {
+        process.title_hash.set(parent.title_hash.get());
+    }
+    // A child starts in the cgroups of the thread that forked it, or in the one that `clone3` was given.
     if Some(child.css_set()) != parent.leader().map(Task::css_set) {
-        scratch.draft.about(process.account()).send_cgroup(
-            TextKind::CGROUP,
-            child.css_set().follow(offset!(css_set_unified)),
-        );
-    } else if let Some(parent) = maps::process(parent_key) {
+        scratch
+            .draft
+            .about(process.account())
+            .send_cgroups(TextKind::CGROUP, child.css_set());
+    } else if let Some(parent) = parent_record {
         // It looks just like its parent, so it is treated alike until user space knows better.
         process.by_thread.set(parent.by_thread.get());
         if parent.owner() == Owner::NOBODY {
@@ -84,13 +95,15 @@ fn report_exec(task: Task) -> Option<()> {
         None => enter(task, &mut scratch)?,
     };
     process.exec_id.set(exec_id);
+    process.uid.set(task.uid().into());
     process.set_comm(task.comm().read_name());
     let draft = open_account(process, &mut scratch);
     if maps::config().wants_exe != 0 {
         draft.send_exe(task);
     }
-    if maps::config().wants_cmdline != 0 {
-        draft.send_cmdline(task);
+    if maps::config().wants_cmdline != 0 || process.comm()[0] == CONMON {
+        process.title_hash.set(identity::title_hash(task.memory()));
+        draft.send_cmdline(task.memory());
     }
     report(Change::EXEC, task, process, parent_pid(task), false);
     Some(())
@@ -120,16 +133,10 @@ fn report_rename(task: Task, name: Address) -> Option<()> {
         return None;
     }
     process.set_comm(comm);
-    let second = kernel::now() >> 30;
-    let earlier = if second == process.rename_second.get() {
-        process.renames.get()
-    } else {
-        0
-    };
-    process.rename_second.set(second);
+    let earlier = changes_this_second(process);
     process.renames.set(earlier + 1);
     if earlier == MAX_RENAMES_A_SECOND {
-        report(Change::RESTLESS, task, process, 0, false);
+        report(Change::RENAME_LIMIT, task, process, 0, false);
     }
     if earlier >= MAX_RENAMES_A_SECOND {
         return None;
@@ -137,6 +144,44 @@ fn report_rename(task: Task, name: Address) -> Option<()> {
     open_account(process, &mut *scratch(HOOKS)?);
     announce(Change::RENAME, task, process);
     Some(())
+}
+
+/// Opens an account for the current task's new user or title, unless it changes too often. Returns whether it did.
+#[inline(always)]
+pub fn report_identity(
+    current: impl Scheduled,
+    process: &Process,
+    uid: u64,
+    title_hash: u64,
+) -> bool {
+    let earlier = changes_this_second(process);
+    let limit = if process.runs.get() < YOUNG_RUNS {
+        MAX_RETITLES_WHILE_YOUNG
+    } else {
+        MAX_RETITLES_A_SECOND
+    };
+    let Some(mut scratch) = (earlier < limit).then(|| scratch(HOOKS)).flatten() else {
+        return false;
+    };
+    process.renames.set(earlier + 1);
+    process.uid.set(uid);
+    let draft = open_account(process, &mut scratch);
+    if title_hash != process.title_hash.get() {
+        process.title_hash.set(title_hash);
+        draft.send_title(current.memory());
+    }
+    report(Change::IDENTITY, current, process, 0, false);
+    true
+}
+
+#[inline(always)]
+fn changes_this_second(process: &Process) -> u64 {
+    let second = kernel::now() >> 30;
+    if second != process.rename_second.get() {
+        process.rename_second.set(second);
+        process.renames.set(0);
+    }
+    process.renames.get()
 }
 
 #[inline(always)]
@@ -154,6 +199,9 @@ pub fn exit(task: Task) -> Option<()> {
     // Further on in its exit, the scheduler forgets when the task came on.
     if schedule::is_unreported(task) {
         schedule::reconsider(task, task.comm());
+    }
+    if let Some(mut cpu) = maps::this_cpu() {
+        identity::check(&mut cpu, task);
     }
     let process = (task.live_threads() == 0)
         .then(|| maps::process(task.key()))?
@@ -182,14 +230,20 @@ fn remove(key: u64, process: &Process) -> Option<()> {
 /// Reports a process that a scan came by.
 #[inline(always)]
 pub fn find(task: Task) -> Option<()> {
-    if !task.is_main_thread() || task.is_kernel_thread() || task.live_threads() == 0 {
+    // A main thread that has exited no longer knows the executable, and the other threads then speak for it.
+    let leader = task.leader()?;
+    let speaks = task.has_user_memory() && (task.is_main_thread() || !leader.has_user_memory());
+    if !speaks || task.is_kernel_thread() || task.live_threads() == 0 {
         return None;
     }
     let mut scratch = scratch(SCAN)?;
-    let process = match record_of(task) {
+    let process = match record_of(leader) {
         Some(process) => process,
-        None => enter(task, &mut scratch)?,
+        None => enter(leader, &mut scratch)?,
     };
+    process.uid.set(leader.uid().into());
+    // User space may have missed its title, or have new patterns for it.
+    process.title_hash.set(identity::UNKNOWN_TITLE);
     let account = process.account();
     let draft = scratch.draft.about(account);
     if process.pid.get() == 1 {
@@ -205,7 +259,7 @@ pub fn find(task: Task) -> Option<()> {
         draft.send_exe(task);
     }
     draft.send_cgroups(TextKind::CGROUP, task.css_set());
-    report(Change::FOUND, task, process, parent_pid(task), false);
+    report(Change::FOUND, leader, process, parent_pid(leader), false);
     // A hook's report may have overtaken this one.
     if task.live_threads() == 0 {
         report(Change::EXIT, task, process, 0, false);
@@ -297,12 +351,19 @@ fn announce(change: Change, task: Task, process: &Process) {
 }
 
 #[inline(never)]
-fn report(change: Change, task: Task, process: &Process, parent: u32, running_elsewhere: bool) {
-    ring::send_report(&Report {
+fn report(
+    change: Change,
+    task: impl Scheduled,
+    process: &Process,
+    parent: u32,
+    running_elsewhere: bool,
+) {
+    ring::send_report(&ProcessReport {
         change,
         pid: process.pid.get() as u32,
         parent,
-        uid: task.uid(),
+        uid: process.uid.get() as u32,
+        exec_id: task.field(offset!(task_exec_id)),
         key: task.key(),
         start: process.start.get(),
         account: process.account(),

@@ -9,6 +9,7 @@
 )]
 
 mod counters;
+mod identity;
 mod kernel;
 mod ledger;
 mod lifecycle;

@@ -6,7 +6,7 @@ use crate::maps::{self, layout};
 use crate::task::Scheduled;
 
 /// A process is young until it has come on a CPU this many times.
-const YOUNG_RUNS: u64 = 64;
+pub const YOUNG_RUNS: u64 = 64;
 
 /// Notes that a task's process is the one running. Returns whom to charge, and whether the process is young.
 #[inline(always)]

@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 use aya_ebpf::helpers::generated::bpf_ringbuf_output;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::RingBuf;
-use cpucache_ebpf::{Owner, Report, Text, TextKind};
+use cpucache_ebpf::{Owner, ProcessReport, Text, TextKind};
 
 use crate::maps::{count_loss, layout};
 
@@ -20,10 +20,10 @@ pub fn is_fuller_than(quarters: u32) -> bool {
 }
 
 #[inline(never)]
-pub fn send_report(report: &Report) {
+pub fn send_report(report: &ProcessReport) {
     send(
         report,
-        size_of::<Report>() as u64,
+        size_of::<ProcessReport>() as u64,
         report.running_elsewhere != 0 || is_fuller_than(1),
     );
 }
@@ -31,7 +31,7 @@ pub fn send_report(report: &Report) {
 #[inline(always)]
 pub fn ask_for_collection() {
     let request = Text {
-        kind: TextKind::DOORBELL,
+        kind: TextKind::COLLECT,
         hierarchy: 0,
         account: Owner::NOBODY,
         whole: 0,

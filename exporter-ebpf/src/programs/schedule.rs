@@ -5,7 +5,7 @@ use cpucache_ebpf::{Cpu, Flush, Name, NextRun, Owner, Read, Run, Usage};
 use crate::kernel::{self, Address};
 use crate::maps::{self, layout};
 use crate::task::{Current, Scheduled, Task};
-use crate::{counters, ledger, owners, threads};
+use crate::{counters, identity, ledger, owners, threads};
 
 /// Between switches, the scheduler's account of a task's time may be this far behind.
 const TICK_NS: u64 = 4_000_000;
@@ -14,6 +14,7 @@ const NO_NAME: Name = [0; 2];
 #[inline(always)]
 pub fn switch(outgoing: Task, incoming: Task) -> Option<()> {
     let cpu = &mut *maps::this_cpu()?;
+    identity::check(cpu, outgoing);
     catch_up(cpu, outgoing, true);
     if cpu.owner.is_charged() {
         cpu.run.usage.switches += 1;
@@ -69,6 +70,7 @@ pub fn flush(mut order: Flush) -> u32 {
     let current = Current::get();
     let (mut owner, mut is_young) = (Owner::NOBODY, false);
     if cpu.number == maps::cpu_number() {
+        identity::check(cpu, current);
         catch_up(cpu, current, false);
         note_contention(cpu, current);
         (owner, is_young) = owners::enter(cpu, current);

@@ -78,6 +78,17 @@ pub trait Scheduled: Copy {
         self.field::<u64>(offset!(task_mm)) != 0
     }
 
+    #[inline(always)]
+    fn is_in_exec(self) -> bool {
+        self.field::<u8>(offset!(task_in_execve)) >> (layout!(offsets.task_in_execve) % 8) & 1 != 0
+    }
+
+    /// Its `mm_struct`, which is null late in its exit.
+    #[inline(always)]
+    fn memory(self) -> Address {
+        Address(scalar(self.field(offset!(task_mm))))
+    }
+
     /// How long it has been on its CPU, as of the last switch or tick.
     #[inline(always)]
     fn slice_ns(self) -> u64 {
@@ -156,11 +167,6 @@ impl Task {
     #[inline(always)]
     pub fn is_main_thread(self) -> bool {
         self.field::<u32>(offset!(task_tid)) == self.field::<u32>(offset!(task_tgid))
-    }
-
-    #[inline(always)]
-    pub fn is_in_exec(self) -> bool {
-        self.field::<u8>(offset!(task_in_execve)) >> (layout!(offsets.task_in_execve) % 8) & 1 != 0
     }
 
     /// Its process's threads that have not begun to exit.

@@ -1,6 +1,8 @@
 //! Sends a process's executable, command line and cgroups, so that it can be matched after it is gone.
 
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel_str, bpf_probe_read_user};
+use aya_ebpf::helpers::generated::{
+    bpf_probe_read_kernel_str, bpf_probe_read_user, bpf_probe_read_user_str,
+};
 use cpucache_ebpf::{MAX_CGROUP_LEVELS, MAX_CMDLINE_BYTES, Owner, Text, TextKind};
 
 use crate::kernel::{Address, offset, opaque, optional_offset};
@@ -64,10 +66,31 @@ impl Draft {
         self.send();
     }
 
-    /// The task must be the current one, whose arguments exec has just put in memory.
+    /// Sends the command line of a process that may have rewritten it, as `/proc/PID/cmdline` would give it.
+    #[inline(always)]
+    pub fn send_title(&mut self, memory: Address) {
+        let (start, end): (u64, u64) = (
+            memory.read(offset!(mm_arg_start)),
+            memory.read(offset!(mm_arg_end)),
+        );
+        let mut last = 0u8;
+        // SAFETY: the size is the buffer's, and the helper checks the address.
+        unsafe { bpf_probe_read_user((&raw mut last).cast(), 1, end.wrapping_sub(1) as *const _) };
+        if last == 0 {
+            return self.send_cmdline(memory);
+        }
+        // The title has overwritten the end of the arguments, and runs on to its own zero byte.
+        self.begin(TextKind::CMDLINE, 0);
+        let buffer = self.record.bytes.as_mut_ptr().cast();
+        // SAFETY: the size fits the buffer, and the helper checks the address.
+        self.length =
+            unsafe { bpf_probe_read_user_str(buffer, TEXT_BYTES as u32, start as *const _) } as u64;
+        self.send();
+    }
+
+    /// `memory` must be the current task's.
     #[inline(never)]
-    pub fn send_cmdline(&mut self, task: Task) {
-        let memory = task.pointer(offset!(task_mm));
+    pub fn send_cmdline(&mut self, memory: Address) {
         let (mut start, end): (u64, u64) = (
             memory.read(offset!(mm_arg_start)),
             memory.read(offset!(mm_arg_end)),

@@ -10,7 +10,7 @@ use anstyle::Style;
 use cpucache_pmu::Measure;
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{Plan, Request};
-use cpucache_sampler::{Rule, Survey, survey};
+use cpucache_sampler::{Rule, Survey, pid_namespace_warning, survey};
 use cpucache_text::printable;
 
 use crate::{config, otlp};
@@ -65,7 +65,7 @@ fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io
             .peek()
             .is_none_or(|processes| processes[0].rule != index)
         {
-            let why = if rule.kubernetes.is_some() {
+            let why = if rule.needs_pods() {
                 "pods are known only to `serve`"
             } else {
                 "no running process"
@@ -75,19 +75,6 @@ fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io
                 "\n{BOLD}{}{BOLD:#}: {why}",
                 printable(&rule.name.to_string())
             )?;
-            for (name, real) in rule
-                .exe
-                .iter()
-                .filter_map(|name| Some((name, real_name(name)?)))
-            {
-                writeln!(
-                    out,
-                    "  {}",
-                    printable(&format!(
-                        "`{name}` is a link to `{real}`, which is what `exe` sees"
-                    ))
-                )?;
-            }
         }
         while let Some(processes) = targets.next_if(|processes| processes[0].rule == index) {
             writeln!(
@@ -110,6 +97,26 @@ fn write_matches(out: &mut impl Write, rules: &[Rule], mut survey: Survey) -> io
                 )?;
             }
         }
+        for name in &rule.exe {
+            if let Some(real) = survey
+                .executables
+                .get(name)
+                .cloned()
+                .or_else(|| real_name(name))
+            {
+                let hint = format!("`{name}` is a link to `{real}`, which is what `exe` sees");
+                writeln!(out, "  {}", printable(&hint))?;
+            }
+        }
+    }
+    if survey.hides_cgroups {
+        writeln!(
+            out,
+            "\nThis cgroup namespace hides the start of each cgroup's path, so `serve` may match more."
+        )?;
+    }
+    if let Some(warning) = pid_namespace_warning() {
+        writeln!(out, "\nNote: {warning}.")?;
     }
     if survey.hidden_executables > 0 {
         let hidden = counted(survey.hidden_executables);

@@ -218,3 +218,70 @@ fn the_commented_parts_of_the_example_and_the_manuals_examples_are_valid() {
         stdout_of(check(config, &["--quiet"]));
     }
 }
+
+#[test]
+fn it_explains_a_link_by_a_running_process_even_if_the_target_has_others() {
+    let (program, other, link) = (Program::new(), Program::new(), unique_name());
+    let path = std::path::Path::new(&program.path()).with_file_name(&link);
+    std::os::unix::fs::symlink(program.path(), &path).unwrap();
+    let _workloads = [
+        Workload::spawn(isolated(path.to_str().unwrap()).arg("listen")),
+        other.start(),
+    ];
+    let output = stdout_of(check(
+        &format!("targets: {{name: t, exe: [{link}, {other}]}}"),
+        &[],
+    ));
+    assert!(
+        output.contains(&format!("`{link}` is a link to `{program}`")),
+        "{output}"
+    );
+}
+
+#[test]
+fn it_refuses_a_selector_that_can_never_match_and_names_the_fix() {
+    for (selector, advice) in [
+        ("exe: '^etcd$'", "only `cmdline` takes patterns"),
+        ("exe: '!proxy'", "except: {exe: proxy}"),
+        ("cgroup: redis.service", "unit: redis.service"),
+        ("unit: system.slice", "cgroup: /system.slice"),
+        ("cgroup: /, except: {comm: 'java*'}", "wildcard"),
+    ] {
+        let message = refusal_of(check(
+            &format!("targets: {{name: t, {selector}}}"),
+            &["--quiet"],
+        ));
+        assert!(message.contains(advice), "{message}");
+    }
+}
+
+#[test]
+fn it_sees_whole_cgroup_paths_from_a_private_cgroup_namespace() {
+    let program = Program::new();
+    for hierarchy in Hierarchy::all() {
+        let root = hierarchy.scratch();
+        let [own, service] = ["own", "service"].map(|name| root.child(name));
+        let workload = program.start_after(&format!("cgroup {}", service.folder()));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(
+            &file,
+            format!("targets: {{name: t, cgroup: {}}}", service.path()),
+        )
+        .unwrap();
+        let enter = format!(
+            "echo 0 > {}/cgroup.procs && exec unshare --cgroup \"$@\"",
+            own.folder()
+        );
+        let mut command = isolated("sh");
+        let output = stdout_of(
+            command
+                .args(["-c", &enter, "sh", &binary(), "check", "--config"])
+                .arg(file.path())
+                .run(),
+        );
+        assert!(
+            output.contains(&format!("{}  {program}", workload.pid())),
+            "{output}"
+        );
+    }
+}

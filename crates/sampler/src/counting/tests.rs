@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Change, Charge, Count, LedgerKey, Report};
+use cpucache_ebpf::{Change, Charge, Count, LedgerKey, ProcessReport};
 
 use super::*;
 use crate::kernel::{Notice, Texts};
@@ -22,7 +22,7 @@ struct World {
     accounting: Accounting,
     pods: PodDirectory,
     now: Moment,
-    reports: HashMap<u32, Report>,
+    reports: HashMap<u32, ProcessReport>,
     serial: u64,
 }
 
@@ -79,11 +79,11 @@ impl World {
 
     fn send(&mut self, change: Change, pid: u32, parent: u32, name: &str, texts: Texts) {
         self.serial += 1;
-        let report = self.reports.entry(pid).or_insert(Report {
+        let report = self.reports.entry(pid).or_insert(ProcessReport {
             pid,
             parent,
             start: self.serial,
-            ..Report::zeroed()
+            ..ProcessReport::zeroed()
         });
         if change != Change::EXIT {
             (report.account, report.owner) = (
@@ -97,7 +97,7 @@ impl World {
         }
         self.tracker.receive(
             Notice {
-                report: Report { change, ..*report },
+                report: ProcessReport { change, ..*report },
                 texts,
             },
             self.now.instant,
@@ -301,7 +301,7 @@ fn an_account_that_a_stale_report_closed_and_a_scan_reopened_is_kept() {
     world.send(Change::EXEC, 10, 1, "a", Texts::default());
     for report in [stale, world.reports[&10]] {
         world.tracker.begin_scan();
-        let report = Report {
+        let report = ProcessReport {
             change: Change::FOUND,
             ..report
         };
@@ -530,4 +530,60 @@ fn totals_survive_any_history() {
             "seed {seed}"
         );
     }
+}
+
+#[test]
+fn a_container_that_restarts_after_its_row_is_gone_goes_on_from_its_total() {
+    let mut world = World::new(vec![pod_rule(&[])], LIMITS);
+    world.list_pod(&[('a', "main")]);
+    for (pause, total) in [(300, 5), (300, 10), (1000, 15), (0, 5)] {
+        world.spawn(2, 1, "app", 0);
+        world.contain(2, 'a');
+        world.charge(2, 5);
+        assert_eq!(containers(&world.after(1)), format!("cart-1/main={total}"));
+        world.exit(2);
+        assert_eq!(containers(&world.after(130)), "");
+        world.after(pause);
+    }
+}
+
+#[test]
+fn a_process_that_takes_an_old_name_after_its_row_is_gone_goes_on_from_its_total() {
+    let mut world = World::new(vec![rule("t", &["a", "b"])], LIMITS);
+    world.spawn(2, 1, "a", 7);
+    world.after(1);
+    world.send(Change::RENAME, 2, 0, "b", Texts::default());
+    assert_eq!(processes(&world.after(130)), "2:b=0");
+    world.send(Change::RENAME, 2, 0, "a", Texts::default());
+    assert_eq!(processes(&world.after(1)), "2:a=7 2:b=0");
+}
+
+#[test]
+fn an_unknown_pod_delays_only_the_containers_row_if_the_target_needs_no_pod() {
+    let mut world = World::new(vec![rule("t", &["app"])], LIMITS);
+    world.spawn(2, 1, "app", 0);
+    world.contain(2, 'a');
+    world.charge(2, 5);
+    for (seconds, rows) in [(1, ""), (30, "/aaaaaaaaaaaa=5")] {
+        let snapshot = world.after(seconds);
+        assert_eq!(
+            (targets(&snapshot), containers(&snapshot)),
+            ("t=5".into(), rows.into())
+        );
+        assert_eq!(snapshot.targets[0].processes, 1);
+    }
+}
+
+#[test]
+fn a_container_that_is_listed_late_is_not_taken_for_the_sandbox() {
+    let mut world = World::new(vec![pod_rule(&[])], LIMITS);
+    world.list_pod(&[('a', "main")]);
+    for (pid, container) in [(2, 'a'), (3, 'b')] {
+        world.spawn(pid, 1, "app", 0);
+        world.contain(pid, container);
+        world.charge(pid, 5);
+    }
+    assert_eq!(containers(&world.after(60)), "cart-1/main=5");
+    world.list_pod(&[('a', "main"), ('b', "late")]);
+    assert_eq!(containers(&world.after(1)), "cart-1/late=5 cart-1/main=5");
 }

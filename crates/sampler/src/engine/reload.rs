@@ -20,7 +20,7 @@ pub struct Reloader {
     machine: Arc<Machine>,
     /// The settings in force.
     settings: Settings,
-    needs_exe: bool,
+
     cmdlines: CmdlineReader,
 }
 
@@ -30,7 +30,7 @@ pub struct Reload {
     config: ProgramConfig,
     limits: Limits,
     trim_heap: bool,
-    /// Whether the rules need what earlier reports left out.
+    /// Whether the rules may need what earlier reports left out.
     needs_scan: bool,
     /// The number of counters is fixed when the programs are loaded, so other counters need other programs.
     replacement: Option<Replacement>,
@@ -65,7 +65,7 @@ impl Reloader {
             health: Health::default(),
         };
         engine.scan()?;
-        let (mut cmdlines, needs_exe) = (CmdlineReader::default(), rules.needs_exe());
+        let mut cmdlines = CmdlineReader::default();
         rules.read_cmdlines(engine.programs(), &mut cmdlines);
         engine.apply_rules(rules, Limits::of(&settings))?;
         engine.counters.install(&mut engine.kernel)?;
@@ -76,7 +76,6 @@ impl Reloader {
             Self {
                 machine,
                 settings,
-                needs_exe,
                 cmdlines,
             },
             engine,
@@ -91,7 +90,8 @@ impl Reloader {
         apply: impl FnOnce(Reload) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let mut rules = NewRules::new(&settings)?;
-        if settings.rules != self.settings.rules {
+        let has_other_rules = settings.rules != self.settings.rules;
+        if has_other_rules {
             rules.read_cmdlines(programs, &mut self.cmdlines);
         }
         let config = program_config(&rules, &settings);
@@ -104,11 +104,11 @@ impl Reloader {
             config,
             limits: Limits::of(&settings),
             trim_heap: settings.trim_heap,
-            needs_scan: config.exe && !self.needs_exe,
+            needs_scan: has_other_rules && (config.exe || config.cmdline || config.user),
             replacement: replacement.transpose()?,
         })?;
         self.settings = settings;
-        self.needs_exe = config.exe;
+
         Ok(())
     }
 }
@@ -223,7 +223,7 @@ fn program_config(rules: &NewRules, settings: &Settings) -> ProgramConfig {
     ProgramConfig {
         exe: rules.needs_exe(),
         cmdline: rules.needs_cmdline(),
-        user: false,
+        user: rules.needs_user(),
         threads: settings.rules.iter().any(|rule| rule.per_thread),
         overhead_budget: settings.overhead_budget,
     }

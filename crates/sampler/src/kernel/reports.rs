@@ -1,11 +1,11 @@
 //! Puts the ring's records back together into one notice for each change to a process.
 
-use cpucache_ebpf::{Owner, Report, Text, TextKind};
+use cpucache_ebpf::{Owner, ProcessReport, Text, TextKind};
 use foldhash::HashMap;
 
 /// A change to a process, with the texts that the kernel side sent for it.
 pub struct Notice {
-    pub report: Report,
+    pub report: ProcessReport,
     pub texts: Texts,
 }
 
@@ -34,7 +34,7 @@ impl Assembler {
         let cgroup_path =
             || (text.whole != 0).then(|| String::from_utf8_lossy(&path(bytes)).into_owned());
         match text.kind {
-            TextKind::DOORBELL => self.is_urgent = true,
+            TextKind::COLLECT => self.is_urgent = true,
             TextKind::EXE => self.texts(text).exe = path(bytes),
             TextKind::CMDLINE => self.texts(text).cmdline.extend(bytes),
             TextKind::CGROUP_ROOT => self
@@ -52,7 +52,7 @@ impl Assembler {
                 self.texts(text).cgroups.push((text.hierarchy, path));
             }
             _ => {
-                let report: Report = bytemuck::try_pod_read_unaligned(record).ok()?;
+                let report: ProcessReport = bytemuck::try_pod_read_unaligned(record).ok()?;
                 self.is_urgent |= report.running_elsewhere != 0;
                 return Some(Notice {
                     report,
@@ -119,10 +119,10 @@ mod tests {
         ] {
             assert!(assembler.push(&record).is_none());
         }
-        let report = Report {
+        let report = ProcessReport {
             change: Change::EXEC,
             account: Owner(7),
-            ..Report::zeroed()
+            ..ProcessReport::zeroed()
         };
         let cgroups = vec![
             (0, Some("/pod".into())),

@@ -41,7 +41,7 @@ pub enum Event {
     },
 }
 
-/// A process between two changes of its name, program, user or cgroup, as the kernel side knows it.
+/// A process between two changes of its name, program, title, user or cgroup, as the kernel side knows it.
 #[derive(Clone, Copy, Debug)]
 pub struct Account {
     pub id: Owner,

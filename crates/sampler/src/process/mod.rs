@@ -10,17 +10,17 @@ mod event;
 mod host;
 mod namespaces;
 mod notices;
-mod recheck;
 mod reload;
+mod renames;
 mod select;
 mod survey;
 mod waiting;
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cpucache_ebpf::Owner;
 use foldhash::HashMap;
 
 use assign::{Assigner, Inheritance, Origin};
@@ -29,8 +29,8 @@ use container::ContainerNames;
 pub use container::{Pod, PodDirectory};
 pub use event::{Account, Assignment, Event, ProcessName, WaitId, WaitUpdate};
 pub use namespaces::pid_namespace_warning;
-use recheck::Rechecks;
 pub use reload::{NewRules, ProgramId};
+use renames::UnreportedRenames;
 use select::Cgroups;
 pub use select::{Match, PodSelector, Rule, RuleError, Selectors, Template, check_selector};
 pub use survey::{Survey, SurveyedProcess, survey};
@@ -42,7 +42,8 @@ struct Process {
     start: u64,
     /// The process that forked it, which may have ended since.
     parent: u32,
-    account: Owner,
+    /// The kernel's number for the exec that started its program.
+    exec_id: u64,
     /// Changes whenever its program or command line does.
     revision: u32,
     origin: Origin,
@@ -60,10 +61,10 @@ pub struct Tracker {
     /// For each pid that a rule lists, the start of the process that had it when it was first listed.
     listed: HashMap<u32, Option<u64>>,
     waiting: Waiting,
-    rechecks: Rechecks,
+    renames: VecDeque<UnreportedRenames>,
     cmdlines: CmdlineReader,
     scans: u64,
-    /// While a scan runs: the processes that are new, or have changed unreported.
+    /// While a scan runs: the processes that are new, or run another program.
     discovered: Option<Vec<u32>>,
     is_behind: bool,
     events: Vec<Event>,
@@ -78,7 +79,7 @@ impl Tracker {
             last_cgroups: Arc::default(),
             listed: HashMap::default(),
             waiting: Waiting::new(),
-            rechecks: Rechecks::default(),
+            renames: VecDeque::new(),
             cmdlines: CmdlineReader::default(),
             scans: 0,
             discovered: None,
@@ -100,14 +101,7 @@ impl Tracker {
     /// Acts on what the API server has said, and on what time has changed.
     pub fn tick(&mut self, now: Instant) {
         self.follow_pods(now);
-        let is_current = |pid, account| {
-            self.processes
-                .get(&pid)
-                .is_some_and(|process| process.account == account)
-        };
-        let due = self.rechecks.take_due(now, is_current);
-        self.read_cmdlines(&due);
-        due.into_iter().for_each(|pid| self.recheck(pid, now));
+        self.read_unreported_names(now);
         shrink(&mut self.processes);
     }
 
@@ -188,19 +182,5 @@ impl Tracker {
                 Arc::make_mut(&mut identity.program).cmdline = selection.match_cmdline(cmdline);
             }
         });
-    }
-
-    fn recheck(&mut self, pid: u32, now: Instant) {
-        let Some(process) = self.processes.get_mut(&pid) else {
-            return;
-        };
-        let identity = &mut process.origin.identity;
-        if let Some(comm) = recheck::comm(pid) {
-            identity.set_comm(&comm);
-        }
-        if self.assigner.selection.needs_user() {
-            identity.uid = recheck::uid(pid).unwrap_or(identity.uid);
-        }
-        self.assign(pid, now);
     }
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use cpucache_ebpf::{Change, Report};
+use cpucache_ebpf::{Change, ProcessReport};
 use foldhash::HashSet;
 
 use super::assign::{Inheritance, Origin};
-use super::select::{Identity, Program, join_arguments};
+use super::renames::UnreportedRenames;
+use super::select::{Identity, join_arguments};
 use super::{Account, Event, Process, Tracker};
 use crate::kernel::{Notice, Texts};
 
@@ -20,8 +21,12 @@ impl Tracker {
             .is_some_and(|process| process.start == report.start);
         match report.change {
             Change::EXIT if is_known => return self.forget(pid),
-            Change::RESTLESS if is_known => {
-                return self.rechecks.add(pid, report.account, now);
+            Change::RENAME_LIMIT if is_known => {
+                return self.renames.push_back(UnreportedRenames {
+                    since: now,
+                    pid,
+                    start: report.start,
+                });
             }
             Change::FOUND | Change::FORK | Change::EXEC if !is_known => self.enter(&report, now),
             _ if is_known => {}
@@ -30,7 +35,7 @@ impl Tracker {
                 return;
             }
         }
-        let is_as_known = is_known && self.processes[&pid].account == report.account;
+
         self.events.push(Event::Reported {
             pid,
             account: Account {
@@ -41,20 +46,16 @@ impl Tracker {
             },
         });
         let is_other_program = self.describe(&report, texts, now);
-        if is_other_program || !is_as_known {
+        if is_other_program || !is_known {
             if let Some(discovered) = &mut self.discovered {
                 discovered.push(pid);
             }
             // A program that only a scan has seen is matched when the scan ends and its command line has been read.
-            if report.change == Change::FOUND && (is_other_program || !is_known) {
+            if report.change == Change::FOUND {
                 return;
             }
         }
         self.assign(pid, now);
-        let selection = &self.assigner.selection;
-        if report.change != Change::FOUND && (selection.needs_cmdline() || selection.needs_user()) {
-            self.rechecks.add(pid, report.account, now);
-        }
     }
 
     /// Call before the kernel side scans.
@@ -91,7 +92,7 @@ impl Tracker {
     }
 
     /// Adds a process as a copy of its parent.
-    fn enter(&mut self, report: &Report, now: Instant) {
+    fn enter(&mut self, report: &ProcessReport, now: Instant) {
         // The exit of the last process with this pid went unreported.
         self.forget(report.pid);
         let parent = self.processes.get(&report.parent);
@@ -114,7 +115,7 @@ impl Tracker {
         let process = Process {
             start: report.start,
             parent: report.parent,
-            account: report.account,
+            exec_id: report.exec_id,
             revision: 0,
             origin,
             inherited_by_children: Inheritance::Nothing,
@@ -125,7 +126,7 @@ impl Tracker {
     }
 
     /// Updates a process from a notice. Returns whether it runs another program than was known.
-    fn describe(&mut self, report: &Report, texts: Texts, now: Instant) -> bool {
+    fn describe(&mut self, report: &ProcessReport, texts: Texts, now: Instant) -> bool {
         if report.change == Change::EXEC && self.assigner.selection.follow_links(&texts.exe, now) {
             self.apply_links(now);
         }
@@ -135,24 +136,29 @@ impl Tracker {
         let Some(process) = self.processes.get_mut(&report.pid) else {
             return false;
         };
-        process.account = report.account;
+
         process.seen = self.scans;
 
         let (selection, identity) = (&self.assigner.selection, &mut process.origin.identity);
         identity.set_comm(bytemuck::bytes_of(&report.comm));
         identity.uid = report.uid;
         let is_other_program = report.change == Change::EXEC
-            || (!texts.exe.is_empty() && *texts.exe != *identity.program.exe);
+            || (report.change == Change::FOUND && report.exec_id != process.exec_id);
         if is_other_program {
+            process.exec_id = report.exec_id;
+            identity.program = Arc::default();
+        }
+        // A file that is renamed later does not change what its processes run.
+        if identity.program.exe.is_empty() && !texts.exe.is_empty() {
+            Arc::make_mut(&mut identity.program).exe = texts.exe.into();
+            selection.add_aliases(&mut identity.program);
+        }
+        if is_other_program || !texts.cmdline.is_empty() {
             let cmdline = join_arguments(&texts.cmdline);
             self.assigner
                 .names
                 .learn_from_monitor(identity.comm(), &cmdline);
-            identity.program = Arc::new(Program {
-                aliases: selection.links_to(&texts.exe).collect(),
-                exe: texts.exe.into(),
-                cmdline: selection.match_cmdline(&cmdline),
-            });
+            Arc::make_mut(&mut identity.program).cmdline = selection.match_cmdline(&cmdline);
             process.revision = process.revision.wrapping_add(1);
         }
         if !texts.cgroups.is_empty() {

@@ -42,6 +42,10 @@ impl NewRules {
         self.selection.needs_exe()
     }
 
+    pub fn needs_user(&self) -> bool {
+        self.selection.needs_user()
+    }
+
     pub fn needs_cmdline(&self) -> bool {
         self.selection.needs_cmdline()
     }

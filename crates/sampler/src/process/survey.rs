@@ -7,11 +7,13 @@ use std::time::Instant;
 use std::{fs, io};
 
 use bytemuck::Zeroable;
-use cpucache_ebpf::{Change, Report};
+use cpucache_ebpf::{Change, ProcessReport};
 use procfs::process::{Process, StatFlags};
 use procfs::{FromRead, ProcResult, ProcessCGroups};
 
 use super::namespaces::CgroupView;
+use super::renames::read_comm;
+use super::select::{COMM_BYTES, base_name};
 use super::{CmdlineReader, Event, NewRules, Rule, Tracker, cmdlines};
 use crate::kernel::{Notice, Texts};
 use crate::{Error, Settings};
@@ -111,17 +113,14 @@ impl Survey {
             'Z' => cmdlines::other_thread(pid)?,
             _ => format!("/proc/{pid}").into(),
         };
-        let mut comm = fs::read(format!("/proc/{pid}/comm"))?;
-        comm.pop();
+        let mut comm = read_comm(pid)?;
         let mut texts = Texts::default();
         match needs_exe.then(|| fs::read_link(thread.join("exe"))) {
             Some(Ok(path)) => {
                 let path = path.into_os_string().into_vec();
                 texts.exe = path.strip_suffix(b" (deleted)").unwrap_or(&path).to_vec();
-                let file = super::select::base_name(&texts.exe);
-                if !file.starts_with(&comm)
-                    || (file != comm && comm.len() < super::select::COMM_BYTES)
-                {
+                let file = base_name(&texts.exe);
+                if file[..file.len().min(COMM_BYTES)] != comm {
                     self.executables.insert(
                         stat.comm.clone(),
                         String::from_utf8_lossy(file).into_owned(),
@@ -141,13 +140,13 @@ impl Survey {
                 .cgroups
                 .push((cgroup.hierarchy, Some(view.path(&cgroup))));
         }
-        let mut report = Report {
+        let mut report = ProcessReport {
             change: Change::FOUND,
             pid,
             parent: stat.ppid as u32,
             uid: process.uid()?,
             start: stat.starttime,
-            ..Report::zeroed()
+            ..ProcessReport::zeroed()
         };
         comm.resize(size_of_val(&report.comm), 0);
         bytemuck::bytes_of_mut(&mut report.comm).copy_from_slice(&comm);

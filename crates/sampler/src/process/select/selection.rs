@@ -143,11 +143,6 @@ impl Selection {
             .collect()
     }
 
-    /// The paths in `exe` selectors that lead to this file now.
-    pub fn links_to(&self, exe: &[u8]) -> impl Iterator<Item = Arc<str>> {
-        self.links.to(exe)
-    }
-
     /// Call when `exe` is run. Returns whether any link has moved.
     pub fn follow_links(&mut self, exe: &[u8], now: Instant) -> bool {
         self.links.refresh_for(exe, now)

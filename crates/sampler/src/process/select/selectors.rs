@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use cpucache_ebpf::MAX_CGROUP_LEVELS;
 use regex::Regex;
 
 use super::RuleError;
 use super::cgroups::is_unit;
 use crate::Pod;
-
-/// The sampler sees no more of a cgroup's path.
-const MAX_CGROUP_LEVELS: usize = 15;
 
 /// Selects processes. Every field that is not empty must hold, and means what it does in [`Rule`](crate::Rule).
 #[derive(Clone, Debug, Default)]

@@ -17,13 +17,14 @@ fn target_of(
     cgroup: &str,
 ) -> Option<String> {
     let selection = Selection::new(rules, "/".as_ref()).unwrap();
-    let program = Program {
+    let mut program = std::sync::Arc::new(Program {
         exe: exe.as_bytes().into(),
-        aliases: selection.links_to(exe.as_bytes()).collect(),
         cmdline: selection.match_cmdline(cmdline),
-    };
+        ..Program::default()
+    });
+    selection.add_aliases(&mut program);
     let mut process = Identity {
-        program: program.into(),
+        program,
         cgroups: Cgroups::new(vec![(0, cgroup.to_owned())]).into(),
         ..Identity::default()
     };

@@ -1,5 +1,7 @@
 //! Each process counts toward the right target, also when it changes or hides.
 
+mod changes;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 
@@ -397,4 +399,76 @@ fn a_deep_cgroup_is_still_below_its_ancestor() {
         .iter_mut()
         .for_each(|workload| _ = workload.run("touch 1000"));
     exporter.scrape().assert_touched("t", 2000);
+}
+
+#[test]
+fn units_wildcards_users_and_exceptions_select_and_name_targets() {
+    let Some(root) = Cgroup::scratch() else {
+        return;
+    };
+    let (program, at) = (Program::new(), root.path());
+    let places = [
+        ("system.slice/web.service/worker", "", "web"),
+        (
+            "system.slice/system-job.slice/job@a.service",
+            "",
+            "job@a.service",
+        ),
+        (
+            "system.slice/system-job.slice/job@b.service",
+            "user 54321",
+            "guest",
+        ),
+        (
+            "system.slice/system-job.slice/job@c.service",
+            "rename proxy",
+            "rest",
+        ),
+        ("tenants/blue-1/db", "", &format!("{at}/tenants/blue-1/db")),
+        ("tenants/x/blue-1", "", "rest"),
+        ("lxc.payload.box/system.slice/web.service", "", "box"),
+    ];
+    let cgroups = places.map(|(path, ..)| root.child(path));
+    let config = format!(
+        "targets:
+          - {{name: web, comm: {program}, unit: web}}
+          - {{name: '{{{{unit}}}}', cgroup: {at}, unit: 'job@*', except: [{{user: 54321}}, {{comm: proxy}}]}}
+          - {{name: guest, cgroup: {at}, user: [54321]}}
+          - {{name: '{{{{cgroup}}}}', cgroup: '{at}/*/blue-?'}}
+          - {{name: '{{{{container}}}}', cgroup: '{at}/lxc.payload.*'}}
+          - {{name: rest, cgroup: {at}}}"
+    );
+    let exporter = Exporter::exact(&config).unwrap();
+    let start = |(cgroup, (_, steps, _)): (&Cgroup, &(_, &str, _))| {
+        // Moved from here, since only root could move itself.
+        let mut workload = program.start_after(steps);
+        cgroup.add(workload.pid());
+        workload.run("touch 1000");
+        workload
+    };
+    let _workloads: Vec<_> = cgroups.iter().zip(&places).map(start).collect();
+    let scrape = exporter.scrape();
+    let listed = stdout_of(
+        cpucache()
+            .args(["check", "--config"])
+            .arg(exporter.config_path())
+            .run(),
+    );
+    for (.., target) in places {
+        let processes = places.iter().filter(|place| place.2 == target).count();
+        scrape.assert_touched(target, 1000 * processes as u32);
+        assert!(
+            listed.contains(&format!("\n{target}: {processes} process")),
+            "{listed}"
+        );
+    }
+    let labels = [("container", "box"), ("container_name", "box")];
+    assert_eq!(scrape.value("cpucache_container_processes", &labels), 1.0);
+}
+
+#[test]
+fn a_private_pid_namespace_is_named_in_the_log() {
+    if let Some(namespace) = PidNamespace::new(&Program::new()) {
+        namespace.exporter("").wait_for_log("--pid=host");
+    }
 }

@@ -1,5 +1,7 @@
 //! Containers outside Kubernetes, in cgroups named as each runtime names them.
 
+mod pods;
+
 use crate::support::*;
 
 const FAULTS: &str = "cpucache_container_page_faults_total";
@@ -134,5 +136,64 @@ fn an_unwatched_pod_goes_by_short_id_even_from_a_private_cgroup_namespace() {
     scrape.assert_faults(
         scrape.value(FAULTS, &[("container", &id(2)[..12])]),
         near(5000.0, 0.01),
+    );
+}
+
+#[test]
+fn podmans_containers_have_their_names_from_before_the_start_and_however_brief() {
+    if !privileged() || !installed("podman") || !installed("runc") {
+        return;
+    }
+    let (program, storage) = (Program::new(), tempfile::tempdir().unwrap());
+    let podman = || {
+        let mut command = isolated("podman");
+        for folder in ["root", "runroot", "tmpdir"] {
+            command
+                .arg(format!("--{folder}"))
+                .arg(storage.path().join(folder));
+        }
+        // These work in a sandbox too: with no systemd, hybrid cgroups and no overlay file system.
+        command.args(
+            "--storage-driver=vfs --events-backend=none --cgroup-manager=cgroupfs --runtime=runc"
+                .split(' '),
+        );
+        command
+    };
+    let container = |name: &str, steps: &str| {
+        let (path, mut command) = (program.path(), podman());
+        command.args(
+            "run --rm -i --network=none --ulimit=nofile=1024:1024 --ulimit=nproc=1024:1024"
+                .split(' '),
+        );
+        command.args([
+            "--name",
+            name,
+            "--rootfs",
+            path.rsplit_once('/').unwrap().0,
+            &format!("/{program}"),
+        ]);
+        command.args(steps.split(' '));
+        command
+    };
+    let mut service = Workload::spawn(&mut container("cart", "listen"));
+    let exporter = Exporter::exact(&format!(
+        "targets: {{name: '{{{{container}}}}', comm: {program}}}"
+    ))
+    .unwrap();
+    service.run("touch 3000");
+    stdout_of(container("nightly-job", "touch 5000").run());
+    let scrape = exporter.scrape();
+    let id = stdout_of(podman().args(["inspect", "--format={{.Id}}", "cart"]).run());
+    stdout_of(podman().args(["rm", "--force", "--time=0", "cart"]).run());
+    for (name, pages) in [("cart", 3000), ("nightly-job", 5000)] {
+        scrape.assert_touched(name, pages);
+        assert_eq!(
+            scrape.value(FAULTS, &[("container_name", name)]),
+            scrape.faults(name)
+        );
+    }
+    assert_eq!(
+        scrape.select(FAULTS, &[("target", "cart")])[0].label("container"),
+        &id[..12]
     );
 }

@@ -104,6 +104,21 @@ struct Reader {
 }
 
 impl Reader {
+    /// Returns the pause before the next round. Rounds take 2% of one CPU, which may be the one that is measured. Early
+    /// in a run whose threads may end soon they take up to 10%, to come at every fiftieth of the time so far.
+    fn read_and_pace(&mut self, elapsed: Duration) -> Duration {
+        let before = clock(ClockId::ThreadCPUTime);
+        self.read_all();
+        let cost = clock(ClockId::ThreadCPUTime) - before;
+        let (eager, usual) = (9 * cost, 49 * cost);
+        let pause = if self.last.len() > 1 {
+            (elapsed / 50).clamp(eager, usual)
+        } else {
+            usual
+        };
+        pause.max(SHORTEST_PAUSE)
+    }
+
     fn read_all(&mut self) {
         let now = ticks_since_boot();
         let mut readings = HashMap::new();
@@ -149,20 +164,19 @@ impl SchedulerWatch {
             last_round: u64::MAX,
             gains: Account::default(),
         };
-        reader.read_all();
+        let mut pause = reader.read_and_pace(Duration::ZERO);
         let (stop, stopped) = mpsc::channel();
+        let keep_reading = move || {
+            let start = Instant::now();
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                pause = reader.read_and_pace(start.elapsed());
+            }
+            reader.read_all();
+            reader.gains
+        };
         let thread = thread::Builder::new()
             .name("schedstat".into())
-            .spawn(move || {
-                let (start, mut pause) = (Instant::now(), SHORTEST_PAUSE);
-                while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                    let before = clock(ClockId::ThreadCPUTime);
-                    reader.read_all();
-                    pause = next_pause(start.elapsed(), clock(ClockId::ThreadCPUTime) - before);
-                }
-                reader.read_all();
-                reader.gains
-            })?;
+            .spawn(keep_reading)?;
         Ok(Some(Self { stop, thread }))
     }
 
@@ -173,14 +187,6 @@ impl SchedulerWatch {
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
-}
-
-/// A fiftieth of the time so far, so that a short run is read closely. The readings take at most a fifth of one CPU at
-/// first, and a fiftieth in the long run.
-fn next_pause(elapsed: Duration, cost_of_round: Duration) -> Duration {
-    (elapsed / 50)
-        .clamp(4 * cost_of_round, 49 * cost_of_round)
-        .max(SHORTEST_PAUSE)
 }
 
 fn clock(id: ClockId) -> Duration {

@@ -12,6 +12,8 @@ use super::noise::{self, Runs};
 use crate::commands::measurement::{MIGRATIONS, RUNQUEUE_WAIT, TASK_CLOCK};
 
 const ELAPSED: &str = "elapsed";
+/// Counts that hardly vary are beyond the noise at any change, so a smaller one gets no remark.
+const NOTABLE_CHANGE: f64 = 0.01;
 
 /// What `--fail-above` holds a run to.
 pub struct Gate {
@@ -183,19 +185,11 @@ impl Comparison {
                 "measure", "baseline", "spread", "now", "spread", "change", "noise", "",
             ],
         );
+        let has_remarks = self
+            .changes
+            .iter()
+            .any(|change| !change.remark().is_empty());
         for change in &self.changes {
-            let remark = match (
-                change.regression,
-                change.beyond_noise && change.noise.is_some(),
-            ) {
-                (true, _) => Some("regression"),
-                (false, true) => Some("changed"),
-                (false, false) => None,
-            };
-            let has_remarks = self
-                .changes
-                .iter()
-                .any(|it| it.regression || it.beyond_noise && it.noise.is_some());
             table.push([
                 Some(change.name.clone()),
                 Some(change.amount(change.baseline.mean)),
@@ -204,7 +198,7 @@ impl Comparison {
                 change.now.relative_deviation().map(plus_minus),
                 Some(change.signed_change()),
                 change.noise.map(plus_minus),
-                has_remarks.then(|| remark.unwrap_or_default().to_owned()),
+                has_remarks.then(|| change.remark().to_owned()),
             ]);
         }
         table
@@ -270,6 +264,20 @@ impl Change {
             noise: margin.and_then(share),
             beyond_noise,
             regression: beyond_noise && limit.is_some_and(|limit| rise > limit * base),
+        }
+    }
+
+    fn remark(&self) -> &'static str {
+        let is_notable = self.noise.is_some()
+            && self
+                .change
+                .is_some_and(|share| share.abs() >= NOTABLE_CHANGE);
+        if self.regression {
+            "regression"
+        } else if self.beyond_noise && is_notable {
+            "changed"
+        } else {
+            ""
         }
     }
 

@@ -114,9 +114,9 @@ impl Scope {
                         &row.totals,
                     );
                 };
-                let [target, namespace, pod, container] = container_labels(&row.target, container);
+                let [target, namespace, pod, container, name] = container_labels(&row.target, container);
                 visit(
-                    &[target, namespace, pod, container, comm, pid],
+                    &[target, namespace, pod, container, name, comm, pid],
                     row.since,
                     &row.totals,
                 )
@@ -133,11 +133,12 @@ impl Scope {
     }
 }
 
-pub fn container_labels<'a>(target: &'a str, container: &'a Container) -> [Label<'a>; 4] {
+pub fn container_labels<'a>(target: &'a str, container: &'a Container) -> [Label<'a>; 5] {
     [
         ("target", target),
         ("namespace", &container.namespace),
         ("pod", &container.pod),
         ("container", &container.name),
+        ("container_name", &container.runtime_name),
     ]
 }

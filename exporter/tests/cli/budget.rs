@@ -11,7 +11,7 @@ const READS: &str = "cpucache_sampler_reads_total";
 const READ_SECONDS: &str = "cpucache_sampler_read_seconds_total";
 const SKIPPED: &str = "cpucache_sampler_skipped_reads_total";
 
-/// Eight counters, so that a read is dear, and a target for each name.
+/// Eight counters, so that a read is dear, of which one counts what `getrusage` does; and a target for each name.
 fn costly(names: &[&str]) -> String {
     let clock = if Path::new("/sys/bus/event_source/devices/msr").exists() {
         "msr/tsc"
@@ -26,16 +26,21 @@ fn costly(names: &[&str]) -> String {
         .map(|name| format!("{{name: {name}, comm: {name}}}"))
         .collect();
     format!(
-        "events: [{}]\ntargets: [{}]\n",
+        "events: [minor-faults, {}]\ntargets: [{}]\n",
         events.join(", "),
         targets.join(", ")
     )
 }
 
+/// Page faults as a counter saw them. `page_faults_total` needs no counter, and is never estimated.
+fn counted_faults(scrape: &Scrape, target: &str) -> f64 {
+    scrape.sum("cpucache_target_events_total", &[("target", target), ("event", "minor-faults")])
+}
+
 fn counted_share(scrape: &Scrape, target: &str) -> f64 {
     let counted = scrape.value(
         "cpucache_target_counted_seconds_total",
-        &[("target", target), ("counter", "page_faults")],
+        &[("target", target), ("counter", "minor-faults")],
     );
     counted / scrape.target("cpu_seconds_total", target)
 }
@@ -63,6 +68,7 @@ fn storm(period_ms: u32) -> Option<f64> {
     let (spawned, stood_by) = (spawner.wait() - earlier[1], bystander.wait() - earlier[2]);
     let (after, seconds) = (exporter.scrape(), start.elapsed().as_secs_f64());
     let gain = |family, target| after.target(family, target) - before.target(family, target);
+    let faults = |target| counted_faults(&after, target) - counted_faults(&before, target);
 
     assert!(
         after.value(SKIPPED, &[]) > 0.0 && counted_share(&after, &second) < 0.9,
@@ -100,16 +106,16 @@ fn storm(period_ms: u32) -> Option<f64> {
         // It has a hundred slices, and the kernel may miss the switch to a few.
         assert_near(counted_share(&after, calm.name()), 1.0, 0.05);
         assert_near(
-            gain("page_faults_total", calm.name()),
+            faults(calm.name()),
             stood_by.faults,
             0.03,
         );
     }
 
     let errors = [
-        gain("page_faults_total", first.name()) / rallied.faults - 1.0,
-        gain("page_faults_total", &second) / rally.children().faults - 1.0,
-        gain("page_faults_total", &brief) / (spawned.faults + spawner.children().faults) - 1.0,
+        faults(first.name()) / rallied.faults - 1.0,
+        faults(&second) / rally.children().faults - 1.0,
+        faults(&brief) / (spawned.faults + spawner.children().faults) - 1.0,
     ];
     println!(
         "errors {errors:.4?} with {:.3} counted",
@@ -133,6 +139,25 @@ fn above_the_budget_each_process_reads_within_two_percent() {
 #[ignore = "takes the whole machine"]
 fn a_period_as_long_as_the_budgets_epoch_does_not_bias_the_estimate() {
     assert_storm_is_estimated(20);
+}
+
+#[test]
+#[ignore = "takes the whole machine"]
+fn rare_long_runs_in_a_storm_keep_their_events() {
+    let (program, partner) = (Program::new(), unique_name());
+    let Some(exporter) = Exporter::start(&costly(&[program.name(), &partner])) else {
+        return;
+    };
+    let mut workload = program.start_after(&format!("pin {}", last_cpu()));
+    for bursts in ["5000/10000", "100/1000"] {
+        let (before, earlier) = (exporter.scrape(), workload.usage());
+        let used = workload.run(&format!("rally 4000 {bursts} {partner} 0 0")) - earlier;
+        let after = exporter.scrape();
+        assert!(after.value(SKIPPED, &[]) - before.value(SKIPPED, &[]) > used.switches / 2.0);
+        let counted = counted_faults(&after, program.name()) - counted_faults(&before, program.name());
+        println!("{counted} of {} faults with {bursts}", used.faults);
+        assert_near(counted, used.faults, 0.03);
+    }
 }
 
 #[test]
@@ -163,7 +188,7 @@ fn below_the_budget_and_without_one_nothing_is_skipped() {
             if has_missed { 0.05 } else { 1e-6 },
         );
         after.assert_faults(
-            after.faults(program.name()) - before.faults(program.name()),
+            counted_faults(&after, program.name()) - counted_faults(&before, program.name()),
             near(used.faults, 0.002),
         );
     }
@@ -179,7 +204,7 @@ fn a_process_that_spins_on_after_a_storm_loses_nothing() {
     let mut workload = program.start_after(&format!("pin {}", last_cpu()));
     workload.send("rally 1000 1 partner 1 0 touch 1000000");
     let used = workload.wait();
-    assert_near(exporter.scrape().faults(program.name()), used.faults, 0.1);
+    assert_near(counted_faults(&exporter.scrape(), program.name()), used.faults, 0.01);
 }
 
 #[test]
@@ -209,7 +234,7 @@ fn no_counter_is_read_unless_the_owner_changes() {
             format!("rally 3000 0 {name} 0 0"),
         ),
     ] {
-        let Some(exporter) = Exporter::exact(&format!("targets: [{{name: t, {target}}}]\n")) else {
+        let Some(exporter) = Exporter::exact(&format!("events: [minor-faults]\ntargets: [{{name: t, {target}}}]\n")) else {
             return;
         };
         let mut workload = program.start_after(&format!("pin {}", last_cpu()));

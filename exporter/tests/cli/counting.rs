@@ -244,7 +244,7 @@ fn a_thousand_brief_processes_are_all_in_the_total_by_any_selector() {
         // Until its exec, a child goes by the spawner's name.
         let before_exec = after.faults("spawner") - before.faults("spawner") - own.faults;
         after.assert_faults(after.faults(target), 1000.0 * PAGES..);
-        let known = children.faults - 1000.0 * UNSEEN_FAULTS_PER_EXEC;
+        let known = children.faults;
         after.assert_faults(after.faults(target) + before_exec, near(known, 0.01));
         assert_eq!(after.process_series(&[("target", target)]), 0);
         assert_eq!(after.target("processes", target), 0.0);

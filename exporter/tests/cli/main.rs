@@ -19,4 +19,5 @@ mod sharing;
 mod stat;
 mod stress;
 mod support;
+mod threads;
 mod top;

@@ -9,6 +9,7 @@ mod perf;
 mod support;
 
 mod commands;
+mod cost;
 mod emulator;
 mod events;
 mod fork;

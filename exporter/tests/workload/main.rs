@@ -14,11 +14,13 @@
 //! | `rename NAME`, `title TEXT` | names this thread, or overwrites the command line |
 //! | `tag WORD` | nothing: it is for `cmdline` selectors to find |
 //! | `zombies N` | leaves N children that have exited and are never reaped |
+//! | `log-schedstat FILE` | appends this thread's `schedstat` and `sched` to the file |
 //! | `report` | prints `pid= faults= cpu_ns= switches=`, and `child_faults=` and so on for reaped children |
 //! | `listen` | reports, then runs each line of standard input and reports, until the line `leave` or the end |
 //! | `rally MS FAULTS PARTNER FAULTS PERIOD_MS` | hands the CPU to a child named PARTNER and back for MS; `pin` first |
 //!
 //! In a rally each side takes its FAULTS on every turn, or with a period above 0, only in each period's first half.
+//! The first FAULTS may be `N/TURNS`, for N faults once in so many turns.
 //!
 //! These take all the remaining steps as their body, in which `{}` becomes the number of the round:
 //!
@@ -113,6 +115,7 @@ fn run(steps: &[String], pages: &mut Pages) {
             "title" => sys::set_title(&words.bytes()),
             "tag" => _ = words.word(),
             "zombies" => (0..words.number::<u32>()).for_each(|_| sys::leave_zombie()),
+            "log-schedstat" => log_schedstat(words.path()).expect("logging schedstat"),
             "report" => report(),
             "listen" => listen(pages),
             "rally" => rally(&mut words, pages),
@@ -161,6 +164,12 @@ fn spin(duration: Duration) {
     }
 }
 
+fn log_schedstat(path: OsString) -> io::Result<()> {
+    let mut log = fs::File::options().append(true).open(path)?;
+    let sched = fs::read_to_string("/proc/thread-self/sched")?;
+    log.write_all((sched + &fs::read_to_string("/proc/thread-self/schedstat")?).as_bytes())
+}
+
 fn report() {
     let describe = |prefix: &str, usage: sys::Usage| {
         let sys::Usage {
@@ -198,7 +207,10 @@ fn listen(pages: &mut Pages) {
 }
 
 fn rally(words: &mut Words, pages: &mut Pages) {
-    let (length, faults): (_, usize) = (words.millis(), words.number());
+    let (length, faults) = (words.millis(), words.word());
+    let (faults, turns) = faults.split_once('/').unwrap_or((faults, "1"));
+    let [faults, turns] = [faults, turns].map(|it| it.parse::<usize>().expect("a number"));
+    let mut turn = 0;
     let (partner_name, partner_faults, period) = (
         words.bytes(),
         words.number::<usize>(),
@@ -223,7 +235,8 @@ fn rally(words: &mut Words, pages: &mut Pages) {
         let mut busy = [u8::from(
             period == 0 || elapsed.as_nanos() % period < period / 2,
         )];
-        pages.touch(faults * usize::from(busy[0]));
+        pages.touch(faults * usize::from(busy[0]) * usize::from(turn % turns == 0));
+        turn += 1;
         serve
             .write_all(&busy)
             .and_then(|()| answers.read_exact(&mut busy))

@@ -18,7 +18,10 @@ use exporter::Exporter;
 
 /// The name of the processes that cpucache is told to follow.
 pub const FOLLOWED: &str = "followed";
+/// Page faults and seven more.
 const COUNTERS: usize = 8;
+/// What cpucache reads from the scheduler, and perf has no event for.
+const SCHEDULER_ACCOUNTS: [&str; 2] = ["schedstat", "sched"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -80,6 +83,7 @@ impl Rig {
             .filter(|it| it.starts_with("cpucache_counter_available{") && it.ends_with(" 1"));
         let events: BTreeSet<_> = available
             .filter_map(|it| it.split_once("event=\"")?.1.split('"').next())
+            .filter(|event| !SCHEDULER_ACCOUNTS.contains(event))
             .collect();
         self.events = events.into_iter().map(String::from).collect();
         if self.events.len() == 1 {
@@ -97,7 +101,8 @@ impl Rig {
             let opened = Exporter::cpucache(self, &self.config(""))?
                 .process
                 .counters()?;
-            let expected = COUNTERS * CpuInfo::current()?.num_cores();
+            // Page faults take no counter.
+            let expected = self.padding.len() * CpuInfo::current()?.num_cores();
             ensure!(
                 opened == expected,
                 "cpucache opened {opened} counters over all CPUs, not {expected}"
@@ -155,6 +160,17 @@ impl Rig {
             .args(["pin", &self.cpu.to_string(), "rename", name])
             .args(steps.split(' '));
         command
+    }
+
+    /// The command, while `perf stat` with these flags counts [`Rig::events`].
+    pub fn under_perf_stat(&self, flags: &[&str], command: &Command) -> Command {
+        let mut perf = Command::new("perf");
+        perf.args(["stat", "-o", "/dev/null", "-e", &self.events.join(",")])
+            .args(flags)
+            .args(self.has_pmu().then_some("--all-user"))
+            .arg(command.get_program())
+            .args(command.get_args());
+        perf
     }
 
     pub fn describe(&self) -> anyhow::Result<String> {

@@ -14,7 +14,7 @@ use procfs::process::{FDTarget, Process};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Keeps this thread, and what it starts, on these CPUs.
 pub fn pin(cpus: impl IntoIterator<Item = usize>) -> io::Result<()> {
@@ -64,6 +64,19 @@ pub fn output(command: &mut Command) -> anyhow::Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// Runs a workload that reports before each batch of `size` pieces of work. Returns the CPU seconds of each batch's
+/// average piece, children included.
+pub fn batch_seconds(workload: &mut Command, size: usize) -> anyhow::Result<Vec<f64>> {
+    let nanoseconds = |report: &str| -> f64 {
+        report
+            .split(' ')
+            .filter_map(|field| field.split_once("cpu_ns=")?.1.parse::<f64>().ok())
+            .sum()
+    };
+    let totals: Vec<_> = output(workload)?.lines().map(nanoseconds).collect();
+    Ok(totals.windows(2).map(|pair| (pair[1] - pair[0]) / 1e9 / size as f64).collect())
+}
+
 /// A process group, which is killed when this is dropped.
 pub struct Running {
     child: Child,
@@ -103,7 +116,7 @@ impl Running {
     ) -> anyhow::Result<()> {
         let start = Instant::now();
         while !holds(self) {
-            if self.child.try_wait()?.is_some() || start.elapsed() > PATIENCE {
+            if self.child.try_wait()?.is_some() || start.elapsed() > TIMEOUT {
                 bail!("gave up waiting for {what}:\n{}", self.log()?);
             }
             // Polling then adds a thirtieth at most to what is being timed.

@@ -8,7 +8,7 @@ use aya::sys::{Stats, enable_stats};
 
 use crate::compare::{interleave, median, medians};
 use crate::rig::exporter::Exporter;
-use crate::rig::process::output;
+use crate::rig::process::{batch_seconds, output};
 use crate::rig::{FOLLOWED, Rig};
 use crate::table::{Row, Unit};
 
@@ -41,13 +41,8 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
             return batches(forker(rig, "unfollowed"));
         };
         let Some((_, name, config)) = kinds.get(kind) else {
-            let (mut perf, forker) = (Command::new("perf"), forker(rig, "unfollowed"));
-            perf.args(["stat", "-o", "/dev/null", "-e", &rig.events.join(",")])
-                .args(PEERS[kind - kinds.len()].1);
-            perf.args(rig.has_pmu().then_some("--all-user"))
-                .arg(forker.get_program())
-                .args(forker.get_args());
-            return batches(perf);
+            let flags = PEERS[kind - kinds.len()].1;
+            return batches(rig.under_perf_stat(flags, &forker(rig, "unfollowed")));
         };
         let exporter = Exporter::cpucache(rig, config)?;
         let before = exporter.process.cpu_seconds()?;
@@ -73,7 +68,7 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         rows.push(
             row.beside(PEERS[0].0, per_task)
                 .also(PEERS[1].0, open)
-                .at_most(0.02),
+                .at_most_ratio(1, 2),
         );
         let [programs, reading] =
             profile(rig, name, config)?.map(|seconds| seconds / found.baseline);
@@ -126,15 +121,5 @@ fn forker(rig: &Rig, name: &str) -> Command {
 
 /// The CPU seconds of parent and child for each process, in each batch.
 fn batches(mut forker: Command) -> anyhow::Result<Vec<f64>> {
-    let nanoseconds = |report: &str| -> f64 {
-        report
-            .split(' ')
-            .filter_map(|field| field.split_once("cpu_ns=")?.1.parse::<f64>().ok())
-            .sum()
-    };
-    let totals: Vec<_> = output(&mut forker)?.lines().map(nanoseconds).collect();
-    Ok(totals
-        .windows(2)
-        .map(|pair| (pair[1] - pair[0]) / 1e9 / BATCH_PROCESSES as f64)
-        .collect())
+    batch_seconds(&mut forker, BATCH_PROCESSES)
 }

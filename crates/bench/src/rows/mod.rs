@@ -1,5 +1,6 @@
 //! The benchmarks, one file for each group of rows.
 
+mod fault;
 mod fork;
 mod idle;
 mod otlp;
@@ -18,6 +19,7 @@ use crate::table::Row;
 pub enum Group {
     Switch,
     Reads,
+    Fault,
     Fork,
     Redis,
     Scrape,
@@ -33,6 +35,7 @@ impl Group {
         match self {
             Self::Switch => switch::time(rig),
             Self::Reads => switch::count_reads(rig),
+            Self::Fault => fault::measure(rig),
             Self::Fork => fork::measure(rig),
             Self::Redis => redis::measure(rig),
             Self::Scrape => at_each_size(rig, scrape::measure),

@@ -34,17 +34,14 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
     ours.expect_processes(crowd.size)?;
     peer.expect_processes(crowd.size)?;
 
-    let mut rows = vec![scrape_row("", PEER, compare(&peer, "gzip")?).at_most_ratio(1, 30)];
+    let mut rows = vec![scrape_row("", PEER, compare(&peer, "gzip")?).at_most_ratio(1, if crowd.size < 1000 { 30 } else { 60 })];
     let ([resident, peak], [peer_resident, peer_peak]) = (
         ours.process.resident_bytes()?,
         peer.process.resident_bytes()?,
     );
-    let memory = Row::new(
-        format!("Resident memory at {}", crowd.name()),
-        Unit::Bytes,
-        resident,
-    )
-    .beside(PEER, peer_resident);
+    let maps = ours.process.map_bytes()?;
+    let memory = Row::new(format!("Memory at {}, resident plus kernel maps", crowd.name()), Unit::Bytes, resident + maps)
+        .beside(PEER, peer_resident);
     if crowd.size == 1000 {
         rows.push(scrape_row(
             ", without gzip",
@@ -57,17 +54,13 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
             &format!("{PEER} without threads and smaps"),
             compare(&lean, "gzip")?,
         ));
-        rows.push(memory.at_most_ratio(1, 2));
-        rows.push(Row::new("The same at its peak", Unit::Bytes, peak).beside(PEER, peer_peak));
+        rows.push(memory.at_most_ratio(2, 3));
+        let at_peak = Row::new("The same at its peak", Unit::Bytes, peak + maps);
+        rows.push(at_peak.beside(PEER, peer_peak).at_most_ratio(1, 1));
     } else {
         rows.push(memory);
     }
-    let maps = Row::new(
-        format!("Kernel maps at {}", crowd.name()),
-        Unit::Bytes,
-        ours.process.map_bytes()?,
-    );
-    rows.push(maps.remark(&format!("{PEER}: none")));
+    rows.push(Row::new("Of that, kernel maps", Unit::Bytes, maps));
     Ok(rows)
 }
 

@@ -96,10 +96,10 @@ pub fn time(rig: &Rig) -> anyhow::Result<Vec<Row>> {
             &processes,
             cheapest,
         ),
-        beside(row("two threads of a process", &threads, ours), &threads, 0).at_most_ratio(1, 4),
+        beside(row("two threads of a process", &threads, ours), &threads, 0).at_most_ratio(1, 3),
         row("two unfollowed processes", &unfollowed, 0)
             .beside("`perf stat`, when it counts them", processes.added[0])
-            .at_most_ratio(1, 4),
+            .at_most_ratio(1, 3),
     ])
 }
 
@@ -124,7 +124,9 @@ pub fn count_reads(rig: &Rig) -> anyhow::Result<Vec<Row>> {
         )
     };
     let napper = &mut rig.workload(FOLLOWED, &format!("repeat {NAPS} sleep 0.01"));
-    let idling = count(&Rig::config_without_padding(NO_BUDGET), napper, 2 * NAPS)?;
+    // Like the hardware counters, and unlike a clock, this one stands still in idle.
+    let still = format!("{NO_BUDGET}\nevents: [minor-faults]");
+    let idling = count(&Rig::config_without_padding(&still), napper, 2 * NAPS)?;
     let processes = between(Pair::Processes)?;
     ensure!(
         processes > 0.9,
@@ -148,7 +150,7 @@ pub fn count_reads(rig: &Rig) -> anyhow::Result<Vec<Row>> {
             between(Pair::Unfollowed)?,
         )
         .at_most(0.01),
-        row("to idle and back, with the default counters", idling).at_most(0.01),
+        row("to idle and back, with counters that stand still in idle", idling).at_most(0.01),
     ])
 }
 

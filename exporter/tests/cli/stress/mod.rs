@@ -24,10 +24,8 @@ fn losses(scrape: &Scrape) -> f64 {
         + scrape.value("cpucache_sampler_map_overflows_total", &[])
 }
 
-/// The page faults of a workload and its children that a perf event can see.
-fn known_faults(workload: &Workload, argument_pages: u32) -> f64 {
+fn known_faults(workload: &Workload) -> f64 {
     workload.usage().faults + workload.children().faults
-        - f64::from(argument_pages) * UNSEEN_FAULTS_PER_EXEC
 }
 
 /// Compares with all the faults of all the targets but the bystander's.
@@ -66,7 +64,27 @@ fn brief_processes_all_count_and_leave_nothing_behind() {
         "{}",
         scrape.faults("brief")
     );
-    assert_all_counted(&scrape, known_faults(&workload, count));
+    assert_all_counted(&scrape, known_faults(&workload));
+    drop(workload);
+    watched.assert_back_at_baseline();
+}
+
+#[test]
+#[ignore = "stress"]
+fn a_flood_of_brief_threads_with_ever_new_names_stays_bounded_and_adds_up() {
+    let program = Program::new();
+    let entry = format!("{{name: t, comm: {program}, per_thread: true}}");
+    let Some(mut watched) = Watched::start(&entry) else {
+        return;
+    };
+    let mut workload = program.start();
+    let scrape = watched.during(|_| {
+        for round in 0..scaled(1000) {
+            workload.run(&format!("threads 100 rename r{round}t{{}}x touch 20 sleep 1"));
+        }
+    });
+    assert_all_counted(&scrape, known_faults(&workload));
+    assert!((60..=65).contains(&scrape.select("cpucache_thread_cpu_seconds_total", &[]).len()));
     drop(workload);
     watched.assert_back_at_baseline();
 }
@@ -121,7 +139,7 @@ fn a_thousand_containers_come_and_go() {
             workload.run(&format!("fork 1 cgroup {} touch 100", container.folder()));
         }
     });
-    assert_all_counted(&scrape, known_faults(&workload, 0));
+    assert_all_counted(&scrape, known_faults(&workload));
     drop(workload);
     watched.assert_back_at_baseline();
 }
@@ -199,18 +217,15 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
         "no map filled"
     );
     let counted = scrape.faults("churn") + unattributed(&scrape);
-    let known = known_faults(
-        &workload,
-        execs * TAG_BYTES.div_ceil(rustix::param::page_size()) as u32,
-    );
+    let known = known_faults(&workload);
     // Other processes of this machine may be among the unattributed.
     assert!(counted > 0.99 * known, "{counted} of {known}");
-    assert!(scrape.faults("churn") < 1.01 * known_faults(&workload, 0));
+    assert!(scrape.faults("churn") < 1.01 * known_faults(&workload));
 
     let before = watched
         .exporter
         .scrape_until("recovery", |now| now.target("processes", "survivor") == 1.0);
-    let start = known_faults(&workload, 0);
+    let start = known_faults(&workload);
     born_meanwhile.unwrap().run("touch 5000");
     workload.run("fork 100 touch 100");
     let after = watched.exporter.scrape();
@@ -220,7 +235,7 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
     );
     after.assert_faults(
         after.faults("churn") - before.faults("churn"),
-        near(known_faults(&workload, 0) - start, 0.01),
+        near(known_faults(&workload) - start, 0.01),
     );
     assert_eq!(losses(&after), losses(&before));
     drop(workload);

@@ -30,7 +30,8 @@ impl Watched {
         let program = Program::new();
         let config = exact(&format!(
             "max_processes: {MAX_PROCESSES}\nmax_targets: {MAX_TARGETS}\nkeep_exited: 1s\n\
-             targets: [{{name: bystander, comm: {program}}}, {entries}]"
+             events: [minor-faults]\n\
+             targets: [{{name: bystander, comm: {program}, per_thread: true}}, {entries}]"
         ));
         let bystander = program.start();
         let exporter = Exporter::start(&config)?;
@@ -68,12 +69,14 @@ impl Watched {
                 let scrape = exporter.scrape();
                 assert_no_counter_fell(&previous, &scrape);
                 assert_unmeasured_is_absent(&scrape);
+                scrape.assert_threads_add_up();
                 assert_bounded(
                     &scrape,
                     baseline.value("process_open_fds", &[]) + *connections,
                 );
                 for faults in [
                     scrape.faults("bystander"),
+                    scrape.target("events_total", "bystander"),
                     scrape.process("page_faults_total", bystander.pid()),
                 ] {
                     scrape.assert_faults(faults, *touched..*touched + 50.0);
@@ -159,6 +162,8 @@ fn assert_unmeasured_is_absent(scrape: &Scrape) {
     for counter in scrape.select("cpucache_counter_available", &[("reason", "no_pmu")]) {
         let counter = counter.label("counter");
         let series = match counter.split_once('_') {
+            Some(("llc", "fill")) => scrape.select("cpucache_target_llc_fill_bytes_total", &[]),
+            Some(("memory", _)) => scrape.select("cpucache_target_memory_stall_cycles_total", &[]),
             Some((level, kind)) => scrape.select(
                 "cpucache_target_reads_total",
                 &[("level", level), ("kind", kind)],

@@ -36,7 +36,7 @@ pub use running::{Run, Running};
 pub use rustix::process::Signal;
 pub use scrape::{Sample, Scrape};
 pub use skip::{installed, skip};
-pub use workload::{Program, UNSEEN_FAULTS_PER_EXEC, Usage, Workload};
+pub use workload::{Program, Usage, Workload};
 
 pub const NOBODY: u32 = 65_534;
 

@@ -152,6 +152,24 @@ impl Scrape {
         );
     }
 
+    /// Asserts that each family of a `per_thread` target's threads adds up to the target's.
+    #[track_caller]
+    pub fn assert_threads_add_up(&self) {
+        let mut sums = BTreeMap::new();
+        for sample in &self.samples {
+            if let Some(family) = sample.name.strip_prefix("cpucache_thread_") {
+                let mut labels = sample.labels.clone();
+                labels.remove("thread");
+                *sums.entry((family, labels)).or_insert(0.0) += sample.value;
+            }
+        }
+        for ((family, labels), sum) in sums {
+            let labels: Vec<_> = labels.iter().map(|(name, value)| (&**name, &**value)).collect();
+            let whole = self.value(&format!("cpucache_target_{family}"), &labels);
+            assert!((sum - whole).abs() < 1e-6, "{sum} for {whole} in {family} {labels:?}");
+        }
+    }
+
     /// How many processes have series of their own with these labels.
     pub fn process_series(&self, labels: &[(&str, &str)]) -> usize {
         self.select("cpucache_process_cpu_seconds_total", labels)

@@ -196,6 +196,3 @@ impl Workload {
         }
     }
 }
-
-/// `getrusage` also counts a fault for each page of an exec's arguments. No perf event sees those.
-pub const UNSEEN_FAULTS_PER_EXEC: f64 = 1.0;

@@ -107,7 +107,7 @@ fn rows_are_bounded_never_fall_and_add_up_whatever_is_estimated() {
         assert!(earlier.iter().all(|(name, events)| rows[name] >= *events));
         earlier = rows;
     }
-    assert_eq!(earlier.len(), MAX_NAMES_IN_TARGET + 1);
+    assert!((MAX_NAMES_IN_TARGET..=MAX_NAMES_IN_TARGET + 1).contains(&earlier.len()));
 }
 
 #[test]

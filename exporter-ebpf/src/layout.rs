@@ -17,6 +17,8 @@ pub struct Layout {
     pub clocks: u32,
     /// Not zero if every counter stands still in idle and in kernel threads.
     pub still_in_idle: u32,
+    /// Not zero if some CPUs are excluded.
+    pub has_excluded_cpus: u32,
     /// The ledger entries that one CPU may add before it asks for a collection.
     pub ledger_quota: u32,
     /// The records that one user other than root may have.

@@ -141,6 +141,8 @@ pub struct Thread {
     /// The thread's start time plus its process's generation. If that differs now, the record is of an earlier
     /// thread at this address, or from before a time in which the process was not followed.
     pub generation: u64,
+    /// How often it had left a CPU by then, if some CPUs are excluded.
+    pub switches: u64,
     /// Its counts when they were last charged.
     pub charged: TaskCounts,
 }

@@ -29,6 +29,8 @@ pub fn switch(outgoing: Task, incoming: Task) -> Option<()> {
             && cpu.in_kernel_thread == 0
         {
             next = (Owner::DISCARD, true);
+            // No thread record made now may hold once the process is followed.
+            cpu.generation = u64::MAX;
         }
     }
     if next.0 != cpu.owner || cpu.by_thread != 0 {
@@ -105,7 +107,7 @@ pub fn flush(mut order: Flush) -> u32 {
 
 #[inline(always)]
 fn note_contention(cpu: &mut Cpu, task: impl Scheduled) {
-    if task.waits_for_pmu() {
+    if layout!(counters) != 0 && task.waits_for_pmu() {
         cpu.statistics.waiting_tasks += 1;
     }
 }

@@ -5,6 +5,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use cpucache_ebpf::{Cpu, TaskCounts, Thread};
 
+use crate::maps::layout;
 use crate::task::Scheduled;
 
 /// Followed threads that have left a CPU at least once.
@@ -29,12 +30,19 @@ pub fn charge(cpu: &mut Cpu, task: impl Scheduled, is_leaving: bool) {
     let key = task.address();
     let now = Thread {
         generation: task.start_time().wrapping_add(cpu.generation),
+        switches: if layout!(has_excluded_cpus) == 0 {
+            0
+        } else {
+            task.switches()
+        },
         charged: task.counts(),
     };
     if let Some(record) = THREADS.get_ptr_mut(&key) {
         // SAFETY: only the CPU that a thread is on uses its record.
         let before = unsafe { record.replace(now) };
-        if before.generation == now.generation {
+        // A switch that was not seen may have been on an excluded CPU, where nothing counts.
+        let was_out_of_sight = now.switches > before.switches + u64::from(is_leaving);
+        if before.generation == now.generation && !was_out_of_sight {
             cpu.task = before.charged;
         }
     } else if is_leaving && !task.is_exiting() {

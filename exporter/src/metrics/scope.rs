@@ -114,7 +114,8 @@ impl Scope {
                         &row.totals,
                     );
                 };
-                let [target, namespace, pod, container, name] = container_labels(&row.target, container);
+                let [target, namespace, pod, container, name] =
+                    container_labels(&row.target, container);
                 visit(
                     &[target, namespace, pod, container, name, comm, pid],
                     row.since,

@@ -34,7 +34,10 @@ fn costly(names: &[&str]) -> String {
 
 /// Page faults as a counter saw them. `page_faults_total` needs no counter, and is never estimated.
 fn counted_faults(scrape: &Scrape, target: &str) -> f64 {
-    scrape.sum("cpucache_target_events_total", &[("target", target), ("event", "minor-faults")])
+    scrape.sum(
+        "cpucache_target_events_total",
+        &[("target", target), ("event", "minor-faults")],
+    )
 }
 
 fn counted_share(scrape: &Scrape, target: &str) -> f64 {
@@ -105,11 +108,7 @@ fn storm(period_ms: u32) -> Option<f64> {
     if last_cpu() > 0 {
         // It has a hundred slices, and the kernel may miss the switch to a few.
         assert_near(counted_share(&after, calm.name()), 1.0, 0.05);
-        assert_near(
-            faults(calm.name()),
-            stood_by.faults,
-            0.03,
-        );
+        assert_near(faults(calm.name()), stood_by.faults, 0.03);
     }
 
     let errors = [
@@ -154,7 +153,8 @@ fn rare_long_runs_in_a_storm_keep_their_events() {
         let used = workload.run(&format!("rally 4000 {bursts} {partner} 0 0")) - earlier;
         let after = exporter.scrape();
         assert!(after.value(SKIPPED, &[]) - before.value(SKIPPED, &[]) > used.switches / 2.0);
-        let counted = counted_faults(&after, program.name()) - counted_faults(&before, program.name());
+        let counted =
+            counted_faults(&after, program.name()) - counted_faults(&before, program.name());
         println!("{counted} of {} faults with {bursts}", used.faults);
         assert_near(counted, used.faults, 0.03);
     }
@@ -204,7 +204,11 @@ fn a_process_that_spins_on_after_a_storm_loses_nothing() {
     let mut workload = program.start_after(&format!("pin {}", last_cpu()));
     workload.send("rally 1000 1 partner 1 0 touch 1000000");
     let used = workload.wait();
-    assert_near(counted_faults(&exporter.scrape(), program.name()), used.faults, 0.01);
+    assert_near(
+        counted_faults(&exporter.scrape(), program.name()),
+        used.faults,
+        0.01,
+    );
 }
 
 #[test]
@@ -234,7 +238,9 @@ fn no_counter_is_read_unless_the_owner_changes() {
             format!("rally 3000 0 {name} 0 0"),
         ),
     ] {
-        let Some(exporter) = Exporter::exact(&format!("events: [minor-faults]\ntargets: [{{name: t, {target}}}]\n")) else {
+        let Some(exporter) = Exporter::exact(&format!(
+            "events: [minor-faults]\ntargets: [{{name: t, {target}}}]\n"
+        )) else {
             return;
         };
         let mut workload = program.start_after(&format!("pin {}", last_cpu()));

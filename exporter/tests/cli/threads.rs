@@ -15,7 +15,9 @@ fn scheduler_accounts(text: &str) -> [f64; 2] {
     for line in text.lines() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["se.nr_migrations", _, count] => migrations += count.parse::<f64>().unwrap(),
-            [ran, waited, _] if ran.parse::<u64>().is_ok() => wait_ns += waited.parse::<f64>().unwrap(),
+            [ran, waited, _] if ran.parse::<u64>().is_ok() => {
+                wait_ns += waited.parse::<f64>().unwrap()
+            }
             _ => {}
         }
     }
@@ -39,13 +41,17 @@ fn thread_names(scrape: &Scrape) -> BTreeSet<&str> {
 #[test]
 fn waits_and_migrations_agree_with_proc_for_threads_that_have_ended() {
     let (program, log) = (Program::new(), tempfile::NamedTempFile::new().unwrap());
-    let Some(exporter) = Exporter::start(&format!("targets: [{{name: t, comm: {program}}}]")) else {
+    let Some(exporter) = Exporter::start(&format!("targets: [{{name: t, comm: {program}}}]"))
+    else {
         return;
     };
     let mut workload = program.start();
     let pid = workload.pid();
     eventually("the workload to sleep", || {
-        let status = procfs::process::Process::new(pid as i32).unwrap().stat().unwrap();
+        let status = procfs::process::Process::new(pid as i32)
+            .unwrap()
+            .stat()
+            .unwrap();
         (status.state == 'S').then_some(())
     });
     let (before, main_before) = (exporter.scrape(), accounts_of_main_thread(pid));
@@ -60,8 +66,16 @@ fn waits_and_migrations_agree_with_proc_for_threads_that_have_ended() {
     assert!(ended[0] > 1.0, "the threads hardly waited: {ended:?}");
     for (index, family) in [WAIT, MIGRATIONS].into_iter().enumerate() {
         let known = ended[index] + main_after[index] - main_before[index];
-        assert_near(after.target(family, "t") - before.target(family, "t"), known, 0.02);
-        assert_near(after.process(family, pid) - before.process(family, pid), known, 0.02);
+        assert_near(
+            after.target(family, "t") - before.target(family, "t"),
+            known,
+            0.02,
+        );
+        assert_near(
+            after.process(family, pid) - before.process(family, pid),
+            known,
+            0.02,
+        );
     }
 }
 
@@ -83,8 +97,18 @@ fn a_pool_is_one_series_and_only_per_thread_targets_are_split() {
         workload.run("threads 2 rename GC%20Thread#{} touch 4000");
     }
     let scrape = exporter.scrape();
-    assert_eq!(scrape.select("cpucache_thread_cpu_seconds_total", &[("target", "plain")]).len(), 0);
-    assert_eq!(thread_names(&scrape).len(), 3, "{:?}", thread_names(&scrape));
+    assert_eq!(
+        scrape
+            .select("cpucache_thread_cpu_seconds_total", &[("target", "plain")])
+            .len(),
+        0
+    );
+    assert_eq!(
+        thread_names(&scrape).len(),
+        3,
+        "{:?}",
+        thread_names(&scrape)
+    );
     for family in ["page_faults_total", "events_total"] {
         scrape.assert_faults(thread(&scrape, family, "http-worker"), near(12_000.0, 0.01));
         scrape.assert_faults(thread(&scrape, family, "GC Thread"), near(8000.0, 0.01));
@@ -140,7 +164,9 @@ fn a_jvms_pools_collectors_and_compilers_each_have_a_series() {
     };
     let stolen = stolen_seconds();
     let mut java = Command::new("java");
-    java.args(["-XX:+UseG1GC", "-Xmx64m"]).arg(&source).arg(&tag);
+    java.args(["-XX:+UseG1GC", "-Xmx64m"])
+        .arg(&source)
+        .arg(&tag);
     let mut java = java.start_with(Stdio::piped(), Stdio::piped());
     assert_eq!(java.next_line(), "done");
     let scrape = exporter.scrape();
@@ -151,6 +177,9 @@ fn a_jvms_pools_collectors_and_compilers_each_have_a_series() {
         assert!(expected.contains(&charged), "{charged} s for {name}");
     }
     let names = thread_names(&scrape);
-    assert!(names.contains("GC Thread") && names.contains("C1 CompilerThre"), "{names:?}");
+    assert!(
+        names.contains("GC Thread") && names.contains("C1 CompilerThre"),
+        "{names:?}"
+    );
     scrape.assert_threads_add_up();
 }

@@ -57,17 +57,26 @@ fn an_exact_switch_takes_a_quarter_of_perfs_register_accesses() {
     workload.send("rally 600000 0 second 0 0");
     let first = workload.pid();
     let children = format!("/proc/{first}/task/{first}/children");
-    let second = eventually("the partner", || fs::read_to_string(&children).ok()?.trim().parse().ok());
+    let second = eventually("the partner", || {
+        fs::read_to_string(&children).ok()?.trim().parse().ok()
+    });
     let pids = [first, second];
-    cgroups.iter().zip(pids).for_each(|(cgroup, pid)| cgroup.add(pid));
+    cgroups
+        .iter()
+        .zip(pids)
+        .for_each(|(cgroup, pid)| cgroup.add(pid));
 
     let ours = accesses_per_switch(pids);
     exporter.signal(Signal::USR1);
     exporter.scrape_until("the release", |now| {
-        !now.select("cpucache_counter_available", &[("reason", "released")]).is_empty()
+        !now.select("cpucache_counter_available", &[("reason", "released")])
+            .is_empty()
     });
     let per_task = accesses_under_perf(pids, &["-p", &format!("{first},{second}")]);
-    let paths = cgroups.each_ref().map(|cgroup| &cgroup.path()[1..]).join(",");
+    let paths = cgroups
+        .each_ref()
+        .map(|cgroup| &cgroup.path()[1..])
+        .join(",");
     let per_cgroup = accesses_under_perf(pids, &["-a", "--for-each-cgroup", &paths]);
     println!(
         "PMU register accesses for an exact switch: cpucache {ours:.1}, `perf stat -p` {per_task:.1}, \
@@ -88,14 +97,23 @@ fn over_the_budget_rare_long_runs_keep_their_misses() {
     let mut partner = Chase::start("partner", "pin 0 set 16384");
     let mut bursts = Chase::start("bursts", "pin 0 set 16384");
     let before = exporter.scrape();
-    partner.send(&format!("repeat {} [ load 20 sleep 0.001 ]", ROUNDS * 500.0));
-    bursts.run(&format!("repeat {ROUNDS} [ repeat 500 [ sleep 0.001 ] load 20000 ]"));
+    partner.send(&format!(
+        "repeat {} [ load 20 sleep 0.001 ]",
+        ROUNDS * 500.0
+    ));
+    bursts.run(&format!(
+        "repeat {ROUNDS} [ repeat 500 [ sleep 0.001 ] load 20000 ]"
+    ));
     partner.wait();
     let after = exporter.scrape();
     assert!(after.value("cpucache_sampler_skipped_reads_total", &[]) > ROUNDS * 500.0);
-    for (target, loads) in [("bursts", ROUNDS * 20_000.0), ("partner", ROUNDS * 500.0 * 20.0)] {
+    for (target, loads) in [
+        ("bursts", ROUNDS * 20_000.0),
+        ("partner", ROUNDS * 500.0 * 20.0),
+    ] {
         let labels = [("target", target), ("level", "llc"), ("kind", "miss")];
-        let [before, after] = [&before, &after].map(|it| it.value("cpucache_target_reads_total", &labels));
+        let [before, after] =
+            [&before, &after].map(|it| it.value("cpucache_target_reads_total", &labels));
         println!("{target}: {} LLC misses for {loads} loads", after - before);
         assert_near(after - before, loads, 0.03);
     }

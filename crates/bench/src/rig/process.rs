@@ -74,7 +74,10 @@ pub fn batch_seconds(workload: &mut Command, size: usize) -> anyhow::Result<Vec<
             .sum()
     };
     let totals: Vec<_> = output(workload)?.lines().map(nanoseconds).collect();
-    Ok(totals.windows(2).map(|pair| (pair[1] - pair[0]) / 1e9 / size as f64).collect())
+    Ok(totals
+        .windows(2)
+        .map(|pair| (pair[1] - pair[0]) / 1e9 / size as f64)
+        .collect())
 }
 
 /// A process group, which is killed when this is dropped.

@@ -16,17 +16,29 @@ enum Method {
 }
 
 pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
-    let found = interleave(rig.rounds(ROUNDS), &[Method::Cpucache, Method::Perf], |method| {
-        let mut workload = rig.workload(FOLLOWED, &format!("repeat {BATCHES} report touch {BATCH_FAULTS}"));
-        let mut _exporter = None;
-        match method {
-            Some(Method::Cpucache) => _exporter = Some(Exporter::cpucache(rig, &rig.config(""))?),
-            Some(Method::Perf) => workload = rig.under_perf_stat(&["-a"], &workload),
-            None => {}
-        }
-        batch_seconds(&mut workload, BATCH_FAULTS)
-    })?;
-    let work = format!("Added to a page fault of {}", Unit::Seconds.show(found.baseline));
+    let found = interleave(
+        rig.rounds(ROUNDS),
+        &[Method::Cpucache, Method::Perf],
+        |method| {
+            let mut workload = rig.workload(
+                FOLLOWED,
+                &format!("repeat {BATCHES} report touch {BATCH_FAULTS}"),
+            );
+            let mut _exporter = None;
+            match method {
+                Some(Method::Cpucache) => {
+                    _exporter = Some(Exporter::cpucache(rig, &rig.config(""))?)
+                }
+                Some(Method::Perf) => workload = rig.under_perf_stat(&["-a"], &workload),
+                None => {}
+            }
+            batch_seconds(&mut workload, BATCH_FAULTS)
+        },
+    )?;
+    let work = format!(
+        "Added to a page fault of {}",
+        Unit::Seconds.show(found.baseline)
+    );
     Ok(vec![
         Row::new(work, Unit::Share, found.added[0] / found.baseline)
             .noise(found.noise / found.baseline)

@@ -34,14 +34,21 @@ pub fn measure(rig: &Rig, crowd: &Crowd) -> anyhow::Result<Vec<Row>> {
     ours.expect_processes(crowd.size)?;
     peer.expect_processes(crowd.size)?;
 
-    let mut rows = vec![scrape_row("", PEER, compare(&peer, "gzip")?).at_most_ratio(1, if crowd.size < 1000 { 30 } else { 60 })];
+    let mut rows = vec![
+        scrape_row("", PEER, compare(&peer, "gzip")?)
+            .at_most_ratio(1, if crowd.size < 1000 { 30 } else { 60 }),
+    ];
     let ([resident, peak], [peer_resident, peer_peak]) = (
         ours.process.resident_bytes()?,
         peer.process.resident_bytes()?,
     );
     let maps = ours.process.map_bytes()?;
-    let memory = Row::new(format!("Memory at {}, resident plus kernel maps", crowd.name()), Unit::Bytes, resident + maps)
-        .beside(PEER, peer_resident);
+    let memory = Row::new(
+        format!("Memory at {}, resident plus kernel maps", crowd.name()),
+        Unit::Bytes,
+        resident + maps,
+    )
+    .beside(PEER, peer_resident);
     if crowd.size == 1000 {
         rows.push(scrape_row(
             ", without gzip",

@@ -150,7 +150,11 @@ pub fn count_reads(rig: &Rig) -> anyhow::Result<Vec<Row>> {
             between(Pair::Unfollowed)?,
         )
         .at_most(0.01),
-        row("to idle and back, with counters that stand still in idle", idling).at_most(0.01),
+        row(
+            "to idle and back, with counters that stand still in idle",
+            idling,
+        )
+        .at_most(0.01),
     ])
 }
 

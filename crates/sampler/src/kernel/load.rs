@@ -72,7 +72,11 @@ pub fn raise_limits() {
 }
 
 /// Loads everything, and returns the hooks that are to be attached.
-pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), Error> {
+pub fn load(
+    shape: &CounterShape,
+    sizes: Sizes,
+    has_excluded_cpus: bool,
+) -> Result<(Ebpf, Vec<String>), Error> {
     let data = fs::read(BTF_PATH).map_err(Error::NoBtf)?;
     let types = Types::parse(&data).ok_or(Error::KernelLacks("well-formed BTF"))?;
     let layout = Layout {
@@ -83,6 +87,7 @@ pub fn load(shape: &CounterShape, sizes: Sizes) -> Result<(Ebpf, Vec<String>), E
             .rev()
             .fold(0, |bits, &is_clock| bits << 1 | u32::from(is_clock)),
         still_in_idle: shape.still_in_idle.into(),
+        has_excluded_cpus: has_excluded_cpus.into(),
         // Half of what is left after every cache is written back, so that user space has time to collect.
         ledger_quota: (sizes.ledger / sizes.cpus)
             .saturating_sub(CACHE_SLOTS)

@@ -102,7 +102,7 @@ impl Kernel {
         let cpus =
             aya::util::nr_cpus().map_err(|(_, error)| Error::kernel("count the CPUs")(error))?;
         let sizes = Sizes::for_cpus(cpus as u32);
-        let (mut ebpf, hooks) = load::load(shape, sizes)?;
+        let (mut ebpf, hooks) = load::load(shape, sizes, !excluded_cpus.is_empty())?;
         let fixed_bytes = load::fixed_bytes(&ebpf);
         let ring = RingBuf::try_from(Map::RingBuf(take_map(&mut ebpf, "REPORTS")));
         let mut map = |name: &str| {

@@ -80,11 +80,19 @@ fn a_flood_of_brief_threads_with_ever_new_names_stays_bounded_and_adds_up() {
     let mut workload = program.start();
     let scrape = watched.during(|_| {
         for round in 0..scaled(1000) {
-            workload.run(&format!("threads 100 rename r{round}t{{}}x touch 20 sleep 1"));
+            workload.run(&format!(
+                "threads 100 rename r{round}t{{}}x touch 20 sleep 1"
+            ));
         }
     });
     assert_all_counted(&scrape, known_faults(&workload));
-    assert!((60..=65).contains(&scrape.select("cpucache_thread_cpu_seconds_total", &[]).len()));
+    assert!(
+        (60..=65).contains(
+            &scrape
+                .select("cpucache_thread_cpu_seconds_total", &[])
+                .len()
+        )
+    );
     drop(workload);
     watched.assert_back_at_baseline();
 }

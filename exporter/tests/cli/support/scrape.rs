@@ -164,9 +164,15 @@ impl Scrape {
             }
         }
         for ((family, labels), sum) in sums {
-            let labels: Vec<_> = labels.iter().map(|(name, value)| (&**name, &**value)).collect();
+            let labels: Vec<_> = labels
+                .iter()
+                .map(|(name, value)| (&**name, &**value))
+                .collect();
             let whole = self.value(&format!("cpucache_target_{family}"), &labels);
-            assert!((sum - whole).abs() < 1e-6, "{sum} for {whole} in {family} {labels:?}");
+            assert!(
+                (sum - whole).abs() < 1e-6,
+                "{sum} for {whole} in {family} {labels:?}"
+            );
         }
     }
 

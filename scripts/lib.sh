@@ -126,10 +126,9 @@ debian_mirror() {
 }
 
 # debian_apt SUITE ARCH COMMAND...: run apt-get or apt-cache against another suite or architecture.
-# The system's own apt state is untouched. `apt-get -d install` leaves packages in
-# $CPUCACHE_CACHE/apt/SUITE-ARCH/cache/archives.
+# The system's own apt state is untouched.
 debian_apt() {
-    local name=apt/$1-$2
+    local name=debian/$1-$2
     # Archives drop superseded packages, so a list from yesterday may name files that are gone.
     find "$CPUCACHE_CACHE/$name/.complete" -mmin +1440 -delete 2>/dev/null || true
     cached "$name" debian_fetch_lists "$1" "$2"

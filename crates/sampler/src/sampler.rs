@@ -72,8 +72,10 @@ struct EngineThread {
 impl Sampler {
     /// Loads the eBPF programs, finds the running processes, and starts every count at zero.
     pub fn start(settings: Settings) -> Result<Self, Error> {
+        // Whoever lists pids has found them in this namespace.
+        let looks_for_processes = settings.rules.iter().any(|rule| rule.pids.is_empty());
         let (reloader, engine) = Reloader::start(settings)?;
-        if let Some(warning) = crate::pid_namespace_warning() {
+        if looks_for_processes && let Some(warning) = crate::pid_namespace_warning() {
             tracing::warn!("{warning}");
         }
         let start = || -> io::Result<Self> {

@@ -2,6 +2,7 @@
 //! `tests/system/guests/run` runs them in QEMU, one at a time.
 
 mod guest;
+mod identity;
 mod limits;
 mod machine;
 mod pmu;

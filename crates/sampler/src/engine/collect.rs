@@ -10,7 +10,7 @@ use crate::Error;
 use crate::counting::{Columns, Moment};
 use crate::kernel::{CpuStatus, Kernel, Ledger};
 
-/// A scan mends whatever the kernel failed to report without saying so.
+/// A scan makes up for whatever the kernel failed to report without saying so.
 const ROUTINE_SCAN: Duration = Duration::from_secs(600);
 /// After a scan that a loss called for, the next waits this many times as long as it took.
 const SCAN_PAUSE_FACTOR: u32 = 50;
@@ -21,7 +21,11 @@ pub struct Flushed(());
 
 /// The charges of one collection. Reports of some of its accounts may still be in the ring.
 #[must_use]
-pub struct Drained(Ledger);
+pub struct Drained {
+    ledger: Ledger,
+    /// Whether all of it could be taken.
+    outcome: Result<(), Error>,
+}
 
 /// The accounting knows where each of its accounts belongs, as far as that can be known.
 #[must_use]
@@ -32,13 +36,14 @@ impl Flushed {
         kernel.turn().map(Self)
     }
 
-    pub fn drain(self, kernel: &mut Kernel) -> Result<Drained, Error> {
-        kernel.take_ledger().map(Drained)
+    pub fn drain(self, kernel: &mut Kernel) -> Drained {
+        let (ledger, outcome) = kernel.take_ledger();
+        Drained { ledger, outcome }
     }
 
     /// Drops what was charged before the kernel side knew the processes and had the counters.
     pub fn discard(self, kernel: &mut Kernel) -> Result<(), Error> {
-        self.drain(kernel).map(drop)
+        self.drain(kernel).outcome
     }
 }
 
@@ -46,7 +51,7 @@ pub struct Scans {
     last: Instant,
     next_allowed: Instant,
     /// The lost reports and the overflows that the last scan made up for.
-    mended: (u64, u64),
+    made_up_for: (u64, u64),
     /// Whether a ledger since then had an account that was never reported.
     has_unreported: bool,
     pub rescans: u64,
@@ -57,7 +62,7 @@ impl Scans {
         Self {
             last: now,
             next_allowed: now,
-            mended: (0, 0),
+            made_up_for: (0, 0),
             has_unreported: false,
             rescans: 0,
         }
@@ -67,26 +72,23 @@ impl Scans {
 impl Engine {
     /// Posts everything that the CPUs have charged up to now.
     pub(super) fn collect(&mut self) -> Result<Columns, Error> {
-        let drained = Flushed::new(&mut self.kernel)?.drain(&mut self.kernel)?;
-        let (columns, outcome) = self.account_for(drained);
-        outcome.map(|()| columns)
+        let drained = Flushed::new(&mut self.kernel)?.drain(&mut self.kernel);
+        self.account_for(drained)
     }
 
-    /// The ledger is posted whatever the outcome.
-    pub(super) fn account_for(&mut self, drained: Drained) -> (Columns, Result<(), Error>) {
+    /// The ledger is posted even if this fails.
+    pub(super) fn account_for(&mut self, drained: Drained) -> Result<Columns, Error> {
         let now = Moment::now();
         let (identified, status) = self.identify(drained, now);
         let columns = self.post(identified, now);
-        let outcome = self
-            .redirect()
-            .and(status)
-            .and_then(|status| self.counters.revive(&status, &mut self.kernel));
-        (columns, outcome)
+        self.redirect()?;
+        self.counters.revive(&status?, &mut self.kernel)?;
+        Ok(columns)
     }
 
     fn identify(
         &mut self,
-        Drained(ledger): Drained,
+        Drained { ledger, outcome }: Drained,
         now: Moment,
     ) -> (Identified, Result<Vec<CpuStatus>, Error>) {
         self.read_notices(now);
@@ -99,7 +101,7 @@ impl Engine {
             status = self.scan().and(status);
         }
         self.accounting.admit_overflowed(now);
-        (Identified(ledger), status)
+        (Identified(ledger), outcome.and(status))
     }
 
     /// The one place where charges become totals.
@@ -120,7 +122,9 @@ impl Engine {
     }
 
     fn is_behind(&self) -> bool {
-        self.tracker.is_behind() || self.scans.has_unreported || self.losses() != self.scans.mended
+        self.tracker.is_behind()
+            || self.scans.has_unreported
+            || self.losses() != self.scans.made_up_for
     }
 
     fn losses(&self) -> (u64, u64) {
@@ -141,7 +145,7 @@ impl Engine {
         let is_complete = outcome.is_ok() && self.health.lost_events == before.0;
         self.tracker.end_scan(is_complete, now.instant);
         self.announce(now);
-        self.scans.mended = before;
+        self.scans.made_up_for = before;
         self.scans.has_unreported = outcome.is_err();
         self.scans.last = Instant::now();
         self.scans.next_allowed =

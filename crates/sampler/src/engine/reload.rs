@@ -166,8 +166,8 @@ impl Engine {
             Flushed::new(&mut new.kernel)?,
             Flushed::new(&mut self.kernel)?,
         );
-        let last = last.drain(&mut self.kernel)?;
-        self.account_for(last).1?;
+        let last = last.drain(&mut self.kernel);
+        self.account_for(last)?;
         first.discard(&mut new.kernel)?;
         self.take_over(new)
     }

@@ -311,28 +311,31 @@ impl Kernel {
     }
 
     /// Takes all that was charged up to the last turn.
-    pub fn take_ledger(&mut self) -> Result<Ledger, Error> {
+    /// After an error, the ledger has what was taken before it, and the rest stays in the kernel.
+    pub fn take_ledger(&mut self) -> (Ledger, Result<(), Error>) {
         let full = 1 - self.side;
-        let (mut ledger, mut zeros) = (Ledger::new(self.counters.len()), None);
-        let mut take = || {
+        let mut ledger = Ledger::new(self.counters.len());
+        let mut take = || -> io::Result<()> {
             self.ledgers[full].drain(|key, value| ledger.push(key, value))?;
+            let mut overflow = Vec::new();
             self.overflow.for_each(|side, value| {
                 if side == (full as u32).to_ne_bytes() && value.iter().any(|&byte| byte != 0) {
-                    let key = LedgerKey {
-                        owner: Owner::UNKNOWN,
-                        weight: 1,
-                        ..LedgerKey::default()
-                    };
-                    ledger.push(bytemuck::bytes_of(&key), value);
-                    zeros = Some(vec![0; value.len()]);
+                    overflow = value.to_vec();
                 }
             })?;
-            zeros
-                .take()
-                .map_or(Ok(()), |zeros| self.overflow.set(full as u32, &zeros))
+            if !overflow.is_empty() {
+                self.overflow.set(full as u32, &vec![0; overflow.len()])?;
+                let key = LedgerKey {
+                    owner: Owner::UNKNOWN,
+                    weight: 1,
+                    ..LedgerKey::default()
+                };
+                ledger.push(bytemuck::bytes_of(&key), &overflow);
+            }
+            Ok(())
         };
-        take().map_err(Error::kernel("read the ledger"))?;
-        Ok(ledger)
+        let outcome = take().map_err(Error::kernel("read the ledger"));
+        (ledger, outcome)
     }
 
     /// By CPU number.

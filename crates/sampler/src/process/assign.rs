@@ -40,11 +40,18 @@ pub struct Ancestor {
     found: Match,
 }
 
+/// What a process gives to the children that it forks.
+pub enum ForChildren {
+    /// Its own match. Few processes ever fork, so it becomes an [`Ancestor`] only then.
+    Match(Match),
+    Inheritance(Inheritance),
+}
+
 pub struct Decision {
     pub assignment: Option<Assignment>,
     pub is_waiting: bool,
     pub may_change: bool,
-    pub inherited_by_children: Inheritance,
+    pub for_children: ForChildren,
 }
 
 pub struct Assigner {
@@ -75,7 +82,7 @@ impl Assigner {
             assignment: None,
             is_waiting: true,
             may_change: true,
-            inherited_by_children: Inheritance::of_waiting(origin),
+            for_children: ForChildren::Inheritance(Inheritance::of_waiting(origin)),
         };
 
         let Outcome::Decided { found, may_change } =
@@ -83,16 +90,19 @@ impl Assigner {
         else {
             return undecided();
         };
-        let inherited_by_children = match self.as_ancestor(identity, found.as_ref()) {
-            Inheritance::Nothing => self.resolve(&origin.inheritance, now),
-            own => own,
+        let for_children = match self.taking_children(found.clone()) {
+            Some(own) => ForChildren::Match(own),
+            None => ForChildren::Inheritance(self.resolve(&origin.inheritance, now)),
         };
         let is_inherited = found.is_none();
-        let found = match (found, &inherited_by_children) {
-            (Some(own), _) => Some(own),
-            (None, Inheritance::From(ancestor)) => Some(ancestor.found.clone()),
-            (None, Inheritance::Nothing) => None,
-            (None, Inheritance::Waiting(..)) => return undecided(),
+        let found = match &for_children {
+            ForChildren::Inheritance(Inheritance::From(ancestor)) if is_inherited => {
+                Some(ancestor.found.clone())
+            }
+            ForChildren::Inheritance(Inheritance::Waiting(..)) if is_inherited => {
+                return undecided();
+            }
+            _ => found,
         };
         let is_waiting = found.is_some()
             && surroundings.awaits_container
@@ -108,7 +118,7 @@ impl Assigner {
             }),
             is_waiting,
             may_change,
-            inherited_by_children,
+            for_children,
         }
     }
 
@@ -117,7 +127,11 @@ impl Assigner {
         let pod = self.pod_of(identity);
         let surroundings = self.surroundings(identity, pod.as_deref(), false);
         match self.selection.first_match(identity, &surroundings) {
-            Outcome::Decided { found, .. } => self.as_ancestor(identity, found.as_ref()),
+            Outcome::Decided { found, .. } => self
+                .taking_children(found)
+                .map_or(Inheritance::Nothing, |found| {
+                    Inheritance::of_ancestor(identity, found)
+                }),
             Outcome::Undecided => Inheritance::Nothing,
         }
     }
@@ -125,21 +139,16 @@ impl Assigner {
     /// It stays `Waiting` only while the ancestors' own outcome is open.
     pub fn resolve(&self, inheritance: &Inheritance, now: Instant) -> Inheritance {
         match inheritance {
-            Inheritance::Waiting(parent, _) => self.decide(parent, now).inherited_by_children,
+            Inheritance::Waiting(parent, _) => self
+                .decide(parent, now)
+                .for_children
+                .inheritance(&parent.identity),
             known => known.clone(),
         }
     }
 
-    fn as_ancestor(&self, identity: &Identity, found: Option<&Match>) -> Inheritance {
-        match found {
-            Some(found) if self.selection.rules()[found.rule].children => {
-                Inheritance::From(Arc::new(Ancestor {
-                    identity: identity.clone(),
-                    found: found.clone(),
-                }))
-            }
-            _ => Inheritance::Nothing,
-        }
+    fn taking_children(&self, found: Option<Match>) -> Option<Match> {
+        found.filter(|found| self.selection.rules()[found.rule].children)
     }
 
     fn pod_of(&self, identity: &Identity) -> Option<Arc<Pod>> {
@@ -178,7 +187,26 @@ impl Assigner {
     }
 }
 
+impl ForChildren {
+    pub const NOTHING: Self = Self::Inheritance(Inheritance::Nothing);
+
+    /// Takes the parent's identity. All its children share the result.
+    pub fn inheritance(&mut self, parent: &Identity) -> Inheritance {
+        let inheritance = match self {
+            Self::Match(found) => Inheritance::of_ancestor(parent, found.clone()),
+            Self::Inheritance(inheritance) => return inheritance.clone(),
+        };
+        *self = Self::Inheritance(inheritance.clone());
+        inheritance
+    }
+}
+
 impl Inheritance {
+    fn of_ancestor(identity: &Identity, found: Match) -> Self {
+        let identity = identity.clone();
+        Self::From(Arc::new(Ancestor { identity, found }))
+    }
+
     fn of_waiting(parent: &Origin) -> Self {
         match parent.inheritance {
             Self::Waiting(_, MAX_WAITING_ANCESTORS) => parent.inheritance.clone(),

@@ -23,7 +23,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
-use assign::{Assigner, Inheritance, Origin};
+use assign::{Assigner, ForChildren, Inheritance, Origin};
 pub use cmdlines::CmdlineReader;
 use container::ContainerNames;
 pub use container::{Pod, PodDirectory};
@@ -47,7 +47,7 @@ struct Process {
     /// Changes whenever its program or command line does.
     revision: u32,
     origin: Origin,
-    inherited_by_children: Inheritance,
+    for_children: ForChildren,
     wait: Option<WaitId>,
     /// The number of the last scan during or after which it was reported.
     seen: u64,
@@ -115,7 +115,7 @@ impl Tracker {
             self.waiting
                 .join(process.wait, &process.origin, decision.assignment.is_some())
         });
-        process.inherited_by_children = decision.inherited_by_children;
+        process.for_children = decision.for_children;
         self.events.push(Event::Assigned {
             process: ProcessName {
                 pid,
@@ -135,7 +135,7 @@ impl Tracker {
         for pid in pids {
             let inheritance = self
                 .parent_of(pid)
-                .map(|parent| parent.inherited_by_children.clone())
+                .map(|parent| parent.for_children.inheritance(&parent.origin.identity))
                 .filter(|inheritance| !matches!(inheritance, Inheritance::Nothing));
             if let (Some(process), Some(inheritance)) = (self.processes.get_mut(&pid), inheritance)
             {
@@ -145,11 +145,14 @@ impl Tracker {
         }
     }
 
-    fn parent_of(&self, pid: u32) -> Option<&Process> {
-        let child = self.processes.get(&pid)?;
-        let parent = self.processes.get(&child.parent)?;
+    fn parent_of(&mut self, pid: u32) -> Option<&mut Process> {
+        let &Process { parent, start, .. } = &**self.processes.get(&pid)?;
         // One that started later has only taken over the parent's pid.
-        (parent.start <= child.start).then_some(parent)
+        Some(
+            self.processes
+                .get_mut(&parent)
+                .filter(|parent| parent.start <= start)?,
+        )
     }
 
     fn pids_where(&self, holds: impl Fn(&Process) -> bool) -> Vec<u32> {

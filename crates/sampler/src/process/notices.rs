@@ -6,7 +6,7 @@ use std::time::Instant;
 use cpucache_ebpf::{Change, ProcessReport};
 use foldhash::HashSet;
 
-use super::assign::{Inheritance, Origin};
+use super::assign::{ForChildren, Inheritance, Origin};
 use super::renames::UnreportedRenames;
 use super::select::{Identity, join_arguments};
 use super::{Account, Event, Process, Tracker};
@@ -95,7 +95,7 @@ impl Tracker {
     fn enter(&mut self, report: &ProcessReport, now: Instant) {
         // The exit of the last process with this pid went unreported.
         self.forget(report.pid);
-        let parent = self.processes.get(&report.parent);
+        let parent = self.processes.get_mut(&report.parent);
         self.is_behind |= report.change == Change::FORK && parent.is_none();
         let origin = match parent.filter(|_| report.change != Change::FOUND) {
             Some(parent) => Origin {
@@ -103,7 +103,7 @@ impl Tracker {
                     listed_pid: None,
                     ..parent.origin.identity.clone()
                 },
-                inheritance: parent.inherited_by_children.clone(),
+                inheritance: parent.for_children.inheritance(&parent.origin.identity),
                 arrived: parent.origin.arrived,
             },
             None => Origin {
@@ -118,7 +118,7 @@ impl Tracker {
             exec_id: report.exec_id,
             revision: 0,
             origin,
-            inherited_by_children: Inheritance::Nothing,
+            for_children: ForChildren::NOTHING,
             wait: None,
             seen: self.scans,
         };

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 
-use super::assign::Inheritance;
+use super::assign::{ForChildren, Inheritance};
 use super::select::{CmdlineMatches, Selection};
 use super::{CmdlineReader, Event, PodDirectory, RuleError, Tracker};
 use crate::Settings;
@@ -116,7 +116,7 @@ impl Tracker {
                 translate(&mut ancestor.program);
                 process.origin.inheritance = self.assigner.inheritance_from(&ancestor);
             }
-            process.inherited_by_children = Inheritance::Nothing;
+            process.for_children = ForChildren::NOTHING;
         }
         drop(translate);
 

@@ -77,6 +77,12 @@ impl Module {
         self.names.get()?.problem()
     }
 
+    /// A system library is left out, since its callers are what matters.
+    pub fn lacks_debug_file(&self) -> bool {
+        let opened = self.names.get().zip(self.intact_elf());
+        !self.is_system && opened.is_some_and(|(names, elf)| names.lacks_debug_file(elf))
+    }
+
     /// Whether it was sampled, is a file, and could not be read.
     pub fn is_missing(&self) -> bool {
         let is_file = !self.is_anonymous && self.identity.path.is_absolute();

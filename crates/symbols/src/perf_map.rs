@@ -16,7 +16,8 @@ use crate::files::{Root, Roots};
 /// What follows this much of a map is not read.
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The options, to go straight after `program`, with which it writes a perf map. A JVM writes it as it exits.
+/// The options, to go straight after `program`, with which it writes a perf map. The last is the one that asks for
+/// the map. A JVM writes it as it exits.
 pub fn perf_map_options(program: &OsStr) -> &'static [&'static str] {
     match Path::new(program).file_name().and_then(OsStr::to_str) {
         // Before Java 17 the last option is unknown.
@@ -25,11 +26,11 @@ pub fn perf_map_options(program: &OsStr) -> &'static [&'static str] {
             "-XX:+UnlockDiagnosticVMOptions",
             "-XX:+DumpPerfMapAtExit",
         ],
-        // The first option alone also leaves a log in the current folder.
+        // The last option alone also leaves a log in the current folder.
         Some("node" | "nodejs") => &[
-            "--perf-basic-prof",
             "--no-logfile-per-isolate",
             "--logfile=/dev/null",
+            "--perf-basic-prof",
         ],
         _ => &[],
     }

@@ -22,7 +22,7 @@ use crate::unwind::{Cursor, Step};
 
 /// How often an instruction that a JIT compiler made is read again, to see whether other code has replaced it.
 const RECHECK_JIT_AFTER: Duration = Duration::from_millis(100);
-const MISSING_FILES_NAMED: usize = 3;
+const FILES_NAMED: usize = 3;
 
 /// One instruction of one file, wherever processes have mapped it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -364,21 +364,11 @@ impl Programs {
     /// What has kept code from being read or named so far, a sentence each. They quote paths without escaping them.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        let missing = self.modules.iter().filter(|module| module.is_missing());
-        let missing: BTreeSet<_> = missing
-            .map(|it| it.identity.path.to_string_lossy())
-            .collect();
-        if !missing.is_empty() {
-            let others = if missing.len() > MISSING_FILES_NAMED {
-                " and others"
-            } else {
-                ""
-            };
-            let named: Vec<_> = missing.into_iter().take(MISSING_FILES_NAMED).collect();
-            warnings.push(format!(
-                "Missing, unreadable or changed since it ran: {}{others}.",
-                named.join(", ")
-            ));
+        if let Some(paths) = self.list_files(Module::is_missing) {
+            warnings.push(format!("Missing, unreadable or changed since it ran: {paths}."));
+        }
+        if let Some(paths) = self.list_files(|it| it.lacks_debug_file() && it.debug_problem().is_none()) {
+            warnings.push(format!("Stripped, with no debug file or package to give names: {paths}."));
         }
         for module in self.modules.iter() {
             if let Some(problem) = module.debug_problem() {
@@ -396,6 +386,15 @@ impl Programs {
             );
         }
         warnings
+    }
+
+    /// The paths of the first few such files, if there are any.
+    fn list_files(&self, is_wanted: impl Fn(&Module) -> bool) -> Option<String> {
+        let wanted = self.modules.iter().filter(|module| is_wanted(module));
+        let paths: BTreeSet<_> = wanted.map(|it| it.identity.path.to_string_lossy()).collect();
+        let others = if paths.len() > FILES_NAMED { " and others" } else { "" };
+        let named: Vec<_> = paths.into_iter().take(FILES_NAMED).collect();
+        (!named.is_empty()).then(|| named.join(", ") + others)
     }
 
     fn code(&self, id: CodeId) -> &Code {

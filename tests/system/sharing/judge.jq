@@ -7,7 +7,9 @@ def describe: "\(verdict) at lines \(lines), in \(.windows) windows";
 def names_the_lines: lines - $marked == [] and (($marked | length) != 2 or (lines | sort) == $marked);
 
 def is_right:
-  if $expected == "nothing" then .findings == []
+  if $expected == "nothing" then .findings == [] and .layout_risks == [] and .inconclusive == null
+  elif $expected == "inconclusive" then .findings == [] and .layout_risks == [] and .inconclusive != null
+  elif $expected == "risk" then .findings == [] and .layout_risks != [] and .inconclusive != null
   else .findings != [] and (.findings[0] | verdict) == $expected
     and ($expected == "FS" or all(.findings[]; verdict == "TS"))
     # Hardware samples have no stack, so an access inside a library is not traced to its caller.
@@ -16,5 +18,5 @@ def is_right:
 
 (.findings | if . == [] then "nothing" else map(describe) | join("; ") end) as $seen
 | if is_right then "ok \($run): \($seen)"
-  else "FAILED \($run): expected \($expected) at lines \($marked), saw \($seen), from \(.samples) \(.warnings)"
+  else "FAILED \($run): expected \($expected) at lines \($marked), saw \($seen), from \(.samples) \(.inconclusive.cause) \(.warnings)"
   end

@@ -1,7 +1,7 @@
 // Runs two endless loops, each pinned to a CPU of its own, and ends the program once they have run side by side for
 // long enough to be judged: 80 ms, or $SIDE_BY_SIDE_MS. On a loaded machine that takes longer.
 //
-// A workload's first line says what `cpucache sharing` must find: `FS`, `TS` or `nothing`.
+// A workload's first line says what `cpucache sharing` must find: `FS`, `TS`, `nothing`, `inconclusive` or `risk`.
 // The lines that it must name end in `// here`.
 
 #define LINE_ALIGNED __attribute__((aligned(256)))

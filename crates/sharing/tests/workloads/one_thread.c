@@ -1,4 +1,4 @@
-// nothing: one thread writes both counters, and moves between CPUs as it does.
+// inconclusive: one thread writes both counters, and moves between CPUs as it does.
 #define _GNU_SOURCE
 #include <sched.h>
 

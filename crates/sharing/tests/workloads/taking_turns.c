@@ -1,4 +1,4 @@
-// nothing: threads on two CPUs write one line, but never close in time.
+// risk: threads on two CPUs write one line, but never close in time.
 #include <pthread.h>
 #include <unistd.h>
 

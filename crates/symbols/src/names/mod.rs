@@ -5,7 +5,7 @@ mod demangle;
 mod dwarf;
 mod table;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::path::Path;
 
 pub(crate) use self::debug_file::DebugFiles;
@@ -21,6 +21,8 @@ pub(crate) struct Names {
     separate: Option<Elf>,
     debug_info: OnceCell<Option<DebugInfo>>,
     symbols: OnceCell<SymbolTable>,
+    /// Whether any address has been left without a function.
+    has_failed: Cell<bool>,
 }
 
 impl Names {
@@ -33,6 +35,7 @@ impl Names {
             files,
             debug_info: OnceCell::new(),
             symbols: OnceCell::new(),
+            has_failed: Cell::new(false),
         }
     }
 
@@ -47,6 +50,7 @@ impl Names {
         if outermost.function.is_none() {
             outermost.function = self.symbol(elf, address).map(|symbol| symbol.name);
         }
+        self.has_failed.set(self.has_failed.get() || outermost.function.is_none());
         frames.push(outermost);
         frames
     }
@@ -60,6 +64,11 @@ impl Names {
         self.symbols
             .get_or_init(|| SymbolTable::new(elf))
             .find(elf, address)
+    }
+
+    /// Whether names were wanted that went when the file was stripped.
+    pub fn lacks_debug_file(&self, elf: &Elf) -> bool {
+        self.has_failed.get() && self.separate.is_none() && !elf.has_section(".symtab")
     }
 
     /// Why debug information that exists could not be used, as a clause.

@@ -147,7 +147,7 @@ fn a_debug_file_is_found_by_build_id_as_distributions_install_it() {
 }
 
 #[test]
-fn a_debug_file_that_cannot_be_used_is_named_and_a_missing_one_is_no_problem() {
+fn a_debug_file_that_cannot_be_used_is_named_and_a_missing_one_is_missed() {
     for build_id in ["sha1", "none"] {
         let program = Program::build(&format!("-Wl,--build-id={build_id}"));
         program.run(STRIP);
@@ -157,6 +157,11 @@ fn a_debug_file_that_cannot_be_used_is_named_and_a_missing_one_is_no_problem() {
         program.assert_problem("/app/program.debug is damaged");
         program.run("rm program.debug");
         assert_eq!(program.names(), ("?:0".into(), None, None));
+        let (elf, root) = (program.elf(), Root::at(program.root.path()).unwrap());
+        let names = Names::new(&elf, "/app/program".as_ref(), root);
+        assert!(!names.lacks_debug_file(&elf));
+        names.frames(&elf, program.addresses[0]);
+        assert!(names.lacks_debug_file(&elf));
     }
 }
 

@@ -29,7 +29,7 @@ mod sample;
 mod skip;
 mod source;
 
-pub use cpucache_symbols::{Direction, perf_map_options};
+pub use cpucache_symbols::Direction;
 pub use report::{Report, Verdict};
 pub use sample::{Place, Served, Source};
 pub use source::{Capture, Choice, RecordingError, Session, best_source, read_recording};

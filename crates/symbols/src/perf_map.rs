@@ -26,10 +26,10 @@ pub fn perf_map_options(program: &OsStr) -> &'static [&'static str] {
             "-XX:+UnlockDiagnosticVMOptions",
             "-XX:+DumpPerfMapAtExit",
         ],
-        // The last option alone also leaves a log in the current folder.
+        // The last option alone also leaves a log in the current folder. `+` is a nameless temporary file.
         Some("node" | "nodejs") => &[
             "--no-logfile-per-isolate",
-            "--logfile=/dev/null",
+            "--logfile=+",
             "--perf-basic-prof",
         ],
         _ => &[],
@@ -118,14 +118,14 @@ impl PerfMap {
         let read = || {
             let current = self.location.as_ref().and_then(Location::open);
             let file = current.as_ref().or(self.opened_early.as_ref())?;
-            Some(parse(BufReader::new(file.take(MAX_BYTES))))
+            Some(parse(BufReader::new(file.take(MAX_BYTES)))).filter(|it| !it.is_empty())
         };
         let functions = self.functions.get_or_init(read).as_ref()?;
         let (_, (end, name)) = functions.range(..=address).next_back()?;
         (address < *end).then_some(name)
     }
 
-    /// Whether a name was asked for, and there was no map.
+    /// Whether a name was asked for, and there was no map or an empty one.
     pub fn was_missed(&self) -> bool {
         matches!(self.functions.get(), Some(None))
     }

@@ -365,10 +365,16 @@ impl Programs {
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(paths) = self.list_files(Module::is_missing) {
-            warnings.push(format!("Missing, unreadable or changed since it ran: {paths}."));
+            warnings.push(format!(
+                "Missing, unreadable or changed since it ran: {paths}."
+            ));
         }
-        if let Some(paths) = self.list_files(|it| it.lacks_debug_file() && it.debug_problem().is_none()) {
-            warnings.push(format!("Stripped, with no debug file or package to give names: {paths}."));
+        if let Some(paths) =
+            self.list_files(|it| it.lacks_debug_file() && it.debug_problem().is_none())
+        {
+            warnings.push(format!(
+                "Stripped, with no debug file or package to give names: {paths}."
+            ));
         }
         for module in self.modules.iter() {
             if let Some(problem) = module.debug_problem() {
@@ -391,8 +397,14 @@ impl Programs {
     /// The paths of the first few such files, if there are any.
     fn list_files(&self, is_wanted: impl Fn(&Module) -> bool) -> Option<String> {
         let wanted = self.modules.iter().filter(|module| is_wanted(module));
-        let paths: BTreeSet<_> = wanted.map(|it| it.identity.path.to_string_lossy()).collect();
-        let others = if paths.len() > FILES_NAMED { " and others" } else { "" };
+        let paths: BTreeSet<_> = wanted
+            .map(|it| it.identity.path.to_string_lossy())
+            .collect();
+        let others = if paths.len() > FILES_NAMED {
+            " and others"
+        } else {
+            ""
+        };
         let named: Vec<_> = paths.into_iter().take(FILES_NAMED).collect();
         (!named.is_empty()).then(|| named.join(", ") + others)
     }

@@ -25,5 +25,6 @@ elif $rule == "lines_in_library" then
   [.findings[].sides[].location.through[] | select(.module | test("libc[.]so")) | "\(.file):\(.line)"] as $lines
   | "\(if any($lines[]; test("pthread_mutex.*[.]c:[0-9]")) then "named" else "FAILED" end) \($name): \($lines | unique)"
 elif any(accusations; true) then "FAILED \($name): \([limit(5; accusations) | describe])"
+elif $rule != "padded" and .samples.parallel < 200 then "FAILED \($name): too little was seen, in \(.samples)"
 else "\(if .inconclusive then "unaccused (\(.inconclusive.cause))" else "clean" end) \($name): \(.samples.taken) samples, \(.samples.parallel) in parallel, \(.findings | length) findings"
 end

@@ -54,11 +54,23 @@ impl Coincidences {
 
     /// Whether the threads were seen on the line together, and about as often as they should be.
     pub fn show_contention(&self, resolution: Resolution) -> bool {
-        let gap = match resolution {
-            Resolution::Fine => 1,
-            Resolution::Coarse => 2,
-        };
-        self.observed[gap] >= (self.expected[gap] / 2.0).max(2.0)
+        let is_as_expected = |gap: usize| self.observed[gap] >= (self.expected[gap] / 2.0).max(2.0);
+        match resolution {
+            Resolution::Fine => is_as_expected(1) && !self.short_gaps_are_rare(),
+            Resolution::Coarse => is_as_expected(2),
+        }
+    }
+
+    /// When a task moves to a thread that was idle, all of both threads' samples are on its line, and the expected count
+    /// is the observed one. But the gaps of threads that run at once are spread evenly, and these are not. The fixed margin is
+    /// wider than for [`show_hand_over`](Self::show_hand_over), since close samples come several in a row.
+    fn short_gaps_are_rare(&self) -> bool {
+        let [.., longest] = GAPS_NANOSECONDS;
+        let [.., within_longest] = self.observed;
+        let mut counts = self.observed.iter().zip(GAPS_NANOSECONDS);
+        counts.any(|(&observed, gap)| {
+            observed <= within_longest * gap as f64 / longest as f64 / 2.0 - 7.0
+        })
     }
 }
 

@@ -28,14 +28,15 @@ struct Group<'a> {
     samples: u64,
     snoops: u64,
     coincidences: Coincidences,
-    /// Whether, on every line, the bytes in question have been used by several threads.
-    may_be_hand_over: bool,
+    /// The part of the score from lines whose bytes have been used by several threads, which a hand-over could explain.
+    doubtful_score: u64,
 }
 
 impl Group<'_> {
     fn is_contended(&self, resolution: Resolution) -> bool {
+        let needs_proof = 2 * self.doubtful_score > self.score;
         !self.coincidences.show_hand_over()
-            && (!self.may_be_hand_over || self.coincidences.show_contention(resolution))
+            && (!needs_proof || self.coincidences.show_contention(resolution))
     }
 }
 
@@ -112,7 +113,7 @@ fn groups<'a>(analysis: &'a Analysis, locator: &mut Locator) -> Vec<Group<'a>> {
                 samples: 0,
                 snoops: 0,
                 coincidences: Coincidences::default(),
-                may_be_hand_over: true,
+                doubtful_score: 0,
             });
         group.lines.push(memory);
         group.score += evidence.score;
@@ -120,7 +121,9 @@ fn groups<'a>(analysis: &'a Analysis, locator: &mut Locator) -> Vec<Group<'a>> {
         group.samples += line.samples;
         group.snoops += line.snoops;
         group.coincidences += evidence.coincidences;
-        group.may_be_hand_over &= verdict == Verdict::TrueSharing || line.changes_threads(&pair);
+        if verdict == Verdict::TrueSharing || line.changes_threads(&pair) {
+            group.doubtful_score += evidence.score;
+        }
     }
     groups.into_values().collect()
 }

@@ -193,6 +193,19 @@ fn tasks_that_move_between_threads_share_only_what_they_use_at_the_same_time() {
 }
 
 #[test]
+fn a_task_that_moves_to_an_idle_thread_shares_nothing() {
+    for turn in [200_000, 2 * MS] {
+        let (mut recording, mut random) = (Recording::new(), fastrand::Rng::with_seed(turn));
+        for _ in 0..10_000 {
+            recording.time += random.u64(..2 * MS);
+            let running = [A, B][(recording.time / turn % 2) as usize];
+            recording.sample(running, 1, LINE + 8 * random.u64(..2), STORE);
+        }
+        assert_eq!(scores(&recording.report()), [], "{turn}");
+    }
+}
+
+#[test]
 fn a_run_that_could_not_have_seen_false_sharing_says_why() {
     let cause = |windows, other: Actor, source| {
         let report = report(windows, &[(A, 1, 0, source, 1), (other, 2, 64, source, 1)]);

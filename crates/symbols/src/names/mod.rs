@@ -50,7 +50,8 @@ impl Names {
         if outermost.function.is_none() {
             outermost.function = self.symbol(elf, address).map(|symbol| symbol.name);
         }
-        self.has_failed.set(self.has_failed.get() || outermost.function.is_none());
+        self.has_failed
+            .set(self.has_failed.get() || outermost.function.is_none());
         frames.push(outermost);
         frames
     }

@@ -1,4 +1,4 @@
-// 10000000 turns. A thread pool's workers take batches from one queue, and count their jobs in one array.
+// 40000000 turns. A thread pool's workers take batches from one queue, and count their jobs in one array.
 #include <atomic>
 #include <cstdlib>
 #include <functional>

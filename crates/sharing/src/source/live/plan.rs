@@ -17,6 +17,7 @@ const TIMER_NANOSECONDS: u64 = 999_983;
 /// Each CPU's period differs, by up to this much. With one period, two threads' samples would keep their distance, and
 /// might never show what both do at one instant.
 const TIMER_SPREAD_NANOSECONDS: u64 = 100_000;
+/// The difference between neighbours, where there is room. Their samples then pass each other ten times a second.
 const TIMER_STEP_NANOSECONDS: u64 = 9_973;
 /// How much of the stack each timer sample copies.
 const STACK_BYTES: u16 = 1024;
@@ -58,20 +59,23 @@ impl Plan {
 
     pub fn timer(machine: &Machine) -> Self {
         let (clock, options) = cpucache_recording::timer(TIMER_NANOSECONDS, STACK_BYTES);
-        let on_cpu = |cpu: u32| {
-            let half = TIMER_SPREAD_NANOSECONDS / 2;
-            let shift = (half + u64::from(cpu) * TIMER_STEP_NANOSECONDS) % TIMER_SPREAD_NANOSECONDS;
-            Trigger {
-                rate: Rate::Period(TIMER_NANOSECONDS - half + shift),
+        let mut triggers = Vec::new();
+        let cpus = machine.online_cpus().unwrap_or_default();
+        let count = cpus.len() as u64;
+        for (nth, cpu) in (0..).zip(cpus) {
+            let step = TIMER_STEP_NANOSECONDS.min(TIMER_SPREAD_NANOSECONDS / count);
+            triggers.push(Trigger {
+                rate: Rate::Period(TIMER_NANOSECONDS - count / 2 * step + nth * step),
                 cpus: Some(vec![cpu]),
                 ..clock.clone()
-            }
-        };
+            });
+        }
         Self {
             source: Source::Timer,
-            triggers: match machine.online_cpus() {
-                Ok(cpus) => cpus.into_iter().map(on_cpu).collect(),
-                Err(_) => vec![clock],
+            triggers: if triggers.is_empty() {
+                vec![clock]
+            } else {
+                triggers
             },
             options: Options {
                 ring_bytes: RING_BYTES,

@@ -1,5 +1,8 @@
 //! Starts and ends the subject of a command that samples.
 
+mod descendants;
+mod perf_map;
+
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
@@ -12,9 +15,10 @@ use cpucache_pmu::Scope;
 use cpucache_sampler::run::watch_process;
 use signal_hook::consts::SIGINT;
 
+use self::descendants::Descendants;
+use self::perf_map::TemporaryPerfMap;
 use super::child::{self, HeldCommand};
 use super::interrupt::Interrupt;
-use super::sharing::descendants::{self, Descendants};
 use super::subject::Subject;
 
 /// What is being sampled. If that is a command, dropping this ends it and all that it started.
@@ -24,6 +28,8 @@ pub struct Sampled {
     held: Option<HeldCommand>,
     child: Option<Child>,
     _descendants: Option<Descendants>,
+    /// Dropped after the processes that write it have ended.
+    _perf_map: Option<TemporaryPerfMap>,
 }
 
 impl Sampled {
@@ -46,13 +52,15 @@ impl Sampled {
             Stdio::inherit()
         };
         let mut words = words.clone();
-        let options = cpucache_symbols::perf_map_options(&words[0]);
-        words.splice(1..1, options.iter().map(Into::into));
+        let writes_perf_map = perf_map::request(&mut words);
         let held = child::hold_with_stdout(&words, stdout)?;
         // After the fork, so that the command keeps its own limit.
         cpucache_pmu::raise_descriptor_limit();
         Ok(Self {
             scope: Scope::Command(held.pid()),
+            _perf_map: writes_perf_map
+                .then(|| TemporaryPerfMap::create(held.pid()))
+                .flatten(),
             interrupt,
             held: Some(held),
             child: None,
@@ -69,6 +77,7 @@ impl Sampled {
             held: None,
             child: None,
             _descendants: None,
+            _perf_map: None,
         })
     }
 

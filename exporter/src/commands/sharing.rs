@@ -1,31 +1,19 @@
 //! `cpucache sharing`: which lines of code fight over which cache line.
 
-pub mod descendants;
-
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, ExitStatus, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Context;
 use clap::ArgGroup;
-use cpucache_pmu::Scope;
 use cpucache_pmu::machine::Machine;
-use cpucache_sampler::run::watch_process;
-use cpucache_sharing::{
-    Capture, Choice, Report, Session, Verdict, perf_map_options, read_recording,
-};
-use signal_hook::consts::SIGINT;
+use cpucache_sharing::{Choice, Report, Session, Verdict, read_recording};
 
-use self::descendants::Descendants;
-use super::interrupt::Interrupt;
-use super::subject::cgroup_folder;
-use super::{child, parse_time};
+use super::parse_time;
+use super::sampled::{Sampled, open_recording};
+use super::subject::{Subject, cgroup_folder};
 use crate::logging::tell;
 
 /// Apart from the statuses of an error and of a bad command line.
@@ -92,14 +80,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (mut report, status) = match (&args.input, args.pid, &args.cgroup) {
+    let (mut report, failure) = match (&args.input, args.pid, &args.cgroup) {
         (Some(path), ..) => (read(path)?, None),
-        (_, Some(pid), _) => (
-            watch_process(pid).map(|_| attach(&args, &Scope::ProcessTree(pid)))??,
-            None,
-        ),
-        (.., Some(name)) => (attach(&args, &Scope::Cgroup(cgroup_folder(name)?))?, None),
-        _ => launch(&args)?,
+        (_, Some(pid), _) => sample(&args, &Subject::Process(pid))?,
+        (.., Some(name)) => sample(&args, &Subject::Cgroup(cgroup_folder(name)?))?,
+        _ => sample(&args, &Subject::Command(args.command.clone()))?,
     };
     let has_false_sharing = report.has_false_sharing();
     if args.fs != args.ts {
@@ -118,7 +103,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     // These statuses hold even if the reader of the report has gone.
-    if let Some(status) = status.filter(|status| !status.success()) {
+    if let Some(status) = failure {
         tell(format_args!("error: the command failed ({status})"));
         return Ok(ExitCode::FAILURE);
     }
@@ -135,76 +120,32 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn read(path: &Path) -> anyhow::Result<Report> {
     let context = || format!("cannot read the recording `{}`", path.display());
-    let file = if path == "-" {
-        // Ctrl-C reaches `perf record` too, which then ends the stream. Only a second one ends this.
-        let pressed = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register_conditional_default(SIGINT, pressed.clone())?;
-        signal_hook::flag::register(SIGINT, pressed)?;
-        io::stdin().as_fd().try_clone_to_owned().map(File::from)
-    } else {
-        File::open(path)
-    };
-    read_recording(file.with_context(context)?).with_context(context)
+    read_recording(open_recording(path).with_context(context)?).with_context(context)
 }
 
-fn attach(args: &Args, scope: &Scope) -> anyhow::Result<Report> {
-    let mut interrupt = Interrupt::catch()?;
-    Ok(capture(args, open(args, scope)?, &mut interrupt)?.report())
-}
-
-/// Also gives the command's status, if it ended by itself.
-fn launch(args: &Args) -> anyhow::Result<(Report, Option<ExitStatus>)> {
-    let mut interrupt = Interrupt::catch()?;
-    let started = Descendants::adopt()?;
-    let stdout = if args.format || args.json {
-        io::stderr().into()
-    } else {
-        Stdio::inherit()
-    };
-    let held = child::hold_with_stdout(&with_perf_map(&args.command), stdout)?;
-    let session = open(args, &Scope::Command(held.pid()))?;
-    let mut child = child::release(held)?;
-    let capture = capture(args, session, &mut interrupt)?;
-    let status = descendants::status_if_ended(&mut child);
-    // A JVM writes the names of its code as it exits.
-    drop(started);
-    Ok((
-        capture.report(),
-        status.filter(|_| interrupt.signal().is_none()),
-    ))
-}
-
-/// Has `java` and `node` write the names of the code that they compile.
-fn with_perf_map(command: &[OsString]) -> Vec<OsString> {
-    let mut words = command.to_vec();
-    if let Some(options @ [_, ..]) = command.first().map(|program| perf_map_options(program)) {
-        tell(format_args!("Adding {}, for names.", options.join(" ")));
-        words.splice(1..1, options.iter().map(OsString::from));
-    }
-    words
-}
-
-fn open(args: &Args, scope: &Scope) -> anyhow::Result<Session> {
-    // A command has been forked by now, and keeps its own limit.
-    cpucache_pmu::raise_descriptor_limit();
+/// Also gives a command's status, if it failed by itself.
+fn sample(args: &Args, subject: &Subject) -> anyhow::Result<(Report, Option<ExitStatus>)> {
+    let mut sampled = Sampled::prepare(subject, args.format || args.json)?;
     let open = if args.timer {
         Session::open_timer
     } else {
         Session::open
     };
-    Ok(open(&Machine::detect(), scope)?)
-}
+    let session = open(&Machine::detect(), &sampled.scope)?;
+    sampled.release()?;
 
-fn capture(args: &Args, session: Session, interrupt: &mut Interrupt) -> anyhow::Result<Capture> {
     let Choice { source, reason } = session.choice();
     let seconds = args.duration.as_secs_f64();
     tell(format_args!(
         "Sampling ({source}) for up to {seconds} s. Ctrl-C reports early."
     ));
-    reason
-        .iter()
-        .for_each(|reason| tell(format_args!("No hardware source: {reason}.")));
-    Ok(session.capture(args.duration, || interrupt.signal().is_some())?)
+    if let Some(reason) = reason {
+        tell(format_args!("No hardware source: {reason}."));
+    }
+    let capture = session.capture(args.duration, || sampled.is_interrupted())?;
+    // A JVM writes the names of its code as it exits.
+    let failure = sampled.end();
+    Ok((capture.report(), failure))
 }
 
 fn print(args: &Args, report: &Report) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! What the stall and fill events count, `doctor --verify`, and zeros.
+//! What the stall and fill events count, and a zero that is true.
 
 use serde_json::Value;
 
@@ -40,24 +40,6 @@ fn a_stall_event_goes_by_the_vendors_name_or_by_ones_own() {
         let stat = stat(&["--only", "-e", event], "set 16384 load 500000");
         assert_near(count(&stat, name), 200.0 * 500e3, 0.01);
     }
-}
-
-#[test]
-#[ignore = "needs an emulated PMU"]
-fn doctor_verifies_every_event_beside_serve() {
-    if !runs_on(&[SKYLAKE, ZEN4]) {
-        return;
-    }
-    let _exporter = Exporter::start("").unwrap();
-    let output = cpucache().args(["doctor", "--verify", "--json"]).run();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let verdicts = report["verify"][0]["verdicts"].as_array().unwrap();
-    let passed = verdicts.iter().filter(|verdict| verdict["passed"] == true);
-    assert_eq!(
-        (passed.count(), output.status.code()),
-        (8, Some(0)),
-        "{report}"
-    );
 }
 
 #[test]

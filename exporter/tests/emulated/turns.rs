@@ -8,10 +8,9 @@ use serde_json::Value;
 
 use crate::chase::Chase;
 use crate::machine::*;
-use crate::perf;
 use crate::support::*;
 
-const TARGET: &str = "targets: [{name: t, comm: work}]";
+const TARGET: &str = "targets: [{name: '{{comm}}', comm: [work, p100, p400, p1000]}]";
 /// Every load misses every level.
 const MEMORY: &str = "pin 0 set 16384";
 const READS: [&str; 6] = [
@@ -27,23 +26,48 @@ fn serve() -> Exporter {
     Exporter::start(TARGET).unwrap()
 }
 
-fn reads(scrape: &Scrape, counter: &str) -> f64 {
+fn reads(scrape: &Scrape, target: &str, counter: &str) -> f64 {
     let (level, kind) = counter.split_once('_').unwrap();
-    let labels = [("target", "t"), ("level", level), ("kind", kind)];
-    scrape.value("cpucache_target_reads_total", &labels)
+    let labels = [("target", target), ("level", level), ("kind", kind)];
+    scrape.sum("cpucache_target_reads_total", &labels)
 }
 
-/// The share of the target's CPU time between two scrapes for which LLC misses were counted.
-fn counted_share(before: &Scrape, after: &Scrape) -> f64 {
-    let gain = |family, labels: &[_]| after.sum(family, labels) - before.sum(family, labels);
-    gain(
-        "cpucache_target_counted_seconds_total",
-        &[("target", "t"), ("counter", "llc_miss")],
-    ) / gain("cpucache_target_cpu_seconds_total", &[("target", "t")])
+/// What `work` gained between two scrapes.
+struct Gain(Scrape, Scrape);
+
+impl Gain {
+    fn during(exporter: &Exporter, action: impl FnOnce()) -> Self {
+        let before = exporter.scrape();
+        action();
+        Self(before, exporter.scrape())
+    }
+
+    fn reads(&self, counter: &str) -> f64 {
+        reads(&self.1, "work", counter) - reads(&self.0, "work", counter)
+    }
+
+    /// The share of its CPU time for which LLC misses were counted.
+    fn counted_share(&self) -> f64 {
+        let gain = |family, labels: &[_]| self.1.sum(family, labels) - self.0.sum(family, labels);
+        gain(
+            "cpucache_target_counted_seconds_total",
+            &[("target", "work"), ("counter", "llc_miss")],
+        ) / gain("cpucache_target_cpu_seconds_total", &[("target", "work")])
+    }
 }
 
 fn vendors_llc_miss() -> &'static str {
     if is_amd() { "r4843:u" } else { "r20d1:u" }
+}
+
+/// Plain `perf stat -p`, itself on the first CPU.
+fn perf_stat_llc_misses(work: &Chase, seconds: u32) -> f64 {
+    let (event, pid) = (vendors_llc_miss(), work.pid());
+    let arguments = format!("-c 0 perf stat -x; -e {event} -p {pid} -- sleep {seconds}");
+    let output = Command::new("taskset").args(arguments.split(' ')).run();
+    let report = String::from_utf8(output.stderr).unwrap();
+    let count = report.split(';').next().unwrap().trim().parse();
+    count.unwrap_or_else(|_| panic!("{report}"))
 }
 
 /// `cpucache stat --json` of a command.
@@ -81,57 +105,103 @@ fn timer_interrupts() -> f64 {
 
 #[test]
 #[ignore = "needs an emulated PMU"]
-fn a_minute_of_wake_ups_is_counted_at_any_period() {
+fn turns_suit_any_period_an_idle_cpu_and_a_watchdog_that_comes_and_goes() {
     if !runs_on(&[ZEN4]) {
         return;
     }
-    // A tick, the mean turn, and the mean round of turns. `serve.rs` has 40 ms.
-    for period_ms in [4, 100, 400] {
-        let (wake_ups, loads) = (60_000 / period_ms, 20 * period_ms);
-        let mut work = Chase::start("work", MEMORY);
-        let exporter = serve();
-        work.run(&format!("every {period_ms} {wake_ups} [ load {loads} ]"));
-        let scrape = exporter.scrape();
-        let truth = f64::from(wake_ups * loads);
-        assert_near(reads(&scrape, "llc_miss"), truth, 0.001);
-        // The workload's own loop makes a few loads that hit.
-        for counter in &READS[1..] {
-            assert_near(reads(&scrape, counter), truth, 0.1);
+    // The mean turn, the mean round of turns, and a second. `serve.rs` has 40 ms.
+    let periods = [100, 400, 1000];
+    let mut periodic = periods.map(|ms| Chase::start(&format!("p{ms}"), MEMORY));
+    let mut work = Chase::start("work", MEMORY);
+    let exporter = serve();
+    for (chase, ms) in periodic.iter_mut().zip(periods) {
+        chase.send(&format!("every {ms} {} [ load {} ]", 60_000 / ms, 20 * ms));
+    }
+    periodic.iter_mut().for_each(Chase::wait);
+    let (scrape, loads) = (exporter.scrape(), 1.2e6);
+    for target in periods.map(|ms| format!("p{ms}")) {
+        assert_near(reads(&scrape, &target, "llc_miss"), loads, 0.001);
+        for counter in READS {
+            assert_near(reads(&scrape, &target, counter), loads, 0.1);
         }
         assert_near(
-            scrape.target("llc_fill_bytes_total", "t"),
-            64.0 * truth,
+            scrape.target("llc_fill_bytes_total", &target),
+            64.0 * loads,
             0.1,
         );
         assert_near(
-            scrape.target("memory_stall_cycles_total", "t"),
-            200.0 * truth,
+            scrape.target("memory_stall_cycles_total", &target),
+            200.0 * loads,
             0.1,
         );
     }
-}
 
-#[test]
-#[ignore = "needs an emulated PMU"]
-fn turns_do_not_keep_the_tick_going_on_an_idle_cpu() {
-    if !runs_on(&[SKYLAKE, ZEN4]) {
-        return;
-    }
-    let _exporter = serve();
     let before = timer_interrupts();
     thread::sleep(Duration::from_secs(10));
     // A rotation at every tick would take 2,500. This one CPU also has the timers of `serve` itself.
     let interrupts = timer_interrupts() - before;
     assert!(interrupts < 1000.0, "{interrupts}");
+
+    // The sixth counter keeps LLC accesses on.
+    for (watchdog, exact) in [("0", "llc_access"), ("1", "llc_miss")] {
+        fs::write("/proc/sys/kernel/nmi_watchdog", watchdog).unwrap();
+        thread::sleep(Duration::from_secs(6));
+        let gain = Gain::during(&exporter, || work.run("every 40 100 [ load 3000 ]"));
+        assert_near(gain.reads(exact), 300e3, 0.001);
+        assert_near(gain.counted_share(), 1.0, 0.01);
+    }
 }
 
 #[test]
 #[ignore = "needs an emulated PMU"]
-fn stat_beside_serve_counts_a_brief_command_and_a_periodic_one() {
-    if !runs_on(&[SKYLAKE, ICE_LAKE, ZEN2, ZEN4]) {
+fn other_tools_count_beside_serve() {
+    if !runs_on(&[SKYLAKE, ICE_LAKE, ZEN4]) {
         return;
     }
-    let _exporter = serve();
+    let mut work = Chase::start("work", MEMORY);
+    let exporter = serve();
+    plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
+    stat_counts_a_brief_command_and_a_periodic_one();
+    if this_machine() == SKYLAKE || is_long() {
+        doctor_verifies_every_event();
+    }
+    // Each of these loads the eBPF programs again, which is slow to emulate.
+    if this_machine() == ZEN4 || is_long() {
+        a_second_serve_counts(&exporter, &mut work);
+    }
+    if is_long() {
+        profile_and_top_count(&mut work);
+    }
+}
+
+fn plain_perf_gets_counters_and_gives_them_back(exporter: &Exporter, work: &mut Chase) {
+    const WAKE_UPS: &str = "every 10 600 [ load 2000 ]";
+    let pid = work.pid().to_string();
+    let perf = |arguments: &str| stdout_of(Command::new("perf").args(arguments.split(' ')).run());
+    let beside_perf = Gain::during(exporter, || {
+        work.send(WAKE_UPS);
+        let event = vendors_llc_miss();
+        perf(&format!(
+            "record -B -N --no-bpf-event -o /tmp/perf.data -c 1000 -e {event} -p {pid} -- sleep 2"
+        ));
+        work.wait();
+        work.send(&format!("sleep 1000 {WAKE_UPS}"));
+        assert_near(perf_stat_llc_misses(work, 8), 1.2e6, 0.1);
+        work.wait();
+    });
+    let samples = perf("script -i /tmp/perf.data -F tid").lines().count();
+    // With a counter all the time, it would have 400.
+    assert!(samples >= 50, "{samples} samples in two seconds");
+    let share = beside_perf.counted_share();
+    assert!(share >= 1.0 / 3.0, "{share}");
+    assert_near(beside_perf.reads("llc_miss"), 2.4e6, 0.1);
+
+    thread::sleep(Duration::from_secs(5));
+    let afterwards = Gain::during(exporter, || work.run("every 10 100 [ load 2000 ]"));
+    assert_near(afterwards.counted_share(), 1.0, 0.01);
+}
+
+fn stat_counts_a_brief_command_and_a_periodic_one() {
     for (steps, loads) in [("load 4000000", 4e6), ("every 40 200 [ load 10000 ]", 2e6)] {
         let stat = stat(&[], &format!("pin 0 set 8192 {steps}"));
         assert_near(count(&stat, "llc_miss"), loads, 0.002);
@@ -141,127 +211,53 @@ fn stat_beside_serve_counts_a_brief_command_and_a_periodic_one() {
     }
 }
 
-#[test]
-#[ignore = "needs an emulated PMU"]
-fn plain_perf_gets_counters_beside_serve_which_then_takes_them_back() {
-    if !runs_on(&[ICE_LAKE, SKYLAKE, ZEN4]) {
-        return;
+fn doctor_verifies_every_event() {
+    for [passed, failed] in crate::verify::verify() {
+        assert_eq!(passed.len(), 8, "{failed:?} failed");
     }
-    let mut work = Chase::start("work", MEMORY);
-    let exporter = serve();
-    let before = exporter.scrape();
-    let pid = work.pid().to_string();
-    work.send("every 10 1000 [ load 2000 ]");
-    let record = [
-        "record",
-        "-o",
-        "/tmp/perf.data",
-        "-c",
-        "1000",
-        "-e",
-        vendors_llc_miss(),
-        "-p",
-        &pid,
-    ];
-    stdout_of(
-        Command::new("perf")
-            .args(record)
-            .args(["--", "sleep", "2"])
-            .run(),
+}
+
+fn a_second_serve_counts(first: &Exporter, work: &mut Chase) {
+    let second = serve();
+    let in_first = Gain::during(first, || work.run("every 40 750 [ load 1000 ]"));
+    let in_second = second.scrape();
+    for counter in &READS[1..] {
+        assert_near(in_first.reads(counter), 750e3, 0.1);
+        assert_near(reads(&in_second, "work", counter), 750e3, 0.1);
+    }
+}
+
+fn profile_and_top_count(work: &mut Chase) {
+    const LOADS_A_SECOND: f64 = 25_000.0;
+    let last_line = |arguments: String| -> Value {
+        let output = stdout_of(cpucache().args(arguments.split(' ')).run());
+        serde_json::from_str(output.lines().last().unwrap()).unwrap()
+    };
+    work.send("every 40 10000 [ load 1000 ]");
+    let profile = last_line(format!("profile --json -p {} -i 10s -d 10s", work.pid()));
+    let number = |key: &str| profile[key].as_f64().unwrap_or_else(|| panic!("{profile}"));
+    assert_near(
+        number("llc_read_misses") / number("elapsed_seconds"),
+        LOADS_A_SECOND,
+        0.1,
     );
-    let script = ["script", "-i", "/tmp/perf.data", "-F", "tid"];
-    let samples = stdout_of(Command::new("perf").args(script).run())
-        .lines()
-        .count();
-    // With a counter all the time, it would have 400.
-    assert!(samples >= 50, "{samples} samples in the first two seconds");
-    work.wait();
 
-    let periodic = Chase::command("work", &format!("{MEMORY} every 10 1000 [ load 2000 ]"));
-    let [misses] = perf::stat([vendors_llc_miss()], &periodic);
-    assert_near(misses, 2e6, 0.1);
-    let during = exporter.scrape();
-    let share = counted_share(&before, &during);
-    assert!(share >= 1.0 / 3.0, "{share}");
-    assert_near(reads(&during, "llc_miss"), 4e6, 0.1);
-
-    thread::sleep(Duration::from_secs(5));
-    let before = exporter.scrape();
-    work.run("every 10 200 [ load 2000 ]");
-    assert_near(counted_share(&before, &exporter.scrape()), 1.0, 0.01);
+    let top = last_line("top --json -n 1 -i 10s -f work".into());
+    let rate = top["rows"][0]["per_second"]["llc_miss"].as_f64();
+    assert_near(rate.unwrap_or_else(|| panic!("{top}")), LOADS_A_SECOND, 0.1);
 }
 
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn plain_perf_gets_counters_for_a_task_that_never_leaves_its_cpu() {
-    if !runs_on(&["icelake,watchdog=off,cpus=2,mips=15"]) {
+    if !is_long() || !runs_on(&["icelake,watchdog=off,cpus=2,mips=60"]) {
         return;
     }
-    let _exporter = serve();
-    let spinner = Chase::command("work", "pin 1 set 16384 for 3000 [ load 1000 ]");
-    let [misses] = perf::stat([vendors_llc_miss()], &spinner);
-    assert!(misses > 10_000.0, "{misses}");
-}
-
-#[test]
-#[ignore = "needs an emulated PMU"]
-fn a_second_serve_profile_and_top_all_count_beside_serve() {
-    if !runs_on(&[SKYLAKE, ICE_LAKE, ZEN4]) {
-        return;
-    }
-    const WAKE_UPS: &str = "every 40 750 [ load 1000 ]";
-    let mut work = Chase::start("work", MEMORY);
-    let first = serve();
-    let second = serve();
-    work.run(WAKE_UPS);
-    for exporter in [&first, &second] {
-        let scrape = exporter.scrape();
-        for counter in &READS[1..] {
-            assert_near(reads(&scrape, counter), 750e3, 0.1);
-        }
-    }
-    drop(second);
-
-    let pid = work.pid().to_string();
-    work.send("every 40 1500 [ load 1000 ]");
-    let profile = stdout_of(
-        cpucache()
-            .args(["profile", "--json", "-p", &pid, "-i", "20s", "-d", "20s"])
-            .run(),
-    );
-    let last: Value = serde_json::from_str(profile.lines().last().unwrap()).unwrap();
-    println!("{last}");
-    let top = stdout_of(
-        cpucache()
-            .args(["top", "-n", "1", "-i", "20s", "-f", "work"])
-            .run(),
-    );
-    println!("{top}");
-}
-
-#[test]
-#[ignore = "needs an emulated PMU"]
-fn serve_makes_room_when_the_watchdog_starts_and_takes_it_back() {
-    if !runs_on(&[ZEN2]) {
-        return;
-    }
-    let mut work = Chase::start("work", MEMORY);
-    let exporter = serve();
-    for watchdog in ["1", "0"] {
-        fs::write("/proc/sys/kernel/nmi_watchdog", watchdog).unwrap();
-        thread::sleep(Duration::from_secs(6));
-        let before = exporter.scrape();
-        work.run("every 40 100 [ load 3000 ]");
-        let after = exporter.scrape();
-        assert_near(
-            reads(&after, "llc_miss")
-                - before.sum(
-                    "cpucache_target_reads_total",
-                    &[("target", "t"), ("level", "llc"), ("kind", "miss")],
-                ),
-            300e3,
-            0.001,
-        );
-        assert_near(counted_share(&before, &after), 1.0, 0.01);
-    }
+    let _exporter = Launch::under(&["taskset", "-c", "0"], TARGET)
+        .start()
+        .unwrap();
+    let mut spinner = Chase::start("work", "pin 1 set 16384");
+    spinner.send("load 1000000000");
+    let misses = perf_stat_llc_misses(&spinner, 2);
+    assert!(misses > 100_000.0, "{misses}");
 }

@@ -13,7 +13,7 @@ const COUNTS_NOTHING: &str = "icelake,linux=5.10,lie=zeros";
 const COUNTS_THE_WRONG_LEVEL: &str = "zen2,linux=5.10,lie=level";
 
 /// The counters that passed and those that failed, on each type of core.
-fn verify() -> Vec<[Vec<String>; 2]> {
+pub fn verify() -> Vec<[Vec<String>; 2]> {
     // As root, `doctor` also loads the eBPF programs, which takes far longer here than the chases do.
     let paranoid = "/proc/sys/kernel/perf_event_paranoid";
     let level = fs::read(paranoid).unwrap();

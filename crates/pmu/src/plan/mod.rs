@@ -34,7 +34,7 @@ pub(crate) use zeros::Zero;
 
 use crate::event::{self, Class, Encoding, Event, NameError, Rate};
 use crate::machine::Machine;
-use crate::{BuiltIn, Kind, Level, Measure, Unavailable};
+use crate::{BuiltIn, Kind, Level, Measure, Reason, Unavailable};
 
 /// The most distinct counters in a plan.
 pub const MAX_SLOTS: usize = 32;
@@ -204,6 +204,9 @@ pub struct Plan {
     slots: Vec<Slot>,
 }
 
+/// A measure, the name of its event, and the event.
+type Resolved = (Measure, String, Result<Event, Unavailable>);
+
 impl Plan {
     /// Plans all of [`Request::measures`].
     pub fn new(machine: &Machine, request: &Request) -> Result<Self, Error> {
@@ -227,7 +230,7 @@ impl Plan {
         trial: impl Fn(&Event) -> Result<Option<Unavailable>, Error>,
     ) -> Result<Self, Error> {
         request.check()?;
-        let mut resolved: Vec<(Measure, String, Result<Event, Unavailable>)> = Vec::new();
+        let mut resolved: Vec<Resolved> = Vec::new();
         for measure in measures {
             if resolved.len() > MAX_EVENTS + MAX_SLOTS {
                 return Err(Error::TooMany);
@@ -249,6 +252,23 @@ impl Plan {
             resolved.push((measure, name, event));
         }
 
+        Self::with_slots(resolved.clone()).or_else(|_| {
+            // The user's own events go ahead of these two.
+            for (measure, _, event) in &mut resolved {
+                if matches!(measure, Measure::LlcFill | Measure::MemoryStall) && event.is_ok() {
+                    *event = Err(Unavailable {
+                        reason: Reason::NeverScheduled,
+                        advice: format!(
+                            "At most {MAX_SLOTS} counters can be open. Ask for fewer `events`."
+                        ),
+                    });
+                }
+            }
+            Self::with_slots(resolved)
+        })
+    }
+
+    fn with_slots(resolved: Vec<Resolved>) -> Result<Self, Error> {
         let mut plan = Self::default();
         for (measure, name, event) in resolved {
             let scale = event.as_ref().map_or(1, |event| event.scale);

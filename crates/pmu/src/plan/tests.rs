@@ -1,5 +1,4 @@
 use super::*;
-use crate::Reason;
 use crate::machine::fixture::Fixture;
 use crate::skip::skip;
 
@@ -297,15 +296,15 @@ fn too_many_counters_are_refused() {
         events: (1..=count).map(|code| format!("r{code}")).collect(),
         ..Request::default()
     };
-    assert_eq!(
-        Plan::new(&fixture.machine(), &raw(23))
-            .unwrap()
-            .slots()
-            .len(),
-        MAX_SLOTS
-    );
+    for (events, has_fills) in [(23, true), (25, false)] {
+        let plan = Plan::new(&fixture.machine(), &raw(events)).unwrap();
+        assert_eq!(
+            (plan.slots().len(), plan.measures()[6].slot.is_ok()),
+            (MAX_SLOTS, has_fills)
+        );
+    }
     assert!(matches!(
-        Plan::new(&fixture.machine(), &raw(24)),
+        Plan::new(&fixture.machine(), &raw(26)),
         Err(Error::TooMany)
     ));
 }

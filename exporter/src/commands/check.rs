@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::{env, fs};
 
 use anstyle::Style;
+use anyhow::Context;
 use cpucache_pmu::Measure;
 use cpucache_pmu::machine::Machine;
 use cpucache_pmu::plan::{Plan, Request};
@@ -39,6 +40,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..
     } = config::load(Some(&args.config))?;
     otlp::Settings::resolve(otlp.as_ref())?;
+    for (index, rule) in settings.rules.iter().enumerate() {
+        rule.check_values()
+            .with_context(|| format!("{}: targets[{index}]", args.config.display()))?;
+    }
     if !args.quiet {
         let mut out = BufWriter::new(anstream::stdout().lock());
         writeln!(out, "{} is valid", args.config.display())?;

@@ -1,8 +1,8 @@
-//! The values of a target's selectors. One that could never match is refused.
+//! The values of a target's selectors. A malformed one is refused.
 
 use std::collections::BTreeMap;
 
-use cpucache_sampler::{PodSelector, check_selector};
+use cpucache_sampler::{PodSelector, RuleError, check_selector};
 use regex::Regex;
 use serde::Deserialize;
 use serde_saphyr::Spanned;
@@ -78,8 +78,11 @@ pub fn names(key: &'static str) -> impl Fn(&List) -> Result<Vec<String>, Fault> 
         }
         values(list, |value| {
             let name = not_blank(value)?;
-            check_selector(key, name).map_err(|error| value.fault(error))?;
-            Ok(name.to_owned())
+            match check_selector(key, name) {
+                Err(error @ RuleError::Malformed { .. }) => Err(value.fault(error)),
+                // Any other mistake fails `check`, and does not keep `serve` from running the rest of the file.
+                _ => Ok(name.to_owned()),
+            }
         })
     }
 }

@@ -221,15 +221,12 @@ fn a_bad_selector_is_refused_with_its_line_and_cause() {
         ("  comm: a", "indentation"),
         ("comm: !x y", "in quotes"),
         ("exe: bin/java", "relative path"),
-        ("exe: '^etcd$'", "only `cmdline` takes patterns"),
         ("unit: system.slice", "`cgroup: /system.slice`"),
         ("user: []", "selector is empty"),
         ("except:", "has no selector"),
         ("except: [{comm: a}, {}]", "has no selector"),
         ("except: {comm: a, children: false}", "only selectors"),
-        ("except: {exe: '^a'}", "can never match"),
-        ("exe: '!proxy'", "`except: {exe: proxy}`"),
-        ("cgroup: redis.service", "`unit: redis.service`"),
+        ("except: {exe: 'a*'}", "can never match"),
         ("pids: 0", "from 1 to"),
         ("pids: [-1]", "from 1 to"),
         ("pids: 12, 13", "not a whole number"),
@@ -440,7 +437,7 @@ fn a_file_of_version_1_reads_whole() {
         unreachable!()
     };
     assert_eq!(redis.comm, ["redis-server", "valkey-server"]);
-    assert_eq!(java.exe, ["java"]);
+    assert_eq!(java.exe, ["java", "!proxy"]);
     assert_eq!(java.cmdline[0].as_str(), r"-jar (?P<app>\w+)\.jar");
     assert_eq!(postgres.cgroup, ["/system.slice/postgresql.service"]);
     assert!(!postgres.per_process && !init.per_process && !init.children);

@@ -4,7 +4,7 @@ targets:
   - name: redis
     comm: [redis-server, valkey-server]
   - name: "java/{{app}}"
-    exe: java
+    exe: [java, "!proxy"]
     cmdline:
       - '-jar (?P<app>\w+)\.jar'
   - name: 1.10

@@ -472,3 +472,17 @@ fn a_private_pid_namespace_is_named_in_the_log() {
         namespace.exporter("").wait_for_log("--pid=host");
     }
 }
+
+#[test]
+fn a_selector_that_can_never_match_is_logged_and_the_other_targets_count() {
+    let program = Program::new();
+    let Some(exporter) = Exporter::exact(&format!(
+        "targets: [{{name: a, exe: ['^etcd$', '!proxy']}}, {{name: b, cgroup: redis.service}}, {{name: t, comm: {program}}}]"
+    )) else {
+        return;
+    };
+    exporter.wait_for_log("`exe: ^etcd$` can never match");
+    exporter.wait_for_log("write `unit: redis.service`");
+    let _workload = program.start_after("touch 1000");
+    exporter.scrape().assert_touched("t", 1000);
+}

@@ -71,7 +71,17 @@ pub enum RuleError {
     /// An `except` has no selector, and so would take every process.
     #[error("an `except` of the target `{0}` has no selector")]
     EmptyExcept(String),
-    /// No process can ever have this value.
+    /// The value does not have the form that its selector takes.
+    #[error("`{key}: {value}` can never match: {advice}")]
+    Malformed {
+        /// The selector.
+        key: &'static str,
+        /// The value as written.
+        value: String,
+        /// What to write instead.
+        advice: String,
+    },
+    /// The value is taken literally, and was surely meant as a pattern, a negation or the like.
     #[error("`{key}: {value}` can never match: {advice}")]
     NeverMatches {
         /// The selector.
@@ -128,15 +138,13 @@ impl Rule {
 
     /// Checks that the rule has a selector, and a value for each variable in its name.
     pub fn validate(&self) -> Result<(), RuleError> {
-        let selectors = self.selectors();
-        if selectors.is_empty() {
+        if self.selectors().is_empty() {
             return Err(RuleError::NoSelector(self.name.to_string()));
         }
         if self.except.iter().any(Selectors::is_empty) {
             return Err(RuleError::EmptyExcept(self.name.to_string()));
         }
-        selectors.validate()?;
-        self.except.iter().try_for_each(Selectors::validate)?;
+
         let captures = || {
             self.cmdline
                 .iter()
@@ -154,6 +162,12 @@ impl Rule {
                 nearest: nearest(variable, valid()).map(str::to_owned),
             }),
         }
+    }
+
+    /// Finds a selector's value that can never match. A sampler logs that as an error, and runs the rule as it is.
+    pub fn check_values(&self) -> Result<(), RuleError> {
+        self.selectors().check_values()?;
+        self.except.iter().try_for_each(Selectors::check_values)
     }
 
     /// Whether it selects or leaves out pods, which only a sampler with [`Settings::pods`](crate::Settings) knows.

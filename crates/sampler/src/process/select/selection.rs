@@ -63,6 +63,9 @@ impl Selection {
         let users = host::users(host_root);
         let mut selection = Self::default();
         for rule in &rules {
+            if let Err(error) = rule.check_values() {
+                tracing::error!("in the target `{}`, {error}", rule.name);
+            }
             let mut condition = |selectors: Selectors| {
                 let cmdline = (!selectors.cmdline.is_empty()).then(|| {
                     selection.cmdlines.push(CmdlineSelector {

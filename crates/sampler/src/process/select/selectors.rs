@@ -37,7 +37,7 @@ impl Selectors {
         *self == Self::default()
     }
 
-    pub(super) fn validate(&self) -> Result<(), RuleError> {
+    pub(super) fn check_values(&self) -> Result<(), RuleError> {
         for (key, values) in self.names() {
             for value in values {
                 check_selector(key, value)?;
@@ -87,64 +87,67 @@ impl PodSelector {
 /// assert!(cpucache_sampler::check_selector("exe", "^etcd$").is_err());
 /// ```
 pub fn check_selector(key: &'static str, value: &str) -> Result<(), RuleError> {
-    match advice(key, value) {
-        None => Ok(()),
-        Some(advice) => Err(RuleError::NeverMatches {
-            key,
-            value: value.to_owned(),
-            advice,
-        }),
+    let value = value.to_owned();
+    if let Some(advice) = malformed(key, &value) {
+        Err(RuleError::Malformed { key, value, advice })
+    } else if let Some(advice) = mistaken(key, &value) {
+        Err(RuleError::NeverMatches { key, value, advice })
+    } else {
+        Ok(())
     }
 }
 
-fn advice(key: &str, value: &str) -> Option<String> {
-    let takes_wildcards = matches!(key, "cgroup" | "unit");
+/// Advice for a value that does not have the form that its selector takes.
+fn malformed(key: &str, value: &str) -> Option<String> {
+    let levels = value.split('/').filter(|level| !level.is_empty()).count();
+    let advice = match key {
+        "comm" | "exe" | "user" if value.contains('*') => {
+            "only `cgroup` and `unit` take a wildcard, and only `cmdline` takes patterns"
+        }
+        "exe" if value.contains('/') && !value.starts_with('/') => {
+            "it is a relative path; give the base name, or the path from `/`"
+        }
+        "unit" if value.contains('/') || value.ends_with(".slice") => {
+            "a slice or a path is selected with `cgroup`, as in `cgroup: /system.slice`"
+        }
+        "unit"
+            if [".timer", ".path", ".target"]
+                .iter()
+                .any(|kind| value.ends_with(kind)) =>
+        {
+            "such a unit has no processes; name the service that it starts"
+        }
+        "cgroup" if value.starts_with("/sys/fs/cgroup") || value.contains(":/") => {
+            "write it as the last field of /proc/PID/cgroup has it, such as `/system.slice/cron.service`"
+        }
+        "cgroup" if value.contains("**") => {
+            "`*` matches within one level, and a cgroup already includes all below it"
+        }
+        "cgroup" if levels > MAX_CGROUP_LEVELS => {
+            return Some(format!(
+                "the path has more than {MAX_CGROUP_LEVELS} levels; select a cgroup above it"
+            ));
+        }
+        _ => return None,
+    };
+    Some(advice.to_owned())
+}
+
+/// Advice for a value that could be a name, but was surely meant as something else.
+fn mistaken(key: &str, value: &str) -> Option<String> {
     // The names of Samba's machine accounts end in `$`.
     let is_anchored = value.starts_with('^') || (value.ends_with('$') && key != "user");
     if let Some(negated) = value.strip_prefix('!') {
-        return Some(format!(
+        Some(format!(
             "to leave processes out, write `except: {{{key}: {negated}}}`"
-        ));
-    }
-    if is_anchored || value.contains(".*") && !takes_wildcards {
-        return Some("only `cmdline` takes patterns, so write the plain name".into());
-    }
-    if value.contains('*') && !takes_wildcards {
-        return Some(
-            "only `cgroup` and `unit` take a wildcard, and only `cmdline` takes patterns".into(),
-        );
-    }
-    match key {
-        "exe" if value.contains('/') && !value.starts_with('/') => {
-            Some("it is a relative path; give the base name, or the path from `/`".into())
-        }
-        "exe" if value.ends_with('/') => Some("it is a folder; give the file's path".into()),
-        "unit" if value.contains('/') || value.ends_with(".slice") => Some(
-            "a slice or a path is selected with `cgroup`, as in `cgroup: /system.slice`".into(),
-        ),
-        "unit" => [".timer", ".path", ".target"]
-            .iter()
-            .any(|suffix| value.ends_with(suffix))
-            .then(|| "such a unit has no processes; name the service that it starts".into()),
-        "cgroup" => cgroup_advice(value),
-        _ => None,
-    }
-}
-
-fn cgroup_advice(path: &str) -> Option<String> {
-    let levels = path.split('/').filter(|level| !level.is_empty()).count();
-
-    if path.starts_with("/sys/fs/cgroup") || path.contains(":/") {
-        Some("write it as the last field of /proc/PID/cgroup has it, such as `/system.slice/cron.service`".into())
-    } else if is_unit(path) && !path.contains('/') && path != "init.scope" {
-        Some(format!(
-            "a path starts at the root, so write `unit: {path}` or `cgroup: /system.slice/{path}`"
         ))
-    } else if path.contains("**") {
-        Some("`*` matches within one level, and a cgroup already includes all below it".into())
-    } else if levels > MAX_CGROUP_LEVELS {
+    } else if is_anchored {
+        Some("only `cmdline` takes patterns, so write the plain name".into())
+    } else if key == "exe" && value.ends_with('/') {
+        Some("it is a folder; give the file's path".into())
+    } else if key == "cgroup" && is_unit(value) && !value.contains('/') && value != "init.scope" {
         Some(format!(
-            "the path has more than {MAX_CGROUP_LEVELS} levels; select a cgroup above it"
+            "a path starts at the root, so write `unit: {value}` or `cgroup: /system.slice/{value}`"
         ))
     } else {
         None

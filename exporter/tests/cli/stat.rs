@@ -253,6 +253,8 @@ fn without_root_own_commands_are_counted_and_nothing_is_a_false_zero() {
         counter(&report, "context-switches")["missing"]["reason"],
         "no_permission"
     );
+    // The sleep's wake-up is one wait, however short.
+    assert!(mean(&report, "runqueue_wait") > 0.0 && mean(&report, "migrations") < 10.0);
     let refusal = refusal_of(as_nobody(&format!("stat -p {}", std::process::id())));
     assert!(refusal.contains("CAP_"), "{refusal}");
 }

@@ -163,7 +163,8 @@ impl Top {
             if !stdin.is_terminal() {
                 break;
             }
-            while event::poll(Duration::ZERO)? {
+            // With no time at all, it would not look.
+            while event::poll(Duration::from_millis(1))? {
                 if let Event::Key(key) = event::read()? {
                     self.state.press(key, &self.history);
                 }

@@ -187,8 +187,8 @@ fn a_loss_that_arrives_in_one_piece_is_spread_over_the_window_and_an_old_one_fad
         history.add(next);
         let expected = match seconds {
             ..10 | 35.. => 0.0,
-            10..=15 => 0.2,
-            16..=24 => 20.0 * seconds.min(20) as f64 / 1500.0,
+            10..=20 => 0.2,
+            21..=24 => 400.0 / (100 * seconds) as f64,
             _ => 20.0 * (35 - seconds) as f64 / 1500.0,
         };
         let share = history

@@ -16,7 +16,7 @@ use crate::mapping::FileIdentity;
 use crate::modules::{Mode, Module, ModuleId, Modules};
 use crate::perf_map::{Location, PerfMap};
 use crate::process::{Change, Memory, Process, Processes, Thread, in_kernel};
-use crate::recover::{Interrupted, Recipe};
+use crate::recover::{AccessCandidates, Interrupted};
 use crate::state::ThreadState;
 use crate::unwind::{Cursor, Step};
 
@@ -77,7 +77,7 @@ struct Code {
     pc: u64,
     jit: Option<Box<JitCode>>,
     operand: OnceCell<Option<Operand>>,
-    recipe: OnceCell<Recipe>,
+    accesses: OnceCell<AccessCandidates>,
     step: OnceCell<Step>,
 }
 
@@ -193,7 +193,7 @@ impl Programs {
             pc,
             jit,
             operand: OnceCell::new(),
-            recipe: OnceCell::new(),
+            accesses: OnceCell::new(),
             step: OnceCell::new(),
         });
         self.ids.insert((origin, offset), id);
@@ -255,18 +255,26 @@ impl Programs {
         if state.register(arch.registers().pc) != Some(state.pc()) {
             return Err(NoAccess::Unreadable);
         }
-        let recipe =
-            code.recipe
+        let accesses =
+            code.accesses
                 .get_or_init(|| match self.module(code).and_then(|it| it.elf.as_ref()) {
-                    Some(elf) => {
-                        Recipe::new(arch, |at, length| elf.read(at, length), 0, code.offset)
-                    }
+                    Some(elf) => AccessCandidates::new(
+                        arch,
+                        |at, length| elf.read(at, length),
+                        0,
+                        code.offset,
+                    ),
                     None => {
                         let start = process.code_at(code.pc).map_or(code.pc, |(_, it)| it.start);
-                        Recipe::new(arch, |at, length| process.read(at, length), start, code.pc)
+                        AccessCandidates::new(
+                            arch,
+                            |at, length| process.read(at, length),
+                            start,
+                            code.pc,
+                        )
                     }
                 });
-        recipe.access(&Interrupted {
+        accesses.access(&Interrupted {
             arch,
             state,
             file_start: state.pc().wrapping_sub(code.offset),

@@ -38,14 +38,14 @@ struct Candidate {
 
 /// The accesses that a sample at one instruction may stand for, likeliest first.
 #[derive(Debug)]
-pub(crate) struct Recipe {
+pub(crate) struct AccessCandidates {
     candidates: Box<[Candidate]>,
     /// How many of them come before the interrupt, and so depend on ruling out the `jumps`.
     executed: usize,
     jumps: Box<[Vec<Condition>]>,
 }
 
-impl Recipe {
+impl AccessCandidates {
     /// `read` gives some bytes of the code by their offset and length, from offset `first` on.
     pub fn new(arch: Arch, read: impl Fn(u64, u64) -> Vec<u8>, first: u64, pc: u64) -> Self {
         let start = pc.saturating_sub(REACH).max(first);

@@ -31,7 +31,9 @@ fn recover(arch: Arch, code: &[u8], pc: u64) -> Option<Access> {
                 .then_some(POINTER)
         },
     };
-    Recipe::new(arch, read, 0, pc).access(&thread).ok()
+    AccessCandidates::new(arch, read, 0, pc)
+        .access(&thread)
+        .ok()
 }
 
 type Case = (&'static str, &'static str, Option<(Direction, u16, u64)>);

@@ -1,5 +1,6 @@
 //! Unwinds each sample as it comes, and keeps only the sums by call stack.
 
+use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
 use cpucache_pmu::sample::{self, Body, Record};
@@ -163,15 +164,41 @@ impl Collector {
     /// Names the code, and ranks the functions and the top `max_lines` lines. A JVM writes its perf map as it exits,
     /// so end it first.
     pub fn finish(mut self, max_lines: usize) -> (Profile, Ranking) {
+        let (profile, code_ids) = self.name(|| true);
+        let mut ranking = Ranking::new(&profile, max_lines);
+        for line in &mut ranking.lines {
+            if let (Some(path), Some(number)) = (&line.file, line.line)
+                && let Some(file) = self.programs.open_source(code_ids[line.location], path)
+            {
+                line.source = source_text::around(file, number);
+            }
+        }
+        (profile, ranking)
+    }
+
+    /// Names the code of the heaviest stacks first. Once `has_budget` says no, the rest is named after its file.
+    pub fn finish_within(mut self, has_budget: impl FnMut() -> bool) -> Profile {
+        self.name(has_budget).0
+    }
+
+    /// Also gives the id of each of the profile's locations.
+    fn name(&mut self, has_budget: impl FnMut() -> bool) -> (Profile, Vec<CodeId>) {
         self.flush();
-        let mut namer = Namer::new(&self.programs);
+        let mut unnamed: Vec<_> = self.tree.stacks().collect();
+        unnamed.sort_by_key(|&(_, _, weight)| Reverse(weight));
+        let mut namer = Namer::new(&self.programs, has_budget);
         let mut stacks = Vec::new();
-        for (labels, code, weight) in self.tree.stacks() {
+        for (labels, code, weight) in unnamed {
             stacks.push(Stack {
                 labels: labels as usize,
                 locations: code.into_iter().map(|id| namer.location(id)).collect(),
                 weight: self.scaled(weight),
             });
+        }
+        let mut warnings = self.all_warnings();
+        if namer.is_over_budget {
+            warnings
+                .push("Time or memory ran short, so the least sampled code has no names.".into());
         }
         let (modules, code_ids, locations) = namer.finish();
         let profile = Profile {
@@ -188,21 +215,13 @@ impl Collector {
             taken: self.scaled(self.taken),
             undecoded: self.undecoded,
             lost: self.lost,
-            warnings: self.all_warnings(),
+            warnings,
             modules,
             locations,
-            label_sets: self.label_sets.into_iter().collect(),
+            label_sets: self.label_sets.drain(..).collect(),
             stacks,
         };
-        let mut ranking = Ranking::new(&profile, max_lines);
-        for line in &mut ranking.lines {
-            if let (Some(path), Some(number)) = (&line.file, line.line)
-                && let Some(file) = self.programs.open_source(code_ids[line.location], path)
-            {
-                line.source = source_text::around(file, number);
-            }
-        }
-        (profile, ranking)
+        (profile, code_ids)
     }
 
     fn sample(&mut self, record: &Record, sample: &sample::Sample) -> Option<Box<Sample>> {
@@ -365,4 +384,50 @@ const KERNEL: u64 = u64::MAX;
 
 fn is_in_kernel(address: u64) -> bool {
     address >> 63 == 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[inline(never)]
+    fn heavy() -> u32 {
+        std::hint::black_box(1)
+    }
+
+    #[inline(never)]
+    fn light() -> u32 {
+        std::hint::black_box(2)
+    }
+
+    #[test]
+    fn a_budget_names_the_heaviest_code_and_loses_no_count() {
+        let sampling = Sampling {
+            precision: Precision::Exact,
+            ..Sampling::timer(1)
+        };
+        let mut collector = Collector::new(Programs::live(), sampling);
+        for (function, count) in [(light as fn() -> u32, 10), (heavy, 30)] {
+            collector.count(&Sample {
+                pid: std::process::id(),
+                ip: function as usize as u64,
+                count,
+                labels: None,
+                state: None,
+                call_chain: Vec::new(),
+            });
+        }
+        collector.set_coverage(0, 0.5);
+        let mut answers = [true].into_iter();
+        let profile = collector.finish_within(|| answers.next().is_some());
+
+        let [first, second] = &Ranking::new(&profile, 0).functions[..] else {
+            panic!()
+        };
+        assert!(
+            first.function.ends_with("heavy") && second.function.starts_with("[cpucache_hotspots")
+        );
+        assert_eq!((first.weight.count, second.weight.count), (60, 20));
+        assert!(profile.warnings.concat().contains("has no names"));
+    }
 }

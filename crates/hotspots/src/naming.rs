@@ -9,15 +9,19 @@ use crate::profile::{Frame, Location, Module};
 const UNKNOWN: &str = "[unknown]";
 
 /// Looks each instruction up once.
-pub(crate) struct Namer<'a> {
+pub(crate) struct Namer<'a, Budget> {
+    has_budget: Budget,
+    pub is_over_budget: bool,
     programs: &'a Programs,
     modules: IndexSet<Module, RandomState>,
     locations: IndexMap<CodeId, Location, RandomState>,
 }
 
-impl<'a> Namer<'a> {
-    pub fn new(programs: &'a Programs) -> Self {
+impl<'a, Budget: FnMut() -> bool> Namer<'a, Budget> {
+    pub fn new(programs: &'a Programs, has_budget: Budget) -> Self {
         Self {
+            has_budget,
+            is_over_budget: false,
             programs,
             modules: IndexSet::default(),
             locations: IndexMap::default(),
@@ -40,7 +44,18 @@ impl<'a> Namer<'a> {
     }
 
     fn look_up(&mut self, id: CodeId) -> Location {
-        let (position, frames) = (self.programs.position(id), self.programs.frames(id));
+        let position = self.programs.position(id);
+        self.is_over_budget = self.is_over_budget || !(self.has_budget)();
+        let frames = if self.is_over_budget {
+            vec![cpucache_symbols::Frame {
+                module: position
+                    .path
+                    .map(|path| path.to_string_lossy().into_owned()),
+                ..Default::default()
+            }]
+        } else {
+            self.programs.frames(id)
+        };
         let path = frames[0].module.clone().unwrap_or(UNKNOWN.into());
         let is_file = path.starts_with('/') && !path.starts_with("//");
         let file_name = path.rsplit('/').next().unwrap_or_default();
@@ -49,14 +64,13 @@ impl<'a> Namer<'a> {
             path,
             build_id: hex::encode(position.build_id.unwrap_or_default()),
         };
-        let own_frame = frames.iter().position(|frame| !frame.is_toolchain());
         Location {
             module: self.modules.insert_full(module).0,
             file_offset: if is_file { position.file_offset } else { 0 },
-            own_frame: own_frame.unwrap_or(frames.len() - 1),
             frames: frames
                 .into_iter()
                 .map(|frame| Frame {
+                    is_toolchain: frame.is_toolchain(),
                     function: frame.function.unwrap_or_else(|| unnamed.clone()),
                     file: frame.file,
                     line: frame.line,

@@ -125,8 +125,14 @@ pub(crate) struct Location {
     pub file_offset: u64,
     /// The functions inlined there, innermost first, and then the one that holds them. Never empty.
     pub frames: Vec<Frame>,
+}
+
+impl Location {
     /// The index of the innermost frame that no standard library supplied, or else of the last.
-    pub own_frame: usize,
+    pub fn own_frame(&self) -> usize {
+        let own = self.frames.iter().position(|frame| !frame.is_toolchain);
+        own.unwrap_or(self.frames.len() - 1)
+    }
 }
 
 /// A line of a function.
@@ -136,6 +142,8 @@ pub(crate) struct Frame {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// Whether a standard library or the compiler supplied it.
+    pub is_toolchain: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -210,13 +218,13 @@ impl Profile {
                     function: name.into(),
                     file: Some("app.c".into()),
                     line: Some(name.len() as u32),
+                    is_toolchain: name.starts_with("core::"),
                 };
                 locations.push(profile.locations.len() as u32);
                 profile.locations.push(Location {
                     module: 0,
                     file_offset: 0x1000,
                     frames: functions.rsplit('+').map(frame).collect(),
-                    own_frame: 0,
                 });
             }
             profile.stacks.push(Stack {

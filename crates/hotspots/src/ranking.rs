@@ -76,7 +76,7 @@ pub struct Line {
     pub weight: Weight,
     /// That as a fraction of [`Ranking::taken`].
     pub share: f64,
-    /// The functions in its most sampled stack, innermost first.
+    /// The functions in its most sampled stack, innermost first, without those of standard libraries.
     pub callers: Vec<String>,
     /// The line and its neighbours, if the file could be read.
     pub source: Vec<SourceLine>,
@@ -139,7 +139,7 @@ fn functions(profile: &Profile) -> Vec<Function> {
     let mut on_stack = HashSet::default();
     for stack in &profile.stacks {
         let leaf = leaf(profile, stack);
-        let function = leaf.frames[leaf.own_frame].function.as_str();
+        let function = leaf.frames[leaf.own_frame()].function.as_str();
         *own.entry((function, leaf.module)).or_default() += stack.weight;
 
         // A recursive function counts once.
@@ -169,7 +169,7 @@ fn lines(profile: &Profile, max_lines: usize) -> Vec<Line> {
     let mut sums = HashMap::<_, (Weight, &Stack)>::default();
     for stack in &profile.stacks {
         let leaf = leaf(profile, stack);
-        let frame = &leaf.frames[leaf.own_frame];
+        let frame = &leaf.frames[leaf.own_frame()];
         let place = frame.file.as_ref().zip(frame.line).ok_or(leaf.file_offset);
         let (sum, heaviest) = sums
             .entry((&frame.function, leaf.module, place))
@@ -186,8 +186,8 @@ fn lines(profile: &Profile, max_lines: usize) -> Vec<Line> {
         .into_iter()
         .map(|(_, (weight, stack))| {
             let leaf = leaf(profile, stack);
-            let frame = &leaf.frames[leaf.own_frame];
-            let callers = profile.frames_of(stack).skip(leaf.own_frame + 1);
+            let frame = &leaf.frames[leaf.own_frame()];
+            let callers = profile.frames_of(stack).skip(leaf.own_frame() + 1);
             Line {
                 function: frame.function.clone(),
                 module: profile.modules[leaf.module].path.clone(),
@@ -197,6 +197,7 @@ fn lines(profile: &Profile, max_lines: usize) -> Vec<Line> {
                 weight,
                 share: share(profile, weight),
                 callers: callers
+                    .filter(|caller| !caller.is_toolchain)
                     .take(MAX_CALLERS)
                     .map(|caller| caller.function.clone())
                     .collect(),
@@ -232,8 +233,7 @@ mod tests {
 
     #[test]
     fn what_a_standard_library_inlined_belongs_to_the_function_around_it() {
-        let mut profile = Profile::example(&[("main;walk+core::ptr::read", 100)]);
-        profile.locations[0].own_frame = 1;
+        let profile = Profile::example(&[("main;core::iter::fold;walk+core::ptr::read", 100)]);
         let ranking = Ranking::new(&profile, 1);
         assert_eq!(ranking.functions[0].function, "walk");
         assert_eq!(ranking.lines[0].callers, ["main"]);

@@ -1,8 +1,12 @@
 //! Takes from the worker all that it does not need, before it reads a byte of anyone's program.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
 
+use procfs::FromRead;
+use procfs::process::StatM;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use seccompiler::{
@@ -37,6 +41,21 @@ const ALLOWED_CALLS: [libc::c_long; 20] = [
     libc::SYS_statx,
     libc::SYS_write,
 ];
+
+/// Tells how much of [`MEMORY_BYTES`] is in use. Open it while this process still may.
+pub struct Heap(File);
+
+impl Heap {
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/statm").map(Self)
+    }
+
+    pub fn bytes(&self) -> Option<u64> {
+        let mut text = [0; 256];
+        let length = self.0.read_at(&mut text, 0).ok()?;
+        Some(StatM::from_read(&text[..length]).ok()?.data * procfs::page_size())
+    }
+}
 
 /// Call it before any thread starts.
 pub fn this_process() -> anyhow::Result<()> {
@@ -78,7 +97,6 @@ fn filter() -> anyhow::Result<BpfProgram> {
 #[cfg(test)]
 mod tests {
     use std::io::ErrorKind;
-    use std::os::unix::fs::FileExt;
     use std::sync::mpsc;
 
     use super::*;
@@ -93,7 +111,7 @@ mod tests {
         std::thread::spawn(move || {
             seccompiler::apply_filter(&filter().unwrap()).unwrap();
             let read = open.read_at(&mut [0; 8], 0).ok();
-            let reopened = fs::File::open(path).map(drop).map_err(|it| it.kind());
+            let reopened = File::open(path).map(drop).map_err(|it| it.kind());
             let socket = std::os::unix::net::UnixDatagram::unbound();
             _ = answer.send((read, reopened, socket.map(drop).map_err(|it| it.kind())));
             loop {

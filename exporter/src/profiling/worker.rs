@@ -3,19 +3,22 @@
 
 use std::io;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use cpucache_hotspots::Collector;
 use cpucache_pmu::sample::{Fields, Layout};
 use cpucache_symbols::{Change, Mapping, Programs};
 
-use super::confine;
+use super::NAMING_TIME;
+use super::confine::{self, Heap};
 use super::wire::{self, MAX_MESSAGE_BYTES, Message};
 
 /// The hidden command that runs it.
 pub const COMMAND: &str = "profile-worker";
 
 pub fn run() -> anyhow::Result<ExitCode> {
+    let heap = Heap::open().context("cannot watch the worker's memory")?;
     confine::this_process().context("cannot confine the worker")?;
     let (socket, mut buffer) = (io::stdin(), vec![0; MAX_MESSAGE_BYTES]);
     let first = wire::receive(&socket, &mut buffer).context("only `serve` can run this command")?;
@@ -37,7 +40,8 @@ pub fn run() -> anyhow::Result<ExitCode> {
         ..Layout::default()
     };
     let mut collector = Collector::new(Programs::provided(), sampling);
-    loop {
+    let began = Instant::now();
+    let duration = loop {
         let (message, file) = wire::receive(&socket, &mut buffer)?;
         match message {
             Message::Start { .. } => bail!("the profile has started already"),
@@ -72,11 +76,19 @@ pub fn run() -> anyhow::Result<ExitCode> {
             } => {
                 collector.set_time(started, duration);
                 collector.set_coverage(lost, counted_share);
-                break;
+                break duration;
             }
         }
-    }
-    let (profile, _) = collector.finish(0);
+    };
+    // `go tool pprof` waits for one and a half times the duration, and 5 s more. Stop well within that and within
+    // this process's own limits, since one more file may take long and much.
+    let deadline = began + duration + (duration / 2 + Duration::from_secs(2)).min(NAMING_TIME / 2);
+    let profile = collector.finish_within(|| {
+        Instant::now() < deadline
+            && heap
+                .bytes()
+                .is_some_and(|bytes| bytes < confine::MEMORY_BYTES / 2)
+    });
     profile.write_pprof(io::stdout().lock())?;
     Ok(ExitCode::SUCCESS)
 }

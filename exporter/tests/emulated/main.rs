@@ -14,6 +14,7 @@ mod emulator;
 mod events;
 mod fork;
 mod host_tests;
+mod hotspots;
 mod interference;
 mod serve;
 mod turns;

@@ -50,7 +50,7 @@ impl Profile {
              <svg xmlns='http://www.w3.org/2000/svg' width='100%' height='{height}'>\
              <title>{title}</title><style>{STYLE}</style>\n\
              <foreignObject width='100%' height='100%'><div xmlns='http://www.w3.org/1999/xhtml' class='page'>\
-             <h1>{title}</h1><p>Callers are below their callees. Click a frame to zoom in, and \"all\" to zoom out.</p>"
+             <h1>{title}</h1><p>Callees are below their callers. Click a frame to zoom in, and \"all\" to zoom out.</p>"
         )?;
         out.write_all(&graph.boxes)?;
         writeln!(out, "</div></foreignObject></svg>")

@@ -10,6 +10,7 @@ use cpucache_hotspots::{Precision, Ranking, Session, Settings};
 use cpucache_pmu::Scope;
 use cpucache_pmu::machine::Machine;
 use cpucache_sharing::Verdict;
+use cpucache_sharing::report::Cause;
 
 use super::Observation;
 use super::evidence::{Evidence, Sharing};
@@ -41,7 +42,7 @@ pub fn observe(
     })?;
     _ = is_open.recv();
 
-    let counters = measurement::usual_counters();
+    let counters = measurement::usual_counters().leave_room_for("llc_miss");
     let measurement = Measurement::start(counters, &scope)?;
     sampled.release()?;
     let collector = session.record(duration, || {
@@ -87,7 +88,16 @@ pub fn observe(
         }
         None => {}
     }
-    measured.sharing = Some(contention(&sharing));
+    match &sharing.inconclusive {
+        // With one thread, or on one CPU, there was no sharing to find.
+        Some(why)
+            if sharing.findings.is_empty()
+                && !matches!(why.cause, Cause::OneThread | Cause::OneCpu) =>
+        {
+            not_measured.push(format!("Sharing: {}", why.message))
+        }
+        _ => measured.sharing = Some(contention(&sharing)),
+    }
     let mut findings = sharing.findings;
     findings.retain(|finding| finding.rank == 1);
     let observation = Observation {
@@ -110,11 +120,11 @@ fn look_for_sharing(
 ) -> Result<cpucache_sharing::Report, cpucache_pmu::Error> {
     let session = cpucache_sharing::Session::open(&Machine::detect(), scope)?;
     drop(opened);
-    let capture = session.record(Duration::MAX, || {
+    let capture = session.capture(Duration::MAX, || {
         stop.try_recv() == Err(TryRecvError::Disconnected)
     })?;
     _ = ended.recv();
-    Ok(capture)
+    Ok(capture.report())
 }
 
 fn counted(summary: &Summary, ranking: &Ranking) -> Evidence {

@@ -16,7 +16,7 @@ fn a_pointer_chase_has_too_large_a_working_set() {
     if caches.last().is_none_or(|llc| llc.bytes > 128 << 20) {
         return skip("needs a last-level cache of at most 128 MiB");
     }
-    let answer = Compiled::new("waits").json("why --json -d 100 -- PROGRAM memory 1500");
+    let answer = Compiled::new("waits").json("why --json -d 100 -- PROGRAM memory 2000");
     assert_eq!(cause_on_cpu(&answer), "working_set_too_large", "{answer:#}");
     assert!(source_text(&answer["lines"][0]).contains("the load that misses"));
 }

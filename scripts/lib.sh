@@ -50,7 +50,7 @@ executable() {
 
 # build_workload FILE: the tests' workload, as a static program for this machine.
 build_workload() {
-    rustc --edition 2024 -O -C target-feature=+crt-static -C strip=symbols -o "$1" "$ROOT/exporter/tests/workload/main.rs"
+    rustc --edition 2024 -O -C target-feature=+crt-static -C strip=debuginfo -o "$1" "$ROOT/exporter/tests/workload/main.rs"
 }
 
 fetch() { curl --fail-with-body --silent --show-error --max-time 60 "$@"; }

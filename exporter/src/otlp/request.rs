@@ -405,6 +405,24 @@ mod tests {
     }
 
     #[test]
+    fn a_culprit_and_a_thread_are_attributes() {
+        let report = fixture::report(0);
+        let row = &report.snapshot.interference[0];
+        for (name, key, value) in [
+            ("cpucache.target.interference_cycles", "culprit", &*row.culprit),
+            ("cpucache.thread.page_faults", "thread", "worker"),
+        ] {
+            let [point] = &points(&report, None, name)[..] else {
+                panic!("not one point of {name}");
+            };
+            let keys: Vec<_> = point.attributes.iter().map(|it| &it.key).collect();
+            assert_eq!(keys, ["node", "target", key]);
+            assert_eq!(attribute(&point.attributes, "target"), Some("web"));
+            assert_eq!(attribute(&point.attributes, key), Some(value));
+        }
+    }
+
+    #[test]
     fn a_count_past_the_signed_range_stays_positive() {
         let mut report = fixture::report(0);
         report.snapshot.targets[0].totals.context_switches = 1 << 63;

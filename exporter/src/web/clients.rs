@@ -112,7 +112,7 @@ impl Clients {
     }
 
     /// Accounts for a body that is about to be sent. Clients that share one count it once.
-    pub fn lend(&self, client: &Client, body: Bytes) -> Bytes {
+    pub fn track_unread(&self, client: &Client, body: Bytes) -> Bytes {
         let body = Arc::new(body);
         client
             .activity
@@ -262,10 +262,10 @@ mod tests {
         let sharers: Vec<_> = (0..100).map(|_| clients.admit(None)).collect();
         let _unread: Vec<_> = sharers
             .iter()
-            .map(|client| clients.lend(client, body.clone()))
+            .map(|client| clients.track_unread(client, body.clone()))
             .collect();
         for client in (0..10).map(|_| clients.admit(None)).collect::<Vec<_>>() {
-            clients.lend(&client, vec![0; UNREAD_BYTES].into());
+            clients.track_unread(&client, vec![0; UNREAD_BYTES].into());
         }
     }
 
@@ -275,7 +275,7 @@ mod tests {
         let stall = |size, age| {
             let client = clients.admit(None);
             backdate(&client, age);
-            (clients.lend(&client, vec![0; size].into()), client)
+            (clients.track_unread(&client, vec![0; size].into()), client)
         };
         let slow_scraper = stall(10_000, 9);
         let stalled: Vec<_> = (1..9).rev().map(|age| stall(UNREAD_BYTES, age)).collect();

@@ -102,7 +102,7 @@ async fn metrics(
 ) -> Response {
     let encoding = negotiate::encoding(&headers);
     let body = match site.reporter.body(encoding).await {
-        Ok(body) => site.clients.lend(&client, body),
+        Ok(body) => site.clients.track_unread(&client, body),
         Err(error) => return site.unavailable(error),
     };
     let headers = [

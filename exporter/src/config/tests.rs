@@ -436,7 +436,7 @@ fn a_file_of_version_1_reads_whole() {
     let [redis, java, postgres, init, pods, _] = &settings.rules[..] else {
         unreachable!()
     };
-    assert_eq!(redis.comm, ["redis-server", "valkey-server"]);
+    assert_eq!(redis.comm, ["redis-server", "valkey-server", "-"]);
     assert_eq!(java.exe, ["java", "!proxy"]);
     assert_eq!(java.cmdline[0].as_str(), r"-jar (?P<app>\w+)\.jar");
     assert_eq!(postgres.cgroup, ["/system.slice/postgresql.service"]);

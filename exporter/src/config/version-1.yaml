@@ -2,8 +2,8 @@
 ---
 targets:
   - name: redis
-    comm: [redis-server, valkey-server]
-  - name: "java/{{app}}"
+    comm: [redis-server, valkey-server, -]#no space before this comment, é
+  - name: "java/{{app}}"#nor before this one
     exe: [java, "!proxy"]
     cmdline:
       - '-jar (?P<app>\w+)\.jar'

@@ -1,6 +1,7 @@
 //! Reads a YAML file into a type that derives `Deserialize`. Every error names its line.
 
 mod fault;
+mod lenient;
 mod values;
 
 use std::cell::RefCell;
@@ -52,16 +53,25 @@ pub fn parse<T: DeserializeOwned, U>(
         MAX_BYTES >> 10
     );
     let text = plain_text(bytes).map_err(|fault| fault.into_error(""))?;
+    let document = deserialize(text).or_else(|fault| match lenient::repaired(text) {
+        Some(repaired) => deserialize(&repaired),
+        None => Err(fault),
+    });
+    document
+        .and_then(|file| file.map(resolve).transpose())
+        .map_err(|fault| fault.into_error(text))
+}
+
+fn deserialize<T: DeserializeOwned>(text: &str) -> Result<Option<T>, Fault> {
     SOURCE.set(text.to_owned());
     let document = only_document::<Traced<T>>(text);
     SOURCE.take();
     let entry = FAILED_ENTRY.take();
-    let outcome = match document {
-        Ok(document) => document.map(|Traced(file)| resolve(file)).transpose(),
+    match document {
+        Ok(document) => Ok(document.map(|Traced(file)| file)),
         // Malformed YAML often shows first as a value of the wrong kind, so the syntax error is preferred.
         Err(fault) => only_document::<IgnoredAny>(text).and(Err(fault.within(entry))),
-    };
-    outcome.map_err(|fault| fault.into_error(text))
+    }
 }
 
 fn plain_text(bytes: &[u8]) -> Result<&str, Fault> {

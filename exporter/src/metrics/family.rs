@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
-use super::Report;
+use super::MetricsReport;
 
 /// A label's name and value.
 pub type Label<'a> = (&'static str, &'a str);
@@ -11,7 +11,7 @@ pub type Label<'a> = (&'static str, &'a str);
 /// Takes one series after another, until it breaks.
 pub type Visit<'a> = dyn FnMut(Series<'_>) -> ControlFlow<()> + 'a;
 
-type Source = dyn Fn(&Report, &mut Visit<'_>) -> ControlFlow<()> + Send + Sync;
+type Source = dyn Fn(&MetricsReport, &mut Visit<'_>) -> ControlFlow<()> + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -77,7 +77,7 @@ pub struct Series<'a> {
 impl<'a> Series<'a> {
     /// A series of the exporter as a whole.
     pub(super) fn global(
-        report: &Report,
+        report: &MetricsReport,
         detail: &'a [Label<'a>],
         value: impl Into<Value>,
     ) -> Self {
@@ -113,7 +113,7 @@ impl Family {
         kind: Kind,
         unit: Unit,
         help: &'static str,
-        source: impl Fn(&Report, &mut Visit<'_>) -> ControlFlow<()> + Send + Sync + 'static,
+        source: impl Fn(&MetricsReport, &mut Visit<'_>) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
         Self {
             name: name.into(),
@@ -127,7 +127,7 @@ impl Family {
     /// Visits this family's series in a report, up to the first error.
     pub fn try_for_each<E>(
         &self,
-        report: &Report,
+        report: &MetricsReport,
         mut visit: impl FnMut(Series) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut outcome = Ok(());
@@ -142,7 +142,7 @@ impl Family {
         outcome
     }
 
-    pub(super) fn is_empty(&self, report: &Report) -> bool {
+    pub(super) fn is_empty(&self, report: &MetricsReport) -> bool {
         self.try_for_each(report, |_| Err(())).is_ok()
     }
 }

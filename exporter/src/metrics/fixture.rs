@@ -9,10 +9,10 @@ use cpucache_sampler::{
     ThreadRow, Totals,
 };
 
-use super::{Pushes, Reload, Report, Usage};
+use super::{MetricsReport, Pushes, Reload, Usage};
 
 /// Processes with even pids are in a container. Each began to count `pid` seconds after the sampler.
-pub fn report(processes: u32) -> Report {
+pub fn report(processes: u32) -> MetricsReport {
     let started = SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000);
     let measures = [
         Measure::Reads(Level::L1, Kind::Miss),
@@ -104,7 +104,7 @@ pub fn report(processes: u32) -> Report {
         unattributed: totals,
         health: Health::default(),
     };
-    Report {
+    MetricsReport {
         snapshot,
         usage: Some(Usage {
             max_descriptors: Some(1024),

@@ -12,7 +12,7 @@ mod table;
 mod text;
 
 pub use family::{Family, Kind, Series, Unit, Value};
-pub use report::{Pushes, Reload, Report, Usage};
+pub use report::{MetricsReport, Pushes, Reload, Usage};
 pub use reporter::Reporter;
 pub use table::FAMILIES;
 pub use text::{Encoding, Format, gzip};

@@ -10,7 +10,7 @@ use crate::kubernetes;
 
 /// A snapshot, and the exporter's own state at that moment.
 #[derive(Debug)]
-pub struct Report {
+pub struct MetricsReport {
     pub snapshot: Snapshot,
     /// `None` if /proc could not be read.
     pub usage: Option<Usage>,

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use cpucache_sampler::Sampler;
 
-use super::{Encoding, Pushes, Reload, Report, Usage};
+use super::{Encoding, MetricsReport, Pushes, Reload, Usage};
 use crate::blocking;
 use crate::kubernetes::Watch;
 
@@ -36,7 +36,7 @@ pub struct Status {
 }
 
 struct Latest {
-    report: Arc<Report>,
+    report: Arc<MetricsReport>,
     bodies: Vec<(Encoding, Bytes)>,
     expires: Instant,
 }
@@ -68,7 +68,7 @@ impl Reporter {
         change(&mut self.status());
     }
 
-    pub async fn report(self: &Arc<Self>) -> anyhow::Result<Arc<Report>> {
+    pub async fn report(self: &Arc<Self>) -> anyhow::Result<Arc<MetricsReport>> {
         self.with_current(|latest| Ok(Arc::clone(&latest.report)))
             .await
     }
@@ -122,7 +122,7 @@ impl Reporter {
         let mut status = self.status();
         status.collecting_since = None;
         status.last_collection_succeeded = snapshot.is_ok();
-        let report = Report {
+        let report = MetricsReport {
             snapshot: snapshot.context("cannot collect the counts")?,
             usage,
             reload: status.reload,

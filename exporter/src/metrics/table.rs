@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use cpucache_pmu::Measure;
 use cpucache_sampler::{Health, Snapshot};
 
-use super::Report;
+use super::MetricsReport;
 use super::family::Kind::{Counter, Gauge};
 use super::family::Unit::{Bytes, Seconds, Things};
 use super::family::{Family, Kind, Series, Unit, Value};
@@ -515,7 +515,7 @@ fn single(
     kind: Kind,
     unit: Unit,
     help: &'static str,
-    read: fn(&Report) -> Option<Value>,
+    read: fn(&MetricsReport) -> Option<Value>,
 ) -> Family {
     Family::new(name, kind, unit, help, move |report, visit| {
         read(report)

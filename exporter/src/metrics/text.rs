@@ -12,7 +12,7 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::{self, Registry};
 
-use super::{FAMILIES, Kind, Report, Series, Unit, Value};
+use super::{FAMILIES, Kind, MetricsReport, Series, Unit, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -39,7 +39,7 @@ pub struct Encoding {
 }
 
 impl Encoding {
-    pub(super) fn encode(self, report: &Arc<Report>) -> anyhow::Result<Vec<u8>> {
+    pub(super) fn encode(self, report: &Arc<MetricsReport>) -> anyhow::Result<Vec<u8>> {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(Arc::clone(report)));
         let write = |out: &mut dyn io::Write| match self.format {
@@ -75,7 +75,7 @@ impl<W: io::Write> fmt::Write for Text<W> {
     }
 }
 
-impl Collector for Report {
+impl Collector for MetricsReport {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         for family in FAMILIES.iter().filter(|family| !family.is_empty(self)) {
             let name = family.name.replace('.', "_");
@@ -120,7 +120,7 @@ mod tests {
     use super::*;
     use crate::metrics::fixture;
 
-    fn render(format: Format, report: Report) -> String {
+    fn render(format: Format, report: MetricsReport) -> String {
         String::from_utf8(
             Encoding {
                 format,
@@ -177,7 +177,7 @@ mod tests {
     fn what_was_not_measured_is_absent() {
         let text = render(
             Format::Text,
-            Report {
+            MetricsReport {
                 pushes: None,
                 pod_watch: None,
                 ..fixture::report(0)

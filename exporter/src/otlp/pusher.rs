@@ -17,7 +17,7 @@ use super::resource::{Identity, Resource};
 use super::response::Outcome;
 use super::transport::{Connection, Connector};
 use crate::blocking;
-use crate::metrics::{Pushes, Report, Reporter};
+use crate::metrics::{MetricsReport, Pushes, Reporter};
 use crate::throttle::Throttle;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -49,7 +49,7 @@ struct Receiver {
     /// It asked for no request until then.
     not_before: Option<Instant>,
     /// The last report that it answered in full. Series that are gone since are flagged in the next push.
-    last_report: Option<Arc<Report>>,
+    last_report: Option<Arc<MetricsReport>>,
 }
 
 impl Pusher {
@@ -226,7 +226,7 @@ impl PushTask {
     }
 
     /// Encodes on another thread, just ahead of the sending, so that a push is never in memory whole.
-    fn encode(&self, report: Arc<Report>) -> mpsc::Receiver<Batch> {
+    fn encode(&self, report: Arc<MetricsReport>) -> mpsc::Receiver<Batch> {
         let previous = self.receiver().last_report.clone();
         let resource = Arc::clone(&self.pusher.resource);
         let compression = self.pusher.connector.compression_of_batches();

@@ -20,7 +20,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::config::Compression;
 use super::resource::Resource;
-use crate::metrics::{FAMILIES, Family, Kind, Report, Series, Unit, Value, gzip};
+use crate::metrics::{FAMILIES, Family, Kind, MetricsReport, Series, Unit, Value, gzip};
 
 /// A request ends with the point that takes it past this size, before compression. A Collector takes 4 MiB by default,
 /// and nginx 1 MiB.
@@ -44,10 +44,10 @@ pub struct Batch {
 
 /// What one push tells.
 pub struct Export<'a> {
-    pub report: &'a Report,
+    pub report: &'a MetricsReport,
     /// The report of the push before. A series that has expired since gets a last point, flagged `NO_RECORDED_VALUE`.
     /// A store takes that as a scraper takes a missing series: it ends there, and does not linger for five minutes.
-    pub previous: Option<&'a Report>,
+    pub previous: Option<&'a MetricsReport>,
     pub resource: &'a Resource,
     pub compression: Compression,
 }
@@ -291,6 +291,7 @@ fn unix_nanos(time: SystemTime) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use std::sync::Arc;
 
     use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
     use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -313,7 +314,11 @@ mod tests {
     }
 
     /// The points of one sum, from all requests.
-    fn points(report: &Report, previous: Option<&Report>, name: &str) -> Vec<NumberDataPoint> {
+    fn points(
+        report: &MetricsReport,
+        previous: Option<&MetricsReport>,
+        name: &str,
+    ) -> Vec<NumberDataPoint> {
         let resource = Resource {
             attributes: [("host.name".into(), "n1".into())].into(),
             node: "n1".into(),
@@ -409,7 +414,11 @@ mod tests {
         let report = fixture::report(0);
         let row = &report.snapshot.interference[0];
         for (name, key, value) in [
-            ("cpucache.target.interference_cycles", "culprit", &*row.culprit),
+            (
+                "cpucache.target.interference_cycles",
+                "culprit",
+                &*row.culprit,
+            ),
             ("cpucache.thread.page_faults", "thread", "worker"),
         ] {
             let [point] = &points(&report, None, name)[..] else {
@@ -420,6 +429,18 @@ mod tests {
             assert_eq!(attribute(&point.attributes, "target"), Some("web"));
             assert_eq!(attribute(&point.attributes, key), Some(value));
         }
+    }
+
+    #[test]
+    fn a_runtimes_name_for_a_container_is_an_attribute_only_if_it_has_one() {
+        let mut report = fixture::report(1);
+        let name = |report: &_| {
+            let point = &points(report, None, "cpucache.container.page_faults")[0];
+            attribute(&point.attributes, "container_name").map(str::to_owned)
+        };
+        assert_eq!(name(&report), None);
+        Arc::make_mut(&mut report.snapshot.containers[0].container).runtime_name = "db".into();
+        assert_eq!(name(&report).as_deref(), Some("db"));
     }
 
     #[test]

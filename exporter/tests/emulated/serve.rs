@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 use crate::chase::Chase;
 use crate::machine::*;
 use crate::perf;
@@ -37,10 +39,15 @@ fn as_perf_counts(cpu: usize) -> [f64; 3] {
     };
     let cycles = if is_amd() { "event=0x76" } else { "event=0x3c" };
     let events = [llc_misses, "event=0xc0", cycles].map(|terms| format!("{pmu}/{terms}/u"));
-    // perf would scale its counts by any time on the other kind of core.
-    let pinned = ["taskset", "-c", &cpu.to_string()].map(String::from);
-    let command = [&pinned[..], &chase(cpu, WORKING_SETS[2])].concat();
-    perf::stat(events.each_ref().map(String::as_str), &command)
+    // perf would scale its counts by any time on the other kind of core, so the command must start on this one.
+    let allowed = sched_getaffinity(None).unwrap();
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only).unwrap();
+    let command = chase(cpu, WORKING_SETS[2]);
+    let counts = perf::stat(events.each_ref().map(String::as_str), &command);
+    sched_setaffinity(None, &allowed).unwrap();
+    counts
 }
 
 #[test]
@@ -67,11 +74,10 @@ fn default_settings_give_true_counts_at_every_level() {
 
     assert_near(reads(&scrape, "memory", "llc", "miss"), misses, 0.001);
     assert_near(scrape.target("cycles_total", "memory"), cycles, 0.001);
-    // Under perf, `taskset` ran too.
     assert_near(
         scrape.target("instructions_total", "memory"),
         instructions,
-        0.002,
+        0.001,
     );
     for (missed_levels, (target, _)) in (1..).zip(WORKING_SETS) {
         for (depth, level) in ["l1", "l2", "llc"].into_iter().enumerate() {

@@ -162,6 +162,7 @@ fn other_tools_count_beside_serve() {
     let exporter = serve();
     plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
     stat_counts_a_brief_command_and_a_periodic_one();
+    plain_perf_record_gets_samples();
     if this_machine() == SKYLAKE || is_long() {
         doctor_verifies_every_event();
     }
@@ -174,27 +175,30 @@ fn other_tools_count_beside_serve() {
     }
 }
 
+fn plain_perf_record_gets_samples() {
+    // It runs until it is dropped, because perf takes seconds to start here.
+    let mut sampled = Chase::start("sampled", MEMORY);
+    sampled.send("every 10 100000 [ load 2000 ]");
+    let perf = |arguments: &str| Command::new("perf").args(arguments.split(' ')).run();
+    let (event, pid) = (vendors_llc_miss(), sampled.pid());
+    let record = perf(&format!(
+        "record -B -N --no-bpf-event -o /tmp/perf.data -c 1000 -e {event} -p {pid} -- sleep 2"
+    ));
+    let script = stdout_of(perf("script -i /tmp/perf.data -F tid"));
+    // With a counter all the time, it would have 400.
+    let samples = script.lines().count();
+    assert!(samples >= 50, "{samples} samples in 2 s: {record:?}");
+}
+
 fn plain_perf_gets_counters_and_gives_them_back(exporter: &Exporter, work: &mut Chase) {
-    const WAKE_UPS: &str = "every 10 600 [ load 2000 ]";
-    let pid = work.pid().to_string();
-    let perf = |arguments: &str| stdout_of(Command::new("perf").args(arguments.split(' ')).run());
     let beside_perf = Gain::during(exporter, || {
-        work.send(WAKE_UPS);
-        let event = vendors_llc_miss();
-        perf(&format!(
-            "record -B -N --no-bpf-event -o /tmp/perf.data -c 1000 -e {event} -p {pid} -- sleep 2"
-        ));
-        work.wait();
-        work.send(&format!("sleep 1000 {WAKE_UPS}"));
+        work.send("sleep 1000 every 10 600 [ load 2000 ]");
         assert_near(perf_stat_llc_misses(work, 8), 1.2e6, 0.1);
         work.wait();
     });
-    let samples = perf("script -i /tmp/perf.data -F tid").lines().count();
-    // With a counter all the time, it would have 400.
-    assert!(samples >= 50, "{samples} samples in two seconds");
     let share = beside_perf.counted_share();
     assert!(share >= 1.0 / 3.0, "{share}");
-    assert_near(beside_perf.reads("llc_miss"), 2.4e6, 0.1);
+    assert_near(beside_perf.reads("llc_miss"), 1.2e6, 0.1);
 
     thread::sleep(Duration::from_secs(5));
     let afterwards = Gain::during(exporter, || work.run("every 10 100 [ load 2000 ]"));

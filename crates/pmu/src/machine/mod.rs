@@ -176,7 +176,7 @@ impl Machine {
 
     /// A number that differs each time a CPU comes online, because the kernel makes this folder anew. Unlike reading
     /// a counter, asking does not interrupt the CPU.
-    pub(crate) fn incarnation(&self, cpu: u32) -> Option<u64> {
+    pub(crate) fn hotplug_generation(&self, cpu: u32) -> Option<u64> {
         fs::metadata(self.path(&format!("{CPUS}/cpu{cpu}/topology")))
             .ok()
             .map(|folder| folder.ino())

@@ -405,7 +405,7 @@ impl CpuCounters {
         online.retain(|cpu| !self.excluded.contains(cpu));
         let is_stale = |cpu: &u32, state: &mut Cpu| {
             online.binary_search(cpu).is_err()
-                || self.machine.incarnation(*cpu) != state.incarnation
+                || self.machine.hotplug_generation(*cpu) != state.hotplug_generation
         };
         let gone = self
             .cpus
@@ -426,7 +426,7 @@ impl CpuCounters {
         let pmu = pmus
             .iter()
             .position(|pmu| pmus.len() == 1 || pmu.first_of(&[cpu]).is_some());
-        let mut state = Cpu::new(cpu, self.machine.incarnation(cpu), pmu, &self.plan);
+        let mut state = Cpu::new(cpu, self.machine.hotplug_generation(cpu), pmu, &self.plan);
         if !self.released {
             state.follow(&self.schedules, &self.plan);
         }

@@ -41,7 +41,7 @@ pub struct SlotMasks {
 #[derive(Debug)]
 pub(super) struct Cpu {
     number: u32,
-    pub incarnation: Option<u64>,
+    pub hotplug_generation: Option<u64>,
     /// The index of its core PMU.
     pub pmu: Option<usize>,
     /// Another user of the PMU gets every other turn until then.
@@ -60,13 +60,18 @@ pub(super) struct Cpu {
 }
 
 impl Cpu {
-    pub fn new(number: u32, incarnation: Option<u64>, pmu: Option<usize>, plan: &Plan) -> Self {
+    pub fn new(
+        number: u32,
+        hotplug_generation: Option<u64>,
+        pmu: Option<usize>,
+        plan: &Plan,
+    ) -> Self {
         let software = plan
             .software_slots()
             .map(|slot| Group::new(Role::Software, vec![slot]));
         Self {
             number,
-            incarnation,
+            hotplug_generation,
             pmu,
             shared_until: None,
             last_displaced: None,

@@ -7,6 +7,8 @@
 //! - Every long run is counted, since a few of them can hold most of the events. A run's length is known at its end,
 //!   so the counters are read then, and the expected events of the runs skipped before it are taken off.
 //! - An owner that has just had a long run is counted in its next runs too, which needs no such subtraction.
+//!
+//! Runs that nobody is charged for are treated like any others, since their events are among the skipped ones too.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -77,8 +79,6 @@ struct Class {
 /// A run that is about to start.
 #[derive(Clone, Copy, Debug)]
 pub struct NextRun {
-    /// False if nobody is charged for it.
-    pub is_charged: bool,
     /// Whether its process has had few runs so far.
     pub is_young: bool,
     /// Any hash of its owner.
@@ -189,14 +189,13 @@ impl Budget {
         let is_long = length_ns >= long_ns;
         self.half_long_runs += u32::from(length_ns >= long_ns / 2);
         self.long_runs += u32::from(is_long);
-        let was_charged = self.weight != 0;
-        if is_long && was_charged {
+        if is_long {
             self.follow_ups[self.owner_hash as usize % OWNER_HASHES] = FOLLOW_UP_RUNS;
             self.weight = 1;
             self.is_counted = 1;
         }
         let mut boundary = Boundary {
-            weight: self.weight,
+            weight: self.weight.max(1),
             read: Read::Charge,
             skipped_runs: self.skipped_runs,
         };
@@ -207,15 +206,10 @@ impl Budget {
             return boundary;
         }
         boundary.read = Read::Baseline;
-        if is_long {
-            // Nobody's long run must not be left in the events of a later one, nor be taken for a short one.
-            boundary.skipped_runs = 0;
-        } else {
-            boundary.skipped_runs += 1;
-            if self.is_counted == 0 {
-                boundary.read = Read::No;
-                self.skipped_runs = boundary.skipped_runs;
-            }
+        boundary.skipped_runs += 1;
+        if self.is_counted == 0 {
+            boundary.read = Read::No;
+            self.skipped_runs = boundary.skipped_runs;
         }
         boundary
     }
@@ -223,17 +217,14 @@ impl Budget {
     #[inline(always)]
     fn admit(&mut self, now: u64, next: NextRun) {
         self.owner_hash = next.owner_hash;
-        self.weight = next.is_charged.into();
-        self.is_counted = next.is_charged.into();
+        self.weight = 1;
+        self.is_counted = 1;
         let class = if next.is_young {
             &mut self.young
         } else {
             &mut self.old
         };
         class.runs += 1;
-        if !next.is_charged {
-            return;
-        }
         let follow_ups = &mut self.follow_ups[next.owner_hash as usize % OWNER_HASHES];
         if *follow_ups > 0 {
             *follow_ups -= 1;
@@ -317,7 +308,6 @@ mod tests {
                 budget.plan(now, share);
             }
             let next = NextRun {
-                is_charged: true,
                 is_young,
                 owner_hash: ends.len() as u32 % 2,
             };

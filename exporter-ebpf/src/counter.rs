@@ -10,10 +10,14 @@ pub const MAX_COUNTERS: usize = 32;
 /// The part of an interval for which a counter was on the PMU is a fraction of this.
 pub const WHOLE: u64 = 1 << 16;
 
-/// [`CounterState::events_per_run`] has this many bits after the point.
+/// Events per run have this many bits after the point.
 const FRACTION_BITS: u32 = 16;
-/// It is an average over about this many runs.
-const MEMORY_RUNS: u64 = 512;
+/// A surplus of one event raises the events per skipped run by `1 / 2^GAIN_BITS`.
+const GAIN_BITS: u32 = 10;
+/// The range of events per skipped run closes in by `1 / 2^DECAY_BITS` with each gap.
+const DECAY_BITS: u32 = 10;
+/// The surplus is kept within this many times the top of that range.
+const MAX_SURPLUS: u64 = 32;
 
 /// What holds for one CPU's counters, with a bit for each.
 #[repr(C)]
@@ -58,39 +62,65 @@ impl Reading {
 }
 
 /// What a CPU remembers of one counter.
+///
+/// The read at the end of a long run also holds the events of the *gap*: the short runs skipped before it. An average
+/// of other gaps would be biased, since long runs come in the busy phases. But the sampled runs say how many events
+/// all gaps have together, and the reads say how many the other gaps had. The rest were in the gaps before long runs:
+///
+/// ```text
+/// surplus        = Σ (weight - 1) × a sampled run's events - Σ a gap's events - Σ what was taken off long runs
+/// events_per_run = the middle of the range that recent gaps had + surplus / 2^GAIN_BITS, kept near that range
+/// ```
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct CounterState {
     /// The last reading.
     pub last: Reading,
-    /// A moving average of the events in a skipped run, whoever ran.
-    events_per_run: u64,
+    /// Already divided by `2^GAIN_BITS`.
+    surplus: i64,
+    /// The range of events per run in recent gaps.
+    lowest: u64,
+    highest: u64,
 }
 
 impl CounterState {
-    /// Takes note that `runs` skipped runs, and nothing else, had `events`:
-    /// `mean = (mean × MEMORY_RUNS + events) / (MEMORY_RUNS + runs)`.
+    /// Takes note that a gap of `runs`, and nothing else, had `events`.
     #[inline(always)]
-    pub fn learn(&mut self, events: u64, runs: u64) {
-        let sum = (self.events_per_run * MEMORY_RUNS).wrapping_add(events << FRACTION_BITS);
-        self.events_per_run = sum.checked_div(MEMORY_RUNS + runs).unwrap_or(0);
+    pub fn end_gap(&mut self, events: u64, runs: u64) {
+        let mean = (events << FRACTION_BITS).checked_div(runs).unwrap_or(0);
+        let step = (self.highest - self.lowest) >> DECAY_BITS;
+        self.lowest = (self.lowest + step).min(mean);
+        self.highest = (self.highest - step).max(mean);
+        // A lasting mismatch must not build up for ever.
+        let limit = (self.highest * MAX_SURPLUS) as i64;
+        self.surplus = (self.surplus - gain(events)).max(-limit).min(limit);
     }
 
-    /// Adds a run of `span_ns` to `count`. The counter saw `events` since it was last read, and ran for `share` of
-    /// that time. The run's own events are `events - share × skipped_runs × events_per_run`.
+    /// Returns a counted run's own part of the `events` since the last read.
     #[inline(always)]
-    pub fn charge(
-        &self,
-        count: &mut Count,
-        events: u64,
-        share: u64,
-        span_ns: u64,
-        skipped_runs: u64,
-    ) {
-        let per_run = self.events_per_run.wrapping_mul(share) / WHOLE;
-        let skipped = (per_run * skipped_runs + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS;
-        count.events += events.wrapping_sub(skipped) as i64;
+    pub fn end_run(&mut self, events: u64, weight: u64, skipped_runs: u64) -> u64 {
+        let middle = ((self.lowest + self.highest) / 2) as i64;
+        let per_run = ((middle + self.surplus).max(0) as u64)
+            .max(self.lowest)
+            .min(2 * self.highest - self.lowest);
+        let expected = per_run.wrapping_mul(skipped_runs) + (1 << (FRACTION_BITS - 1));
+        let skipped = (expected >> FRACTION_BITS).min(events);
+        self.surplus += gain(events.wrapping_mul(weight - 1)) - gain(skipped);
+        events - skipped
+    }
+}
+
+#[inline(always)]
+fn gain(events: u64) -> i64 {
+    (events << (FRACTION_BITS - GAIN_BITS)) as i64
+}
+
+impl Count {
+    /// Adds a run of `span_ns`, for `share` of which the counter was on the PMU.
+    #[inline(always)]
+    pub fn add_run(&mut self, events: u64, share: u64, span_ns: u64) {
+        self.events += events;
         // In two parts, so that no product overflows and the whole share loses nothing.
-        count.counted_ns += span_ns / WHOLE * share + span_ns % WHOLE * share / WHOLE;
+        self.counted_ns += span_ns / WHOLE * share + span_ns % WHOLE * share / WHOLE;
     }
 }

@@ -94,8 +94,8 @@ impl TaskCounts {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Count {
-    /// Events seen. It can be negative, because skipped runs' expected events are taken off a long run's.
-    pub events: i64,
+    /// Events seen.
+    pub events: u64,
     /// The part of [`Usage::span_ns`] in which they were seen.
     pub counted_ns: u64,
 }

@@ -24,7 +24,7 @@ macro_rules! counters {
 
         /// Reads the counters, and adds the current run's events to `counts`.
         #[inline(never)]
-        pub fn charge(cpu: &mut Cpu, mut counts: Counts, skipped_runs: u64) {
+        pub fn charge(cpu: &mut Cpu, mut counts: Counts, weight: u64, skipped_runs: u64) {
             let mut share = 0;
             $(
                 let Some(count) = counts.get($index) else { return };
@@ -33,22 +33,26 @@ macro_rules! counters {
                 if share == 0 {
                     count.counted_ns += span_ns * ((cpu.flags.foreign & !cpu.flags.off) >> $index & 1);
                 } else {
-                    cpu.counters[$index].charge(count, events, share, span_ns, skipped_runs);
+                    let events = cpu.counters[$index].end_run(events, weight, skipped_runs);
+                    count.add_run(events, share, span_ns);
                 }
             )*
         }
 
-        /// Reads the counters for a baseline. What they gained is that of `skipped_runs`, unless that is zero.
+        /// Reads the counters, and charges nobody. What they gained is that of `skipped_runs`, and then of a counted
+        /// run unless `weight` is zero.
         #[inline(never)]
-        pub fn take_baselines(cpu: &mut Cpu, skipped_runs: u64) {
+        pub fn take_baselines(cpu: &mut Cpu, weight: u64, skipped_runs: u64) {
             let mut share = 0;
             $(
                 if $index >= layout!(counters) {
                     return;
                 }
                 let events = read(cpu, &$name, $index, &mut share);
-                if share == WHOLE && skipped_runs != 0 {
-                    cpu.counters[$index].learn(events, skipped_runs);
+                if share != 0 && weight != 0 {
+                    cpu.counters[$index].end_run(events, weight, skipped_runs);
+                } else if share != 0 && skipped_runs != 0 {
+                    cpu.counters[$index].end_gap(events, skipped_runs);
                 }
             )*
         }

@@ -91,7 +91,7 @@ pub fn flush(mut order: Flush) -> u32 {
     let (old, new) = (cpu.flags, order.flags);
     if (old.off ^ new.off) | (old.untimed ^ new.untimed) != 0 {
         cpu.flags = new;
-        counters::take_baselines(cpu, 0);
+        counters::take_baselines(cpu, 0, 0);
         cpu.budget.spend(kernel::now().wrapping_sub(cpu.since));
     }
     cpu.flags.foreign = new.foreign;
@@ -169,7 +169,6 @@ fn next_run(cpu: &mut Cpu, is_young: bool) {
             plan(cpu);
         }
         let next = NextRun {
-            is_charged: cpu.owner.is_charged(),
             is_young,
             owner_hash: ledger::hash(cpu, cpu.owner.0),
         };
@@ -185,16 +184,14 @@ fn next_run(cpu: &mut Cpu, is_young: bool) {
         unsafe {
             ledger::charge_run(cpu, weight, |cpu, counts| {
                 if read == Read::Charge {
-                    counters::charge(cpu, counts, skipped_runs);
+                    counters::charge(cpu, counts, weight.into(), skipped_runs);
                 }
             });
         }
-    } else if read == Read::Charge {
-        // `adopt` gave a counted run to nobody.
-        (read, skipped_runs) = (Read::Baseline, 0);
     }
-    if read == Read::Baseline {
-        counters::take_baselines(cpu, skipped_runs);
+    if read == Read::Baseline || (read == Read::Charge && !cpu.run.owner.is_charged()) {
+        let weight = if read == Read::Charge { weight } else { 0 };
+        counters::take_baselines(cpu, kernel::opaque(weight.into()), skipped_runs);
     }
     begin_run(cpu);
     if read != Read::No {

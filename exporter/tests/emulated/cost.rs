@@ -11,7 +11,7 @@ use crate::machine::*;
 use crate::support::*;
 
 /// What `serve` counts on Ice Lake by default, in the vendor's codes.
-const EVENTS: &str = "{r81d0,r08d1,r10d1,r20d1,r412e,r140014a3,cycles,instructions}:u";
+const EVENTS: &str = "r81d0,r08d1,r10d1,r20d1,r412e,r140014a3,cycles,instructions";
 const TARGETS: &str = "targets: [{name: '{{comm}}', comm: [first, second, bursts, partner]}]\n";
 
 /// The PMU registers that are read or written for each switch between these processes.
@@ -33,7 +33,8 @@ fn accesses_per_switch(pids: [u32; 2]) -> f64 {
 /// The same while `perf stat` counts with these arguments.
 fn accesses_under_perf(pids: [u32; 2], arguments: &[&str]) -> f64 {
     let mut perf = Command::new("perf");
-    perf.args(["stat", "-e", EVENTS]).args(arguments);
+    perf.args(["stat", "--all-user", "-e", EVENTS])
+        .args(arguments);
     // perf starts the command once it is counting.
     perf.args(["--", "sh", "-c", "echo counting; read line"]);
     let mut perf = perf.start_with(Stdio::piped(), Stdio::piped());

@@ -112,7 +112,7 @@ impl ColumnList {
         let mut has_counted = vec![false; self.seen.len()];
         ledger.for_each(|_, charge| {
             for (slot, seen) in self.seen.iter_mut().enumerate() {
-                *seen = seen.saturating_add(charge.counts[slot].events.max(0) as u64);
+                *seen = seen.saturating_add(charge.counts[slot].events);
                 has_counted[slot] |= charge.counts[slot].counted_ns > 0;
             }
         });

@@ -34,9 +34,7 @@ impl Observed {
                 counted_ns: cpu_ns,
             },
             Source::Counters { slots, scale } => {
-                let events = slots
-                    .iter()
-                    .map(|&slot| charge.counts[slot].events.max(0) as u64);
+                let events = slots.iter().map(|&slot| charge.counts[slot].events);
                 let (state, counted_ns) =
                     (columns.slots[slots[0]], charge.counts[slots[0]].counted_ns);
                 let span_ns = charge.usage.span_ns(state.is_clock);

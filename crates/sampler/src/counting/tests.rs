@@ -135,7 +135,7 @@ impl World {
         let mut charge = Charge::zeroed();
         charge.usage.cpu_ns = 1000;
         charge.counts[0] = Count {
-            events: events as i64,
+            events,
             counted_ns: 1000,
         };
         self.accounting.post(

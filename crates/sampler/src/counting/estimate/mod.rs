@@ -91,7 +91,7 @@ impl Estimator {
             let events = count.events as f64 * factor;
             let counted_ns = count.counted_ns as f64 * factor;
             stratum.add(&Stratum {
-                events: events - count.events.max(0) as f64,
+                events: events - count.events as f64,
                 missing_ns: charge.usage.span_ns(slot.is_clock) as f64 - counted_ns,
                 recent_events: events as f32,
                 recent_ns: counted_ns as f32,
@@ -173,7 +173,7 @@ impl Stratum {
             }
             return;
         }
-        let rate = f64::from(self.recent_events.max(0.0)) / f64::from(self.recent_ns);
+        let rate = f64::from(self.recent_events) / f64::from(self.recent_ns);
         self.events += rate * std::mem::take(&mut self.missing_ns);
         let kept = (RATE_WINDOW_NS / self.recent_ns).min(1.0);
         self.recent_events *= kept;

@@ -31,7 +31,7 @@ impl Account {
 
     fn collect(&mut self, share: f64) {
         for (weight, charge) in std::mem::take(&mut self.ledger) {
-            self.total += charge.counts[0].events.max(0) as u64;
+            self.total += charge.counts[0].events;
             let slot = SlotState {
                 share,
                 ..SlotState::default()
@@ -72,24 +72,20 @@ fn storm(seed: u64, mut run: impl FnMut(&mut Rng, u64, u64) -> Run) -> [f64; 2] 
             budget.plan(now, (1 << SHARE_BITS) / 50);
         }
         let next = NextRun {
-            is_charged: true,
             is_young: false,
             owner_hash: turn as u32 % 2,
         };
         let end = budget.switch(now, length_ns, next);
-        let charge = account.charge(end.weight.max(1));
+        let charge = account.charge(end.weight);
         charge.usage.cpu_ns += length_ns;
         let skipped = end.skipped_runs.into();
         match end.read {
             Read::No => continue,
-            Read::Charge => counter.charge(
-                &mut charge.counts[0],
-                unread_events,
-                WHOLE,
-                length_ns,
-                skipped,
-            ),
-            Read::Baseline => counter.learn(unread_events, skipped),
+            Read::Charge => {
+                let events = counter.end_run(unread_events, end.weight.into(), skipped);
+                charge.counts[0].add_run(events, WHOLE, length_ns);
+            }
+            Read::Baseline => counter.end_gap(unread_events, skipped),
         }
         unread_events = 0;
         budget.spend(READ_NS);
@@ -150,6 +146,17 @@ fn over_the_budget_the_rate_has_phases() {
     }
 }
 
+#[test]
+fn over_the_budget_long_runs_come_only_in_the_busy_phases() {
+    for phase_ns in [10 * MS, 30 * MS, SECOND] {
+        assert_storm_is_within_3_percent(phase_ns, |random, _, now| match now / phase_ns % 2 {
+            0 if random.u8(..10) == 0 => (400 * US, 10),
+            0 => (60 * US, 10),
+            _ => (4 * US, 0),
+        });
+    }
+}
+
 /// A counter is on for `share` of a minute, in turns of 50 to 150 ms that are shuffled in each round. `rate` gives
 /// the task's events in each millisecond, or `None` while it sleeps. Returns the error.
 fn turns(seed: u64, turns: usize, collect_ms: u64, rate: impl Fn(u64) -> Option<u64>) -> f64 {
@@ -168,7 +175,7 @@ fn turns(seed: u64, turns: usize, collect_ms: u64, rate: impl Fn(u64) -> Option<
             account.truth += events;
             let charge = account.charge(1);
             charge.usage.cpu_ns += MS;
-            charge.counts[0].events += events as i64 * i64::from(is_on);
+            charge.counts[0].events += events * u64::from(is_on);
             charge.counts[0].counted_ns += MS * u64::from(is_on);
         }
         if (ms + 1) % collect_ms == 0 {

@@ -5,7 +5,7 @@ use super::*;
 
 const MS: u64 = 1_000_000;
 
-fn charge(cpu_ns: u64, counted_ns: u64, events: i64) -> Charge {
+fn charge(cpu_ns: u64, counted_ns: u64, events: u64) -> Charge {
     let mut charge = Charge::zeroed();
     charge.usage.cpu_ns = cpu_ns;
     charge.counts[0] = Count { events, counted_ns };
@@ -22,7 +22,7 @@ fn settled(estimator: &mut Estimator, min_sample: MinSample) -> u64 {
     total
 }
 
-fn estimate(estimator: &mut Estimator, cpu_ms: u64, counted_ms: u64, events: i64) -> u64 {
+fn estimate(estimator: &mut Estimator, cpu_ms: u64, counted_ms: u64, events: u64) -> u64 {
     absorb(estimator, 1, &charge(cpu_ms * MS, counted_ms * MS, events));
     settled(estimator, MinSample::Any)
 }
@@ -33,7 +33,7 @@ fn a_counter_that_always_runs_gains_no_estimate() {
     for _ in 0..1000 {
         let time = random.u64(..100_000);
         assert_eq!(
-            estimate(&mut estimator, time, time, random.i64(0..1 << 50)),
+            estimate(&mut estimator, time, time, random.u64(..1 << 50)),
             0
         );
     }
@@ -76,14 +76,6 @@ fn the_time_spent_reading_is_not_priced() {
 }
 
 #[test]
-fn events_taken_off_a_long_run_come_off_later_estimates() {
-    let mut estimator = Estimator::default();
-    assert_eq!(estimate(&mut estimator, 100, 100, -300), 0);
-    absorb(&mut estimator, 2, &charge(100 * MS, 50 * MS, 1000));
-    assert_eq!(settled(&mut estimator, MinSample::Any), 700);
-}
-
-#[test]
 fn brief_processes_add_up_although_most_are_never_counted() {
     let (mut random, mut group) = (fastrand::Rng::with_seed(6), Estimator::default());
     let (mut truth, mut total) = (0, 0);
@@ -93,7 +85,7 @@ fn brief_processes_add_up_although_most_are_never_counted() {
         absorb(
             &mut own,
             4,
-            &charge(MS, MS * is_counted, (events * is_counted) as i64),
+            &charge(MS, MS * is_counted, events * is_counted),
         );
         truth += events;
         total += events * is_counted + settled(&mut own, MinSample::Large);

@@ -22,7 +22,7 @@ impl World {
         }
     }
 
-    fn run(&mut self, thread: &str, counted_ns: u64, events: i64) {
+    fn run(&mut self, thread: &str, counted_ns: u64, events: u64) {
         let (mut key, mut charge) = (
             LedgerKey {
                 weight: 1,
@@ -92,11 +92,7 @@ fn rows_are_bounded_never_fall_and_add_up_whatever_is_estimated() {
                 .map(|_| random.char('a'..='f'))
                 .collect();
             let is_counted = random.u64(..2);
-            world.run(
-                &name,
-                1000 * is_counted,
-                random.i64(0..500) * is_counted as i64,
-            );
+            world.run(&name, 1000 * is_counted, random.u64(..500) * is_counted);
         }
         if !earlier.is_empty() {
             world

@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
+
 use super::Engine;
 use crate::Error;
 use crate::counting::{Columns, Moment};
@@ -12,7 +14,8 @@ use crate::kernel::{CpuStatus, Kernel, Ledger};
 
 /// A scan makes up for whatever the kernel failed to report without saying so.
 const ROUTINE_SCAN: Duration = Duration::from_secs(600);
-/// After a scan that a loss called for, the next waits this many times as long as it took.
+/// After a scan, one that a loss calls for waits this many times the CPU time that it took. Its duration would not do:
+/// on a starved or stopped machine, that would put recovery off for minutes.
 const SCAN_PAUSE_FACTOR: u32 = 50;
 
 /// Every CPU has written its charges to one ledger, and has turned to the other.
@@ -136,7 +139,7 @@ impl Engine {
         let now = Moment::now();
         self.read_notices(now);
         self.read_status()?;
-        let before = self.losses();
+        let (before, cpu_time) = (self.losses(), thread_cpu_time());
         self.tracker.begin_scan();
         let outcome = self
             .kernel
@@ -149,7 +152,7 @@ impl Engine {
         self.scans.has_unreported = outcome.is_err();
         self.scans.last = Instant::now();
         self.scans.next_allowed =
-            self.scans.last + (self.scans.last - now.instant) * SCAN_PAUSE_FACTOR;
+            self.scans.last + thread_cpu_time().saturating_sub(cpu_time) * SCAN_PAUSE_FACTOR;
         self.trim_heap();
         outcome.map(drop)
     }
@@ -167,4 +170,10 @@ impl Engine {
         self.health.map_overflows += losses.overflows;
         Ok(status)
     }
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime)
+        .try_into()
+        .unwrap_or_default()
 }

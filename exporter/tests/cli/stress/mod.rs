@@ -230,11 +230,16 @@ fn after_ten_seconds_stopped_during_churn_it_recovers_and_owns_up_to_its_losses(
     assert!(counted > 0.99 * known, "{counted} of {known}");
     assert!(scrape.faults("churn") < 1.01 * known_faults(&workload));
 
-    let before = watched
-        .exporter
-        .scrape_until("recovery", |now| now.target("processes", "survivor") == 1.0);
+    // Until a scan, the one process of that target is the one whose exit was lost.
+    let mut born_meanwhile = born_meanwhile.unwrap();
+    let pid = born_meanwhile.pid().to_string();
+    let before = watched.exporter.scrape_until("recovery", |now| {
+        now.target("processes", "survivor") == 1.0
+            && now.process_series(&[("target", "survivor"), ("pid", &pid)]) == 1
+    });
     let start = known_faults(&workload);
-    born_meanwhile.unwrap().run("touch 5000");
+    born_meanwhile.run("touch 5000");
+    drop(born_meanwhile);
     workload.run("fork 100 touch 100");
     let after = watched.exporter.scrape();
     after.assert_faults(

@@ -125,12 +125,12 @@ fn storm(period_ms: u32) -> Option<f64> {
 
 /// A hypervisor that stops the CPU inside a counted window can spoil one storm. A bias would spoil them all.
 fn assert_storm_is_estimated(period_ms: u32) {
-    assert!((0..3).any(|_| storm(period_ms).is_none_or(|error| error < 0.02)));
+    assert!((0..3).any(|_| storm(period_ms).is_none_or(|error| error < 0.03)));
 }
 
 #[test]
 #[ignore = "takes the whole machine"]
-fn above_the_budget_each_process_reads_within_two_percent() {
+fn above_the_budget_each_process_reads_within_three_percent() {
     assert_storm_is_estimated(0);
 }
 

@@ -89,7 +89,7 @@ fn a_flood_of_brief_threads_with_ever_new_names_stays_bounded_and_adds_up() {
     assert!(
         (60..=65).contains(
             &scrape
-                .select("cpucache_thread_cpu_seconds_total", &[])
+                .select("cpucache_thread_cpu_seconds_total", &[("target", "t")])
                 .len()
         )
     );

@@ -12,8 +12,11 @@ use tempfile::TempDir;
 use super::{Run, Running, stdout_of, unique_name};
 
 /// `$CPUCACHE_WORKLOAD`, or a build that is optimised whatever the tests' profile is.
-static EXECUTABLE: LazyLock<PathBuf> =
-    LazyLock::new(|| env::var_os("CPUCACHE_WORKLOAD").map_or_else(build, PathBuf::from));
+static EXECUTABLE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let path = env::var_os("CPUCACHE_WORKLOAD").map_or_else(build, PathBuf::from);
+    // `target` may be a link, which a container's root or a made-up host root cannot have in its path.
+    fs::canonicalize(path).unwrap()
+});
 
 fn build() -> PathBuf {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/workload");

@@ -100,8 +100,8 @@ pub unsafe fn charge_run(cpu: &mut Cpu, weight: u32, add_counts: impl FnOnce(&mu
 /// Returns whether the cache is empty now.
 #[inline(always)]
 pub fn write_all_back(cpu: &mut Cpu, is_last_try: bool) -> bool {
-    // SAFETY: it is one of this CPU's slots.
     (0..CACHE_SLOTS).all(|index| {
+        // SAFETY: it is one of this CPU's slots.
         slot(cpu, index).is_none_or(|slot| unsafe { write_back(cpu, slot, is_last_try) })
     })
 }

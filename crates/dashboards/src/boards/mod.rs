@@ -74,8 +74,8 @@ fn largest_losses(title: &str, legend: &str, targets: Scope) -> Panel {
 }
 
 fn losses_over_time(legend: &str, targets: Scope) -> Panel {
-    let description = "The share of a target's cycles that it loses to each neighbour. The first ten seconds of a \
-        disturbance show late, once it is confirmed.";
+    let description = "The share of a target's cycles that it loses to each neighbour. A disturbance shows only \
+        after ten seconds, once it is confirmed.";
     let share = lost_share(&targets.rate(INTERFERENCE), &targets.rate(CYCLES));
     Panel::graph("Cycles lost over time", "percentunit", description)
         .query(legend, &format!("topk({LINES},\n{share}\n)"))

@@ -60,7 +60,7 @@ fn a_gate_blames_a_larger_working_set_on_memory() {
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn top_ranks_a_neighbour_that_only_stores_first_and_names_it_as_the_culprit() {
-    if !runs_on(&[ICE_LAKE]) {
+    if !long_runs_on(&[ICE_LAKE]) {
         return;
     }
     let mut victim = Chase::start("victim", "pin 0 set 2048");

@@ -98,7 +98,7 @@ fn an_exact_switch_takes_a_quarter_of_perfs_register_accesses() {
 #[ignore = "needs an emulated PMU"]
 fn over_the_budget_rare_long_runs_keep_their_misses() {
     const ROUNDS: f64 = 60.0;
-    if !runs_on(&[ICE_LAKE]) {
+    if !long_runs_on(&[ICE_LAKE]) {
         return;
     }
     let exporter = Exporter::start(TARGETS).unwrap();

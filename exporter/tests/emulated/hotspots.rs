@@ -144,7 +144,7 @@ fn why_tells_the_causes_apart() {
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn profiles_and_the_exporters_counts_are_true_at_the_same_time() {
-    if !runs_on(&[SKYLAKE]) {
+    if !long_runs_on(&[SKYLAKE]) {
         return;
     }
     let config =

@@ -75,7 +75,7 @@ fn blame(
 #[ignore = "needs an emulated PMU"]
 fn the_offender_is_named_and_the_innocent_are_not() {
     // On Zen 4 with the watchdog, some of the counters take turns.
-    if !runs_on(&[TWO_DOMAINS, ZEN4]) {
+    if !runs_on(&[TWO_DOMAINS]) && !long_runs_on(&[ZEN4]) {
         return;
     }
     let bursts = |work| {

@@ -7,6 +7,8 @@
 use std::io::{self, Write};
 use std::{env, fs, thread};
 
+use crate::support::is_long;
+
 pub const SKYLAKE: &str = "skylake,linux=5.10";
 pub const ICE_LAKE: &str = "icelake,watchdog=off";
 pub const SAPPHIRE_RAPIDS: &str = "sapphirerapids";
@@ -27,6 +29,11 @@ pub fn runs_on(machines: &[&str]) -> bool {
         io::stderr().write_all(line.as_bytes()).unwrap();
     }
     false
+}
+
+/// The same, but only with `CPUCACHE_STRESS=long`. Loading the eBPF programs is too slow here for CI to do it often.
+pub fn long_runs_on(machines: &[&str]) -> bool {
+    is_long() && runs_on(machines)
 }
 
 pub fn this_machine() -> String {

@@ -155,7 +155,7 @@ fn turns_suit_any_period_an_idle_cpu_and_a_watchdog_that_comes_and_goes() {
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn other_tools_count_beside_serve() {
-    if !runs_on(&[SKYLAKE, ICE_LAKE, ZEN4]) {
+    if !runs_on(&[ICE_LAKE, ZEN4]) && !long_runs_on(&[SKYLAKE]) {
         return;
     }
     let mut work = Chase::start("work", MEMORY);
@@ -163,14 +163,12 @@ fn other_tools_count_beside_serve() {
     plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
     stat_counts_a_brief_command_and_a_periodic_one();
     plain_perf_record_gets_samples();
-    if this_machine() == SKYLAKE || is_long() {
+    if this_machine() == ZEN4 || is_long() {
         doctor_verifies_every_event();
     }
     // Each of these loads the eBPF programs again, which is slow to emulate.
-    if this_machine() == ZEN4 || is_long() {
-        a_second_serve_counts(&exporter, &mut work);
-    }
     if is_long() {
+        a_second_serve_counts(&exporter, &mut work);
         profile_and_top_count(&mut work);
     }
 }
@@ -254,7 +252,7 @@ fn profile_and_top_count(work: &mut Chase) {
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn plain_perf_gets_counters_for_a_task_that_never_leaves_its_cpu() {
-    if !is_long() || !runs_on(&["icelake,watchdog=off,cpus=2,mips=60"]) {
+    if !long_runs_on(&["icelake,watchdog=off,cpus=2,mips=60"]) {
         return;
     }
     let _exporter = Launch::under(&["taskset", "-c", "0"], TARGET)

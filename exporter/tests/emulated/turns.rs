@@ -221,11 +221,11 @@ fn doctor_verifies_every_event() {
 
 fn a_second_serve_counts(first: &Exporter, work: &mut Chase) {
     let second = serve();
-    let in_first = Gain::during(first, || work.run("every 40 750 [ load 1000 ]"));
+    let in_first = Gain::during(first, || work.run("every 40 1500 [ load 3000 ]"));
     let in_second = second.scrape();
     for counter in &READS[1..] {
-        assert_near(in_first.reads(counter), 750e3, 0.1);
-        assert_near(reads(&in_second, "work", counter), 750e3, 0.1);
+        assert_near(in_first.reads(counter), 4.5e6, 0.1);
+        assert_near(reads(&in_second, "work", counter), 4.5e6, 0.1);
     }
 }
 

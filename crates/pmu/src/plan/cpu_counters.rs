@@ -19,7 +19,8 @@ const SHORTEST_MEAN_TURN: Duration = Duration::from_millis(100);
 const LONGEST_MEAN_TURN: Duration = Duration::from_millis(400);
 /// How long a CPU goes on sharing its PMU after the last sign of another user.
 const SHARING_LINGERS: Duration = Duration::from_secs(3);
-/// While room is short it is measured again, at intervals that double from the first to the second of these.
+/// While others take room it is measured again, at intervals that double from the first to the second of these. A
+/// trial displaces the counters for a moment, so a PMU that is merely small is tried only at the second.
 const FIRST_REFIT: Duration = Duration::from_secs(2);
 const RAREST_REFIT: Duration = Duration::from_secs(600);
 
@@ -33,6 +34,8 @@ pub struct CpuCounters {
     released: bool,
     /// By core PMU.
     schedules: Vec<Schedule>,
+    /// Those found at the start, or when the watchdog last changed.
+    usual_schedules: Vec<Schedule>,
     /// By slot.
     zeros: Vec<Zero>,
     next_turn: Instant,
@@ -86,6 +89,7 @@ impl CpuCounters {
             zeros: Zero::of_each(&plan.slots, &self_tests),
             next_turn: Instant::now(),
             last_fit: LastFit::now(machine, &plan, &schedules),
+            usual_schedules: schedules.clone(),
             schedules,
             plan,
         };
@@ -304,8 +308,15 @@ impl CpuCounters {
     fn refit(&mut self) -> bool {
         let last = &self.last_fit;
         let guests_changed = self.machine.has_mediated_pmu() != last.mediated_pmu;
-        let is_due = (last.was_cramped || self.is_sharing()) && last.at.elapsed() >= last.interval;
-        if !is_due && !guests_changed && self.machine.nmi_watchdog() == last.nmi_watchdog {
+        let watchdog_changed = self.machine.nmi_watchdog() != last.nmi_watchdog;
+        let is_squeezed = self.schedules != self.usual_schedules
+            || self.schedules.iter().any(|it| !it.left_out.is_empty());
+        let is_due = if self.is_sharing() || last.was_cramped && is_squeezed {
+            last.at.elapsed() >= last.interval
+        } else {
+            last.was_cramped && last.at.elapsed() >= RAREST_REFIT
+        };
+        if !is_due && !guests_changed && !watchdog_changed {
             return false;
         }
         let longer_interval = (2 * last.interval).min(RAREST_REFIT);
@@ -320,6 +331,9 @@ impl CpuCounters {
             }
         }
         self.last_fit = LastFit::now(&self.machine, &self.plan, &fit.schedules);
+        if watchdog_changed {
+            self.usual_schedules.clone_from(&fit.schedules);
+        }
         if fit.schedules == self.schedules && !guests_changed {
             self.last_fit.interval = longer_interval;
             return false;

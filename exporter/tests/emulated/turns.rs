@@ -115,10 +115,10 @@ fn turns_suit_any_period_an_idle_cpu_and_a_watchdog_that_comes_and_goes() {
     let mut work = Chase::start("work", MEMORY);
     let exporter = serve();
     for (chase, ms) in periodic.iter_mut().zip(periods) {
-        chase.send(&format!("every {ms} {} [ load {} ]", 60_000 / ms, 20 * ms));
+        chase.send(&format!("every {ms} {} [ load {} ]", 60_000 / ms, 40 * ms));
     }
     periodic.iter_mut().for_each(Chase::wait);
-    let (scrape, loads) = (exporter.scrape(), 1.2e6);
+    let (scrape, loads) = (exporter.scrape(), 2.4e6);
     for target in periods.map(|ms| format!("p{ms}")) {
         assert_near(reads(&scrape, &target, "llc_miss"), loads, 0.001);
         for counter in READS {
@@ -145,7 +145,8 @@ fn turns_suit_any_period_an_idle_cpu_and_a_watchdog_that_comes_and_goes() {
     // The sixth counter keeps LLC accesses on.
     for (watchdog, exact) in [("0", "llc_access"), ("1", "llc_miss")] {
         fs::write("/proc/sys/kernel/nmi_watchdog", watchdog).unwrap();
-        thread::sleep(Duration::from_secs(6));
+        // A new watchdog first looks like another tool, with which `serve` shares for up to 8 s.
+        thread::sleep(Duration::from_secs(12));
         let gain = Gain::during(&exporter, || work.run("every 40 100 [ load 3000 ]"));
         assert_near(gain.reads(exact), 300e3, 0.001);
         assert_near(gain.counted_share(), 1.0, 0.01);
@@ -161,7 +162,7 @@ fn other_tools_count_beside_serve() {
     let mut work = Chase::start("work", MEMORY);
     let exporter = serve();
     plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
-    stat_counts_a_brief_command_and_a_periodic_one();
+    stat_counts_a_brief_command_and_a_periodic_process(&mut work);
     plain_perf_record_gets_samples();
     if this_machine() == ZEN4 || is_long() {
         doctor_verifies_every_event();
@@ -198,18 +199,26 @@ fn plain_perf_gets_counters_and_gives_them_back(exporter: &Exporter, work: &mut 
     assert!(share >= 1.0 / 3.0, "{share}");
     assert_near(beside_perf.reads("llc_miss"), 1.2e6, 0.1);
 
-    thread::sleep(Duration::from_secs(5));
+    thread::sleep(Duration::from_secs(8));
     let afterwards = Gain::during(exporter, || work.run("every 10 100 [ load 2000 ]"));
     assert_near(afterwards.counted_share(), 1.0, 0.01);
 }
 
-fn stat_counts_a_brief_command_and_a_periodic_one() {
-    for (steps, loads) in [("load 4000000", 4e6), ("every 40 200 [ load 10000 ]", 2e6)] {
-        let stat = stat(&[], &format!("pin 0 set 8192 {steps}"));
-        assert_near(count(&stat, "llc_miss"), loads, 0.002);
-        for counter in READS {
-            assert_near(count(&stat, counter), loads, 0.15);
-        }
+fn stat_counts_a_brief_command_and_a_periodic_process(work: &mut Chase) {
+    // The set is small, so that setting it up is a small part of the command. It fits the LLC.
+    let command = stat(&[], "pin 0 set 1024 load 16000000");
+    for counter in &READS[..5] {
+        assert_near(count(&command, counter), 16e6, 0.1);
+    }
+
+    work.send("sleep 3000 every 40 200 [ load 10000 ]");
+    let arguments = format!("stat --json -o - -d 13s -p {}", work.pid());
+    let output = stdout_of(cpucache().args(arguments.split(' ')).run());
+    let process: Value = serde_json::from_str(&output).unwrap();
+    work.wait();
+    assert_near(count(&process, "llc_miss"), 2e6, 0.002);
+    for counter in READS {
+        assert_near(count(&process, counter), 2e6, 0.1);
     }
 }
 

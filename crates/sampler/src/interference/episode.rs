@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Interval;
 use super::losses::OTHER;
 use super::neighbours::Neighbours;
+use super::{INTERVAL, Interval};
 
 /// Blame is released once an episode is this old and has this many disturbed intervals.
 const CONFIRMATION_TIME: Duration = Duration::from_secs(10);
@@ -27,7 +27,10 @@ pub struct Episode {
     /// The most that the neighbours filled in a disturbed interval.
     peak_fills: f64,
     last_rise: f64,
-    last_shares: Vec<(Arc<str>, f64)>,
+    /// The neighbours' fills in the latest disturbed intervals, halved for each that has followed.
+    recent_fills: f64,
+    /// Each culprit's share of those.
+    last_shares: BTreeMap<Arc<str>, f64>,
     blame: BTreeMap<Arc<str>, Blame>,
     /// The lost cycles that have not been released, whether blamed on anyone or not.
     held_cycles: f64,
@@ -48,7 +51,8 @@ impl Episode {
             intervals: 0,
             peak_fills: 0.0,
             last_rise: 0.0,
-            last_shares: Vec::new(),
+            recent_fills: 0.0,
+            last_shares: BTreeMap::new(),
             blame: BTreeMap::new(),
             held_cycles: 0.0,
             recent_cycles: 0.0,
@@ -66,7 +70,23 @@ impl Episode {
     ) {
         self.intervals = self.intervals.saturating_add(1);
         self.peak_fills = self.peak_fills.max(neighbours.unprovoked);
-        self.last_shares = shares;
+        // A miss now may be for a line that was evicted an interval ago. Without that, whoever happens to fill a
+        // little just after a burst would get the blame for the burst's tail.
+        let is_unbroken = now - self.last_disturbed < 2 * INTERVAL;
+        let earlier_fills = if is_unbroken {
+            self.recent_fills / 2.0
+        } else {
+            0.0
+        };
+        self.recent_fills = earlier_fills + neighbours.unprovoked;
+        let weight = neighbours.unprovoked / self.recent_fills;
+        self.last_shares.retain(|_, share| {
+            *share *= 1.0 - weight;
+            *share > 0.001
+        });
+        for (culprit, share) in shares {
+            *self.last_shares.entry(culprit).or_default() += weight * share;
+        }
         self.add_recovery(lost_cycles, rise, now);
     }
 

@@ -3,6 +3,7 @@
 mod model;
 mod random;
 
+use super::{INTERVAL, Interference, Interval, Usage};
 use model::{Pattern, Scenario, Schedule, Workload};
 
 const NOISE: f64 = 0.1;
@@ -82,6 +83,49 @@ fn a_fellow_victim_is_not_blamed_for_its_refills() {
         &scenario([fits("victim"), fits("fellow"), offender]),
         "offender",
     );
+}
+
+/// The victim reloads its lines in the interval after each burst, and so does a bystander too small to have a baseline.
+#[test]
+fn the_tail_of_a_burst_is_not_blamed_on_a_bystander() {
+    let victim = |misses: f64| Usage {
+        cycles: 1e7 + 160.0 * misses,
+        instructions: 2e6,
+        llc_accesses: 5e4,
+        llc_misses: misses,
+        llc_fills: misses,
+    };
+    let filler = |llc_fills| Usage {
+        llc_fills,
+        ..Usage::default()
+    };
+    let mut interference = Interference::default();
+    let (quiet, burst, tail) = ((0.0, 0.0, 0.0), (3e4, 15e4, 0.0), (2e4, 0.0, 4e3));
+    let mut end = std::time::Duration::ZERO;
+    for (misses, offender, bystander) in
+        [vec![quiet; 8], [burst, burst, tail, quiet].repeat(8)].concat()
+    {
+        end += INTERVAL;
+        let targets = [
+            ("victim".into(), victim(misses)),
+            ("offender".into(), filler(offender)),
+            ("bystander".into(), filler(bystander)),
+        ];
+        interference.observe(
+            0,
+            &targets,
+            Interval {
+                end,
+                length: INTERVAL,
+            },
+        );
+    }
+    let culprits: Vec<_> = interference
+        .losses
+        .shown(end)
+        .map(|(_, culprit, _)| &**culprit)
+        .collect();
+    assert_eq!(culprits, ["offender", "other"]);
 }
 
 #[test]

@@ -120,6 +120,8 @@ impl Row {
 
     fn verdict(&self, limit: f64) -> &'static str {
         match self.ours - limit {
+            // A peer cannot cost less than nothing, so the run was disturbed.
+            _ if self.peer.is_some_and(|peer| peer <= 0.0) => "not measured",
             gap if gap.abs() < self.noise.unwrap_or(0.0) => "within noise",
             ..=0.0 => "yes",
             _ => "**no**",

@@ -29,6 +29,9 @@ pub struct CounterFlags {
     pub untimed: u64,
     /// Those that are disabled now. They are not read, and their time is uncounted.
     pub off: u64,
+    /// Those that are scaled by the first counter, which is then that of cycles, and by the second, of instructions.
+    /// What they see while that is uncounted has nothing to be compared with, and is left uncounted too.
+    pub scaled_by: [u64; 2],
 }
 
 /// A counter as the kernel reports it. All zero if it could not be read.
@@ -116,11 +119,17 @@ fn gain(events: u64) -> i64 {
 }
 
 impl Count {
-    /// Adds a run of `span_ns`, for `share` of which the counter was on the PMU.
+    /// Adds a run of `span_ns` and `work`, for `share` of which the counter was on the PMU.
     #[inline(always)]
-    pub fn add_run(&mut self, events: u64, share: u64, span_ns: u64) {
+    pub fn add_run(&mut self, events: u64, share: u64, span_ns: u64, work: u64) {
         self.events += events;
-        // In two parts, so that no product overflows and the whole share loses nothing.
-        self.counted_ns += span_ns / WHOLE * share + span_ns % WHOLE * share / WHOLE;
+        self.counted_ns += part(span_ns, share);
+        self.counted_work += part(work, share);
     }
+}
+
+/// A run of up to 2^48 nanoseconds or cycles does not overflow, and collections end every run far sooner.
+#[inline(always)]
+fn part(amount: u64, share: u64) -> u64 {
+    amount.wrapping_mul(share) / WHOLE
 }

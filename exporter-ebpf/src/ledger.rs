@@ -98,4 +98,6 @@ pub struct Count {
     pub events: u64,
     /// The part of [`Usage::span_ns`] in which they were seen.
     pub counted_ns: u64,
+    /// The cycles or instructions in that time, if the counter is [scaled by](crate::CounterFlags::scaled_by) them.
+    pub counted_work: u64,
 }

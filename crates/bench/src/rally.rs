@@ -57,7 +57,7 @@ pub fn play(args: &Args) -> anyhow::Result<()> {
         thread::spawn(|| answer(serves, reply));
     }
     if args.pause {
-        thread::sleep(Duration::from_millis(500));
+        thread::sleep(Duration::from_millis(600));
     }
     let spent = || {
         pids.iter()

@@ -10,7 +10,6 @@ use cpucache_pmu::{Error, Scope};
 use crate::collector::Sampling;
 use crate::profile::{Metric, Precision, Unit};
 
-const DEFAULT_EVENT: &str = "llc_miss";
 /// Gives the exact instruction. From Sapphire Rapids on, 3 needs the first counter, which cannot sample loads.
 const PRECISE_IP: u8 = 2;
 /// The most that the kernel lets any user lock for each CPU, by default.
@@ -35,6 +34,8 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What is sampled if no event is named.
+    pub const DEFAULT_EVENT: &str = "llc_miss";
     /// Samples in a second of CPU time. It is prime, so as not to keep step with the program or the scheduler.
     pub const FREQUENCY: u64 = 499;
     /// The default of [`Settings::stack_bytes`].
@@ -82,7 +83,7 @@ impl Source {
         if let Some(name) = &settings.event {
             return Self::event(name, settings, scope);
         }
-        Self::event(DEFAULT_EVENT, settings, scope).or_else(|error| {
+        Self::event(Settings::DEFAULT_EVENT, settings, scope).or_else(|error| {
             Ok(Self {
                 fallback_reason: Some(error.to_string()),
                 ..Self::timer(settings, scope)?

@@ -26,7 +26,7 @@ pub use process::{
     Pod, PodDirectory, PodSelector, Rule, RuleError, Selectors, Survey, SurveyedProcess, Template,
     check_selector, pid_namespace_warning, survey,
 };
-pub use sampler::{Membership, Sampler};
+pub use sampler::{Membership, Reservation, Sampler};
 pub use settings::Settings;
 pub use snapshot::{
     Column, Container, ContainerRow, Health, InterferenceRow, ProcessRow, Snapshot, TargetRow,

@@ -57,6 +57,21 @@ pub struct Membership {
     pub container: Option<Arc<Container>>,
 }
 
+/// Room on the PMU, which the sampler takes back when this is dropped.
+#[must_use]
+pub struct Reservation<'a>(&'a Sampler);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.call(|owner| owner.engine.reserve_counter(None)) {
+            tracing::error!(
+                error = &error as &dyn std::error::Error,
+                "cannot take a hardware counter back"
+            );
+        }
+    }
+}
+
 enum Request {
     Run(Box<dyn FnOnce(&mut EngineThread) + Send>),
     Stop,
@@ -140,6 +155,16 @@ impl Sampler {
                 "cannot release the hardware counters"
             );
         }
+    }
+
+    /// Leaves room on each CPU's PMU for an [event](cpucache_pmu::event) that the caller will open, until the result
+    /// is dropped. The counters that are exact then stay so. If that cannot be, the two share the PMU in turns.
+    ///
+    /// There is one reservation at a time: a later one replaces it.
+    pub fn reserve_counter(&self, event: &str) -> Result<Reservation<'_>, Error> {
+        let event = event.to_owned();
+        self.call(move |owner| owner.engine.reserve_counter(Some(&event)))?;
+        Ok(Reservation(self))
     }
 
     /// Runs `work` on the engine's thread, and waits for its result.

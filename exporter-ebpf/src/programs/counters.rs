@@ -7,7 +7,7 @@ use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerfEventArray;
-use cpucache_ebpf::{Cpu, Reading, WHOLE};
+use cpucache_ebpf::{Count, Cpu, Reading, WHOLE};
 
 use crate::kernel::opaque;
 use crate::ledger::Counts;
@@ -25,17 +25,18 @@ macro_rules! counters {
         /// Reads the counters, and adds the current run's events to `counts`.
         #[inline(never)]
         pub fn charge(cpu: &mut Cpu, mut counts: Counts, weight: u64, skipped_runs: u64) {
-            let mut share = 0;
+            let (mut share, mut work) = (0, Work::default());
             $(
                 let Some(count) = counts.get($index) else { return };
-                let events = read(cpu, &$name, $index, &mut share);
-                let span_ns = cpu.run.usage.span_ns(layout!(clocks) >> $index & 1 != 0);
+                let mut events = read(cpu, &$name, $index, &mut share);
+                let mut counted_share = share;
                 if share == 0 {
-                    count.counted_ns += span_ns * ((cpu.flags.foreign & !cpu.flags.off) >> $index & 1);
+                    events = 0;
+                    counted_share = WHOLE * ((cpu.flags.foreign & !cpu.flags.off) >> $index & 1);
                 } else {
-                    let events = cpu.counters[$index].end_run(events, weight, skipped_runs);
-                    count.add_run(events, share, span_ns);
+                    events = cpu.counters[$index].end_run(events, weight, skipped_runs);
                 }
+                work.add_run(cpu, $index, count, events, counted_share);
             )*
         }
 
@@ -64,6 +65,36 @@ counters! {
     8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13 14 COUNTER_14 15 COUNTER_15
     16 COUNTER_16 17 COUNTER_17 18 COUNTER_18 19 COUNTER_19 20 COUNTER_20 21 COUNTER_21 22 COUNTER_22 23 COUNTER_23
     24 COUNTER_24 25 COUNTER_25 26 COUNTER_26 27 COUNTER_27 28 COUNTER_28 29 COUNTER_29 30 COUNTER_30 31 COUNTER_31
+}
+
+/// What the first two counters say of a run, for those that are scaled by them.
+#[derive(Default)]
+struct Work {
+    /// Its cycles and instructions.
+    amounts: [u64; 2],
+    /// A bit for each counter that is scaled by one that saw none of it.
+    unusable: u64,
+}
+
+impl Work {
+    /// Adds the `events` that a counter saw in `share` of the current run. Call it for the counters in order.
+    #[inline(always)]
+    fn add_run(&mut self, cpu: &Cpu, index: usize, count: &mut Count, events: u64, share: u64) {
+        // These are products, since each branch would add to what the verifier walks.
+        let bit = |mask: u64| opaque(mask >> index & 1);
+        let is_usable = bit(!self.unusable);
+        let (events, share) = (events * is_usable, share * is_usable);
+        let scaled_by = cpu.flags.scaled_by;
+        let work = self.amounts[0] * bit(scaled_by[0]) + self.amounts[1] * bit(scaled_by[1]);
+        let span_ns = cpu.run.usage.span_ns(layout!(clocks) >> index & 1 != 0);
+        count.add_run(events, share, span_ns, work);
+        if let Some(amount) = self.amounts.get_mut(index) {
+            match events.wrapping_mul(WHOLE).checked_div(share) {
+                Some(in_whole_run) => *amount = in_whole_run,
+                None => self.unusable |= scaled_by[index],
+            }
+        }
+    }
 }
 
 /// Returns the events since the last read. `share` comes in as the part of that time for which the previous counter

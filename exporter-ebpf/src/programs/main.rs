@@ -104,8 +104,9 @@ fn flush(context: *mut core::ffi::c_void) -> u32 {
             foreign: word(2),
             untimed: word(3),
             off: word(4),
+            scaled_by: [word(5), word(6)],
         },
-        is_last_try: word(5),
+        is_last_try: word(7),
     })
 }
 

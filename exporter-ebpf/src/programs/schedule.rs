@@ -159,7 +159,7 @@ fn plan(cpu: &mut Cpu) {
 }
 
 /// Charges the run that ended at `cpu.since`, and starts one for `cpu.owner`.
-#[inline(never)]
+#[inline(always)]
 fn next_run(cpu: &mut Cpu, is_young: bool) {
     let usage = &mut cpu.run.usage;
     usage.reading_ns = usage.reading_ns.min(usage.cpu_ns);

@@ -24,6 +24,10 @@ use std::time::Duration;
 
 use crate::duration;
 
+/// The statuses of a gate that failed, and of one that could not measure. An error is 1, and a bad command line 2.
+const GATE_FAILED: u8 = 3;
+const GATE_NOT_MEASURED: u8 = 4;
+
 /// Parses a flag such as `500ms` or `2s`. A bare number is seconds.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
     let seconds = text

@@ -16,10 +16,6 @@ use super::sampled::{Sampled, open_recording};
 use super::subject::{Subject, cgroup_folder};
 use crate::logging::tell;
 
-/// Apart from the statuses of an error and of a bad command line.
-const FOUND_FALSE_SHARING: u8 = 3;
-const INCONCLUSIVE: u8 = 4;
-
 const EXAMPLES: &str = "\
 Examples:
   cpucache sharing -- ./server --threads 8           Run a command for up to ten seconds
@@ -109,11 +105,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     if args.fail_on_false_sharing && has_false_sharing {
         tell("error: there is false sharing");
-        return Ok(ExitCode::from(FOUND_FALSE_SHARING));
+        return Ok(ExitCode::from(super::GATE_FAILED));
     }
     if args.fail_on_false_sharing && report.inconclusive.is_some() {
         tell("error: the run was inconclusive");
-        return Ok(ExitCode::from(INCONCLUSIVE));
+        return Ok(ExitCode::from(super::GATE_NOT_MEASURED));
     }
     Ok(printed.map(|()| ExitCode::SUCCESS)?)
 }

@@ -3,6 +3,7 @@
 mod family;
 #[cfg(test)]
 pub mod fixture;
+mod gzip;
 #[cfg(test)]
 mod reference;
 mod report;
@@ -12,7 +13,8 @@ mod table;
 mod text;
 
 pub use family::{Family, Kind, Series, Unit, Value};
+pub use gzip::Gzip;
 pub use report::{MetricsReport, Pushes, Reload, Usage};
 pub use reporter::Reporter;
 pub use table::FAMILIES;
-pub use text::{Encoding, Format, gzip};
+pub use text::{Encoding, Format};

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use flate2::write::GzEncoder;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabel, EncodeLabelSet, LabelSetEncoder, NoLabelSet, prometheus_text,
@@ -12,7 +11,7 @@ use prometheus_client::encoding::{
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::{self, Registry};
 
-use super::{FAMILIES, Kind, MetricsReport, Series, Unit, Value};
+use super::{FAMILIES, Gzip, Kind, MetricsReport, Series, Unit, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -46,25 +45,16 @@ impl Encoding {
             Format::OpenMetrics => text::encode(&mut Text(out), &registry),
             Format::Text => prometheus_text::encode(&mut Text(out), &registry),
         };
-        let mut body = Vec::new();
         if self.gzip {
             // Compressed as it is written, so the whole text is never in memory.
-            let mut compressor = io::BufWriter::with_capacity(32 << 10, gzip(&mut body));
+            let mut compressor = Gzip::new();
             write(&mut compressor)?;
-            compressor
-                .into_inner()
-                .map_err(io::IntoInnerError::into_error)?
-                .finish()?;
-        } else {
-            write(&mut body)?;
+            return Ok(compressor.finish()?);
         }
+        let mut body = Vec::new();
+        write(&mut body)?;
         Ok(body)
     }
-}
-
-/// The compressor for scrapes and pushes.
-pub fn gzip<W: io::Write>(out: W) -> GzEncoder<W> {
-    GzEncoder::new(out, flate2::Compression::fast())
 }
 
 struct Text<W>(W);

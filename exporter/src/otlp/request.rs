@@ -20,7 +20,7 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::config::Compression;
 use super::resource::Resource;
-use crate::metrics::{FAMILIES, Family, Kind, MetricsReport, Series, Unit, Value, gzip};
+use crate::metrics::{FAMILIES, Family, Gzip, Kind, MetricsReport, Series, Unit, Value};
 
 /// A request ends with the point that takes it past this size, before compression. A Collector takes 4 MiB by default,
 /// and nginx 1 MiB.
@@ -219,7 +219,7 @@ impl Request {
         let body = match compression {
             Compression::None => self.bytes.clone(),
             Compression::Gzip => {
-                let mut compressor = gzip(Vec::new());
+                let mut compressor = Gzip::new();
                 compressor
                     .write_all(&self.bytes)
                     .and_then(|()| compressor.finish())

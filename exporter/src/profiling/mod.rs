@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
+use cpucache_hotspots::Settings;
 use hyper::StatusCode;
 use hyper::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use tokio::sync::{Semaphore, oneshot};
@@ -64,9 +65,13 @@ async fn profile(reporter: Arc<Reporter>, query: &str) -> Result<Vec<u8>, Refusa
     let (hand_over, worker) = oneshot::channel();
     let capture = tokio::task::spawn_blocking(move || {
         let _permit = permit;
+        let event = request.event.unwrap_or(Settings::DEFAULT_EVENT);
+        let room = reporter.sampler.reserve_counter(event);
+        let _room = room.map_err(|error| failure(error.into()))?;
         let source = capture::open(&request)
             .map_err(|error| Refusal(StatusCode::NOT_IMPLEMENTED, format!("{error:#}")))?;
-        let (capture, worker) = Capture::start(source, request, reporter).map_err(failure)?;
+        let (capture, worker) =
+            Capture::start(source, request, reporter.clone()).map_err(failure)?;
         _ = hand_over.send(worker);
         capture.run().map_err(failure)
     });

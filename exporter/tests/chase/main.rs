@@ -11,6 +11,7 @@
 //! | `random N` | N loads of random lines, whose miss ratio rises smoothly as the cache shrinks |
 //! | `flush` | takes the working set out of every cache |
 //! | `burn N` | a loop of exactly 2 N instructions, which touches no memory |
+//! | `contend WORDS MS` | for so long, threads on CPUs 0 and 1 add to words of one cache line that are so far apart |
 //! | `pin CPU`, `sleep MS` | moves there, or sleeps |
 //! | `repeat N [ STEPS ]` | runs them N times |
 //! | `every MS N [ STEPS ]` | runs them N times, waking on a fixed grid |
@@ -48,6 +49,17 @@ fn run(steps: &[Step], set: &mut WorkingSet) {
             Step::Random(count) => work::random(set, count),
             Step::Flush => work::flush(set),
             Step::Burn(count) => work::burn(count),
+            Step::Contend(distance, duration) => thread::scope(|scope| {
+                for cpu in [0, 1] {
+                    scope.spawn(move || {
+                        sys::pin(cpu);
+                        let start = Instant::now();
+                        while start.elapsed() < duration {
+                            work::add_to_shared_line(cpu * distance);
+                        }
+                    });
+                }
+            }),
             Step::Pin(cpu) => sys::pin(cpu),
             Step::Sleep(duration) => thread::sleep(duration),
             Step::Repeat(times, ref body) => (0..times).for_each(|_| run(body, set)),

@@ -7,6 +7,7 @@ use std::ffi::c_int;
 use std::fs::File;
 use std::io::Read;
 use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 const LINE_BYTES: usize = 64;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -126,5 +127,17 @@ pub fn burn(count: u64) {
     if count > 0 {
         // SAFETY: it changes only its own register and the flags.
         unsafe { asm!("2: dec {0}", "jnz 2b", inout(reg) count => _, options(nomem, nostack)) };
+    }
+}
+
+#[repr(align(64))]
+struct Line([AtomicU64; LINE_BYTES / 8]);
+
+static SHARED_LINE: Line = Line([const { AtomicU64::new(0) }; _]);
+
+#[inline(never)]
+pub fn add_to_shared_line(word: usize) {
+    for _ in 0..100_000 {
+        SHARED_LINE.0[word].fetch_add(1, Ordering::Relaxed);
     }
 }

@@ -1,5 +1,7 @@
 //! The log: its level changes nothing but the log.
 
+use std::io::Write;
+
 use crate::support::*;
 
 const LEVELS: [&str; 4] = ["debug", "info", "warning", "error"];
@@ -50,19 +52,25 @@ fn every_other_command_does_its_work_at_every_level() {
         return;
     }
     let config = concat!(env!("CARGO_MANIFEST_DIR"), "/../config.example.yaml");
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    writeln!(file, "process_names: [{{comm: [bash]}}]").unwrap();
+    let process_names = file.path().to_str().unwrap();
     let idle = Program::new().start();
     let pid = idle.pid().to_string();
     // Each with a piece of its result.
     let runs: [(&[&str], &str); _] = [
         (&["check", "--config", config], "init: 1 process"),
         (&["completions", "bash"], "--log-level"),
+        (&["convert", process_names], "- 'bash'"),
         (&["doctor"], "page"),
         (&["events"], "page-faults"),
+        (&["hotspots", "--json", "--", "true"], "functions"),
         (&["man"], ".TH"),
         (&["profile", "--json", &pid, "10", "30"], "page_faults"),
         (&["sharing", "--json", "--", "true"], "findings"),
         (&["stat", "--json", "-o", "-", "--", "true"], "page-faults"),
         (&["top", "-i", "0.1", "-n", "1"], "PID"),
+        (&["why", "--json", "--", "true"], "causes"),
     ];
     for (arguments, result) in runs {
         let started = LEVELS.map(|level| {

@@ -69,12 +69,11 @@ fn the_function_that_misses_is_first_and_its_count_is_true() {
             .args(&work)
             .run(),
     );
-    let script = stdout_of(
-        Command::new("perf")
-            .args(["script", "-i", "/tmp/perf.data", "-F", "ip,sym"])
-            .run(),
-    );
-    let share_by_perf = script.matches("work::load").count() as f64 / script.lines().count() as f64;
+    let report = "report -i /tmp/perf.data --stdio --quiet --sort sym";
+    let report = stdout_of(Command::new("perf").args(report.split(' ')).run());
+    let row = report.lines().find(|row| row.contains("work::load"));
+    let percent = row.and_then(|row| row.split('%').next()?.trim().parse::<f64>().ok());
+    let share_by_perf = percent.unwrap_or_else(|| panic!("{report}")) / 100.0;
     println!("perf gives load {share_by_perf}");
     assert_near(load / (load + random), share_by_perf, 0.05);
 }
@@ -85,10 +84,10 @@ const VICTIM: &str = "pin 0 set 1024 for 60000 [ load 1000 burn 2000 ]";
 const NEIGHBOUR: &str = "pin 1 set 8192 for 600000 [ store 10000 ]";
 
 /// As an ordinary user, `why` does not spend the time that loading the eBPF programs takes here.
-fn why(user: u32, command: &[String]) -> Value {
+fn why(user: u32, seconds: &str, command: &[String]) -> Value {
     let mut why = cpucache();
     why.uid(user)
-        .args(["why", "--json", "-d", "0.5", "--"])
+        .args(["why", "--json", "-d", seconds, "--"])
         .args(command);
     let answer: Value = serde_json::from_str(&stdout_of(why.run())).unwrap();
     println!(
@@ -105,13 +104,16 @@ fn why_tells_the_causes_apart() {
         return;
     }
     fs::write("/proc/sys/kernel/perf_event_paranoid", "2").unwrap();
-    let cause =
-        |steps: &str| why(NOBODY, &Chase::command("subject", steps))["causes"][0]["cause"].clone();
+    let cause = |steps: &str| {
+        why(NOBODY, "0.5", &Chase::command("subject", steps))["causes"][0]["cause"].clone()
+    };
     assert_eq!(
         cause("set 16384 for 9000 [ load 1000 burn 10000 ]"),
         "working_set_too_large"
     );
     assert_eq!(cause("for 9000 [ burn 100000 ]"), "not_the_cache");
+    assert_eq!(cause("contend 1 9000"), "false_sharing");
+    assert_eq!(cause("contend 0 9000"), "true_sharing");
 
     let mut other = Chase::start("other", "pin 0");
     other.send("for 600000 [ burn 100000 ]");
@@ -123,7 +125,7 @@ fn why_tells_the_causes_apart() {
     fs::write(huge_pages, "never").unwrap();
     let victim = Chase::command("victim", VICTIM);
     let blames_a_neighbour = || {
-        why(NOBODY, &victim)["causes"]
+        why(NOBODY, "0.5", &victim)["causes"]
             .to_string()
             .contains("noisy_neighbour")
     };
@@ -131,20 +133,49 @@ fn why_tells_the_causes_apart() {
     let mut neighbour = Chase::start("neighbour", "pin 1");
     neighbour.send(NEIGHBOUR);
     assert!(blames_a_neighbour());
-    if is_long() {
-        assert_eq!(
-            why(0, &victim)["measured"]["neighbours"][0]["name"],
-            "neighbour"
-        );
-    }
     fs::write(huge_pages, "always").unwrap();
+}
+
+/// The victim has more memory than the LLC holds, so only the way its misses follow the neighbour can tell.
+#[test]
+#[ignore = "needs an emulated PMU"]
+fn as_root_why_names_the_neighbour_that_evicts_a_large_victim() {
+    if !runs_on(&[TWO_CPUS]) {
+        return;
+    }
+    let mut innocent = Chase::start("innocent", "pin 1 set 16");
+    innocent.send("every 20 100000 [ load 6000 ]");
+    let mut neighbour = Chase::start("neighbour", "pin 1 set 32768");
+    // The eBPF programs take a few of the guest's seconds to load, so its bursts go on for longer than the run.
+    neighbour.send("repeat 100 [ sleep 3000 every 20 300 [ store 30000 ] ]");
+    // The work is a child's, whose name another process has too.
+    let work = Chase::command(
+        "innocent",
+        "pin 0 set 16384 set 2048 load 32768 every 20 100000 [ random 10000 burn 100000 ]",
+    );
+    let victim = [
+        "sh".into(),
+        "-c".into(),
+        format!("{}; true", work.join(" ")),
+    ];
+    let answer = why(0, "30", &victim);
+    let mut causes = answer["causes"].as_array().unwrap().iter();
+    let cause = causes.find(|it| it["cause"] != "too_few_cpus").unwrap();
+    assert_eq!(cause["cause"], "noisy_neighbour");
+    let neighbours = answer["measured"]["neighbours"].as_array().unwrap();
+    assert_eq!(neighbours[0]["name"], "neighbour");
+    assert!(
+        neighbours[1..]
+            .iter()
+            .all(|it| it["interference_share"] == 0.0)
+    );
 }
 
 /// Skylake has four counters, which the exporter's cache events fill.
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn profiles_and_the_exporters_counts_are_true_at_the_same_time() {
-    if !long_runs_on(&[SKYLAKE]) {
+    if !runs_on(&[SKYLAKE]) {
         return;
     }
     let config =
@@ -154,6 +185,9 @@ fn profiles_and_the_exporters_counts_are_true_at_the_same_time() {
     assert_near(count(&beside, "load"), LOAD_MISSES, 0.05);
 
     let mut served = Chase::start("served", "set 16384");
+    // `hotspots` has displaced the exporter's counters, which then share the PMU for some seconds.
+    thread::sleep(Duration::from_secs(8));
+    let before = exporter.scrape();
     let url = exporter.url("/debug/pprof/profile?seconds=12&target=served");
     let request = thread::spawn(move || {
         http()
@@ -174,13 +208,20 @@ fn profiles_and_the_exporters_counts_are_true_at_the_same_time() {
         .unwrap();
     let samples = Pprof::decode(&*bytes).unwrap().samples;
     let profiled: u64 = samples.iter().flat_map(|sample| &sample.values).sum();
-    let labels = [("target", "served"), ("level", "llc"), ("kind", "miss")];
-    let exported = exporter
-        .scrape()
-        .value("cpucache_target_reads_total", &labels);
-    println!("profiled {profiled}, exported {exported}");
-    assert_near(profiled as f64, misses, 0.15);
-    assert_near(exported, misses, 0.15);
+    let after = exporter.scrape();
+    let exported = |level| {
+        let labels = [("target", "served"), ("level", level), ("kind", "miss")];
+        let total = |scrape: &Scrape| scrape.sum("cpucache_target_reads_total", &labels);
+        total(&after) - total(&before)
+    };
+    println!(
+        "profiled {profiled}, exported {:?}",
+        ["l1", "l2", "llc"].map(exported)
+    );
+    assert_near(profiled as f64, misses, 0.05);
+    assert_near(exported("llc"), misses, 0.001);
+    assert_near(exported("l2"), misses, 0.1);
+    assert_near(exported("l1"), misses, 0.1);
 }
 
 #[derive(Message)]

@@ -1,5 +1,7 @@
 //! What `serve` exports with its default settings, held against known work and against perf.
 
+use std::process::Command;
+
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::chase::Chase;
@@ -13,6 +15,14 @@ const WAKE_UPS: &str = "every 40 1500 [ load 3000 ]";
 const LOADS: f64 = 1500.0 * 3000.0;
 /// Each working set is named after the level that serves it.
 const WORKING_SETS: [(&str, u32); 3] = [("l2", 64), ("llc", 1024), ("memory", 16384)];
+
+fn chase(cpu: usize, (name, kibibytes): (&str, u32)) -> Vec<String> {
+    Chase::command(name, &format!("pin {cpu} set {kibibytes} {WAKE_UPS}"))
+}
+
+fn run(words: &[String]) {
+    stdout_of(Command::new(&words[0]).args(&words[1..]).run());
+}
 
 fn reads(scrape: &Scrape, target: &str, level: &str, kind: &str) -> f64 {
     let labels = [("target", target), ("level", level), ("kind", kind)];
@@ -34,13 +44,10 @@ fn as_perf_counts(cpu: usize) -> [f64; 3] {
     let mut only = CpuSet::new();
     only.set(cpu);
     sched_setaffinity(None, &only).unwrap();
-    let (name, kibibytes) = WORKING_SETS[2];
-    let [set_up, whole] = ["", WAKE_UPS].map(|work| {
-        let command = Chase::command(name, &format!("set {kibibytes} {work}"));
-        perf::stat(events.each_ref().map(String::as_str), &command)
-    });
+    let command = chase(cpu, WORKING_SETS[2]);
+    let counts = perf::stat(events.each_ref().map(String::as_str), &command);
     sched_setaffinity(None, &allowed).unwrap();
-    [0, 1, 2].map(|event| whole[event] - set_up[event])
+    counts
 }
 
 #[test]
@@ -56,21 +63,14 @@ fn default_settings_give_true_counts_at_every_level() {
         [0, 1, 2].map(|event| by_perf.iter().map(|counts| counts[event]).sum());
     assert_near(misses, runs * LOADS, 0.001);
 
-    // Setting up is one long run with no loads, which a turn either sees or misses. The bounds are for steady work.
-    let mut chases = Vec::new();
+    let exporter = Exporter::start(TARGETS).unwrap();
     for cpu in cpus {
-        for (name, kibibytes) in WORKING_SETS {
-            chases.push(Chase::start(name, &format!("pin {cpu} set {kibibytes}")));
+        for working_set in WORKING_SETS {
+            run(&chase(cpu, working_set));
         }
     }
-    let exporter = Exporter::start(TARGETS).unwrap();
-    for chase in &mut chases {
-        chase.run(WAKE_UPS);
-    }
     let scrape = exporter.scrape();
-    for prefix in ["cpucache_target_", "cpucache_sampler_"] {
-        println!("{}", scrape.excerpt(prefix));
-    }
+    println!("{}", scrape.excerpt("cpucache_target_reads"));
 
     assert_near(reads(&scrape, "memory", "llc", "miss"), misses, 0.001);
     assert_near(scrape.target("cycles_total", "memory"), cycles, 0.001);
@@ -87,6 +87,7 @@ fn default_settings_give_true_counts_at_every_level() {
             ] {
                 let share = reads(&scrape, target, level, kind) / (runs * LOADS);
                 // Where counters take turns, these are estimates. The exporter also evicts some lines as it runs.
+                // The set-up flushes each line, which is an access too, and adds at most 6%.
                 let expected = if is_due { 0.9..1.1 } else { 0.0..0.1 };
                 assert!(
                     expected.contains(&share),

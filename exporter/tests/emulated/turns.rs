@@ -156,7 +156,7 @@ fn turns_suit_any_period_an_idle_cpu_and_a_watchdog_that_comes_and_goes() {
 #[test]
 #[ignore = "needs an emulated PMU"]
 fn other_tools_count_beside_serve() {
-    if !runs_on(&[ICE_LAKE, ZEN4]) && !long_runs_on(&[SKYLAKE]) {
+    if !runs_on(&[ICE_LAKE, SKYLAKE, ZEN4]) {
         return;
     }
     let mut work = Chase::start("work", MEMORY);
@@ -167,8 +167,8 @@ fn other_tools_count_beside_serve() {
     if this_machine() == ZEN4 || is_long() {
         doctor_verifies_every_event();
     }
-    // Each of these loads the eBPF programs again, which is slow to emulate.
-    if is_long() {
+    // Each of these loads the eBPF programs again, which is slow to emulate. Ice Lake has counters to spare.
+    if this_machine() != ICE_LAKE || is_long() {
         a_second_serve_counts(&exporter, &mut work);
         profile_and_top_count(&mut work);
     }
@@ -233,6 +233,11 @@ fn a_second_serve_counts(first: &Exporter, work: &mut Chase) {
     let in_first = Gain::during(first, || work.run("every 40 1500 [ load 3000 ]"));
     let in_second = second.scrape();
     for counter in &READS[1..] {
+        println!(
+            "{counter}: {} and {}",
+            in_first.reads(counter),
+            reads(&in_second, "work", counter)
+        );
         assert_near(in_first.reads(counter), 4.5e6, 0.1);
         assert_near(reads(&in_second, "work", counter), 4.5e6, 0.1);
     }
@@ -254,8 +259,11 @@ fn profile_and_top_count(work: &mut Chase) {
     );
 
     let top = last_line("top --json -n 1 -i 10s -f work".into());
+    println!("{profile}\n{top}");
     let rate = top["rows"][0]["per_second"]["llc_miss"].as_f64();
     assert_near(rate.unwrap_or_else(|| panic!("{top}")), LOADS_A_SECOND, 0.1);
+    let counted_share = top["rows"][0]["counted_share"].as_f64().unwrap();
+    assert!(counted_share < 0.9, "its estimates are not marked: {top}");
 }
 
 #[test]

@@ -5,8 +5,8 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use crate::guest::Setting;
 use crate::support::*;
 
-/// The table's size with up to 16 CPUs, and one user's share of it.
-const RECORDS: u32 = 32_768;
+/// The table's size with up to 4 CPUs, and one user's share of it.
+const RECORDS: u32 = 16_384;
 const QUOTA: u32 = RECORDS / 4 * 3;
 /// More than the guest's other processes.
 const EXCESS: u32 = 100;

@@ -192,7 +192,9 @@ fn visit(rig: &Rig, pair: Pair, method: Option<Method>) -> anyhow::Result<Vec<f6
         Some(Method::Cpucache(setting)) => Some(Exporter::cpucache(rig, &rig.config(setting))?),
         _ => None,
     };
-    let times = output(&mut command(rig, pair, &wrapper)?)?;
+    let mut rally = command(rig, pair, &wrapper)?;
+    // A new process costs what a followed one does until the exporter has read its report.
+    let times = output(rally.args((pair == Pair::Unfollowed).then_some("--pause")))?;
     if !wrapper.is_empty() {
         let counts = fs::read_to_string(&counts)?;
         let counted = counts

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::one_cpu::{Cpu, SlotMasks};
 use super::{Error, Fit, Plan, Planned, Request, Schedule, Slot, WhenFull, Zero, random_turn};
-use crate::event::{Event, explain_failure};
+use crate::event::{self, Event, explain_failure};
 use crate::event_group::EventGroup;
 use crate::machine::{Machine, Privilege};
 use crate::sys::{RawCount, Subject};
@@ -36,6 +36,10 @@ pub struct CpuCounters {
     schedules: Vec<Schedule>,
     /// Those found at the start, or when the watchdog last changed.
     usual_schedules: Vec<Schedule>,
+    /// While room is reserved for someone else's event, the schedules to go back to.
+    unreserved_schedules: Option<Vec<Schedule>>,
+    /// [`SlotMasks::scaled_by`], under the schedules in force.
+    scaled_by: [u64; 2],
     /// By slot.
     zeros: Vec<Zero>,
     next_turn: Instant,
@@ -59,7 +63,7 @@ impl LastFit {
         Self {
             at: Instant::now(),
             interval: FIRST_REFIT,
-            was_cramped: schedules != plan.expected_schedules(machine),
+            was_cramped: schedules != plan.expected_schedules(machine, None),
             nmi_watchdog: machine.nmi_watchdog(),
             mediated_pmu: machine.has_mediated_pmu(),
         }
@@ -76,7 +80,8 @@ impl CpuCounters {
             return Err(Error::NoCpus);
         }
         let trial = |event: &Event| try_alone(machine, &cpus, event);
-        let plan = Plan::with_trial(machine, request, request.measures(), trial)?;
+        let mut plan = Plan::with_trial(machine, request, request.measures(), trial)?;
+        plan.put_work_first();
         let Fit {
             schedules,
             self_tests,
@@ -90,9 +95,12 @@ impl CpuCounters {
             next_turn: Instant::now(),
             last_fit: LastFit::now(machine, &plan, &schedules),
             usual_schedules: schedules.clone(),
+            unreserved_schedules: None,
+            scaled_by: [0; 2],
             schedules,
             plan,
         };
+        counters.apply_schedules();
         counters.maintain();
         for (&cpu, state) in &counters.cpus {
             for (index, slot) in counters.slots().iter().enumerate() {
@@ -168,12 +176,18 @@ impl CpuCounters {
                 .pmu
                 .filter(|_| self.plan.slots[slot].encoding(cpu.pmu).is_some())
             {
-                let kept = if cpu.shared_until.is_some() { 0.5 } else { 1.0 };
+                let kept = if cpu.shares(slot) { 0.5 } else { 1.0 };
                 sum += kept * self.schedules[pmu].share(slot);
                 cpus += 1;
             }
         }
         sum / f64::from(cpus.max(1))
+    }
+
+    /// The earlier slot by whose count this one's is to be scaled up: 0 for cycles, or 1 for instructions. `None` is
+    /// by time.
+    pub fn scaled_by(&self, slot: usize) -> Option<usize> {
+        self.scaled_by.iter().position(|mask| mask >> slot & 1 == 1)
     }
 
     /// Each slot's count and times, summed over the descriptors that are open now. It interrupts every CPU.
@@ -231,6 +245,9 @@ impl CpuCounters {
             if is_displaced_again || waiting.contains(number) {
                 cpu.shared_until = Some(now + SHARING_LINGERS);
             }
+            if waiting.contains(number) {
+                cpu.wholly_shared_until = cpu.shared_until;
+            }
         }
         // The newcomer may have pinned a counter, which leaves less room for good.
         if self.is_sharing() && !was_sharing {
@@ -242,7 +259,7 @@ impl CpuCounters {
     /// CPUs whose descriptors changed.
     pub fn maintain(&mut self) -> Vec<u32> {
         let mut changed = self.follow_hotplug();
-        if self.uses_the_pmu() && self.refit() {
+        if self.uses_the_pmu() && self.unreserved_schedules.is_none() && self.refit() {
             changed.extend(self.apply_schedules());
         }
         for (&number, cpu) in &mut self.cpus {
@@ -281,6 +298,24 @@ impl CpuCounters {
             self.apply_schedules();
         }
         self.maintain()
+    }
+
+    /// Leaves room for one more event on every CPU, if the essential counters can stay on and none is left out. `None`
+    /// takes the room back. Returns whether each CPU must be [reopened](CpuCounters::reopen) for that.
+    pub fn reserve(&mut self, event: Option<&str>) -> bool {
+        let unreserved = self.unreserved_schedules.take();
+        let unreserved = unreserved.unwrap_or_else(|| self.schedules.clone());
+        // A trial would displace the counters, so this goes by the catalogue, where that has proved right.
+        let reserved = event
+            .filter(|_| !self.last_fit.was_cramped)
+            .and_then(|name| event::resolve(&self.machine, name, false).ok()?.ok())
+            .map(|event| self.plan.expected_schedules(&self.machine, Some(&event)))
+            .filter(|schedules| self.plan.keeps_essentials(schedules, &unreserved));
+        self.unreserved_schedules = reserved.is_some().then(|| unreserved.clone());
+        let schedules = reserved.unwrap_or(unreserved);
+        let is_change = schedules != self.schedules;
+        self.schedules = schedules;
+        is_change
     }
 
     /// Takes each slot's total over all CPUs. A counter that has moved is believed from then on.
@@ -349,8 +384,12 @@ impl CpuCounters {
         } else {
             &self.schedules[..]
         };
+        self.scaled_by = self.plan.scaled_by(|slot| {
+            let is_always_on = |schedule: &Schedule| schedule.always.contains(&slot);
+            self.uses_the_pmu() && self.is_proven(slot) && schedules.iter().all(is_always_on)
+        });
         for cpu in self.cpus.values_mut() {
-            cpu.follow(schedules, &self.plan);
+            cpu.follow(schedules, self.scaled_by, &self.plan);
         }
         self.cpus().collect()
     }
@@ -442,7 +481,7 @@ impl CpuCounters {
             .position(|pmu| pmus.len() == 1 || pmu.first_of(&[cpu]).is_some());
         let mut state = Cpu::new(cpu, self.machine.hotplug_generation(cpu), pmu, &self.plan);
         if !self.released {
-            state.follow(&self.schedules, &self.plan);
+            state.follow(&self.schedules, self.scaled_by, &self.plan);
         }
         state
     }

@@ -15,6 +15,7 @@ mod budget;
 mod cpu_counters;
 mod one_cpu;
 mod ratios;
+mod scaling;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -312,11 +313,12 @@ impl Plan {
         (0..self.slots.len()).filter(|&slot| !self.slots[slot].is_hardware)
     }
 
-    /// Each core PMU's schedule, going by the catalogue alone.
-    fn expected_schedules(&self, machine: &Machine) -> Vec<Schedule> {
+    /// Each core PMU's schedule, going by the catalogue alone, with room left for the `reserved` event.
+    fn expected_schedules(&self, machine: &Machine, reserved: Option<&Event>) -> Vec<Schedule> {
         let schedule = |budget: Budget| {
             self.schedule(budget.pmu, WhenFull::LeaveOutTheRest, |slots| {
-                budget.fits(slots.iter().map(|&slot| &self.slots[slot].resolved))
+                let events = slots.iter().map(|&slot| &self.slots[slot].resolved);
+                budget.fits(events.chain(reserved))
             })
         };
         Budget::of_each_pmu(machine)

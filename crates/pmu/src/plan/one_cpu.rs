@@ -12,6 +12,8 @@ use crate::sys::{Attr, EventFd, Subject};
 enum Role {
     /// All the time, since it takes no hardware counter.
     Software,
+    /// Cycles, by which the others are scaled. It is on unless the whole PMU is lent.
+    Cycles,
     /// Unless the PMU is lent.
     Always,
     /// In this turn of the schedule.
@@ -36,6 +38,8 @@ pub struct SlotMasks {
     pub runs_with_previous: u64,
     /// The counter is stopped.
     pub off: u64,
+    /// The count is scaled up by the first slot's, which is of cycles, or by the second's, which is of instructions.
+    pub scaled_by: [u64; 2],
 }
 
 #[derive(Debug)]
@@ -46,9 +50,13 @@ pub(super) struct Cpu {
     pub pmu: Option<usize>,
     /// Another user of the PMU gets every other turn until then.
     pub shared_until: Option<Instant>,
+    /// Until then, those turns include the counter of cycles. The kernel rotates another tool's per-CPU events in by
+    /// itself, but a task's own get only what is left, and may be a group that needs every counter.
+    pub wholly_shared_until: Option<Instant>,
     /// When its counters were last seen to lose their place.
     pub last_displaced: Option<Instant>,
     groups: Vec<Group>,
+    scaled_by: [u64; 2],
     round: Vec<usize>,
     /// The slots that take turns on another type of core and do not exist here, each with its share there. Their
     /// zeros are taken for the same share of the time, or they would outweigh the real counts in an estimate.
@@ -74,6 +82,8 @@ impl Cpu {
             hotplug_generation,
             pmu,
             shared_until: None,
+            wholly_shared_until: None,
+            scaled_by: [0; 2],
             last_displaced: None,
             groups: software.collect(),
             round: Vec::new(),
@@ -86,10 +96,11 @@ impl Cpu {
     }
 
     /// Closes the hardware groups, and leaves those of its PMU's schedule to be opened, if `schedules` has one.
-    pub fn follow(&mut self, schedules: &[Schedule], plan: &Plan) {
+    pub fn follow(&mut self, schedules: &[Schedule], scaled_by: [u64; 2], plan: &Plan) {
         self.groups.retain(|group| group.role == Role::Software);
         self.round.clear();
         self.shared_until = None;
+        self.scaled_by = scaled_by;
         let foreign = self.masks(plan).foreign;
         let shares = |schedule: &Schedule| {
             let slots = schedule
@@ -106,9 +117,17 @@ impl Cpu {
         let Some(schedule) = self.pmu.and_then(|pmu| schedules.get(pmu)) else {
             return;
         };
-        if !schedule.always.is_empty() {
-            self.groups
-                .push(Group::new(Role::Always, schedule.always.clone()));
+        let (cycles, always) = schedule
+            .always
+            .iter()
+            .partition(|&&slot| slot == 0 && scaled_by[0] != 0);
+        for group in [
+            Group::new(Role::Cycles, cycles),
+            Group::new(Role::Always, always),
+        ] {
+            if !group.slots.is_empty() {
+                self.groups.push(group);
+            }
         }
         for (turn, slots) in schedule.turns.iter().enumerate() {
             self.groups
@@ -142,6 +161,12 @@ impl Cpu {
         has_opened
     }
 
+    /// Whether a slot is off in every other turn, for another user of the PMU.
+    pub fn shares(&self, slot: usize) -> bool {
+        let is_kept = slot == 0 && self.scaled_by[0] != 0 && self.wholly_shared_until.is_none();
+        self.shared_until.is_some() && !is_kept
+    }
+
     /// Whether anything changes from one turn to the next.
     pub fn takes_turns(&self) -> bool {
         let has_hardware = self.groups.iter().any(|group| group.role != Role::Software);
@@ -157,6 +182,7 @@ impl Cpu {
         mut publish: impl FnMut(SlotMasks) -> Result<(), E>,
     ) -> Result<(), E> {
         self.shared_until.take_if(|until| now >= *until);
+        self.wholly_shared_until.take_if(|until| now >= *until);
         self.is_lent = self.shared_until.is_some() && !self.is_lent;
         self.step += usize::from(!self.is_lent);
 
@@ -185,6 +211,7 @@ impl Cpu {
     pub fn masks(&self, plan: &Plan) -> SlotMasks {
         let mut masks = SlotMasks {
             off: self.slots_where(|group| !group.is_on) | self.foreign_off,
+            scaled_by: self.scaled_by,
             ..SlotMasks::default()
         };
         let mut previous_role = None;
@@ -233,6 +260,7 @@ impl Cpu {
     fn is_due(&self, role: Role) -> bool {
         match role {
             Role::Software => true,
+            Role::Cycles => !self.is_lent || self.wholly_shared_until.is_none(),
             Role::Always => !self.is_lent,
             Role::Turn(turn) => !self.is_lent && self.round[self.step % self.round.len()] == turn,
         }

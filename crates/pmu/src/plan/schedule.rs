@@ -70,6 +70,16 @@ pub(crate) fn random_turn(mean: Duration) -> Duration {
 }
 
 impl Plan {
+    /// Whether these schedules count every slot that the `usual` ones do, and keep its essential ones on.
+    pub(super) fn keeps_essentials(&self, schedules: &[Schedule], usual: &[Schedule]) -> bool {
+        schedules.iter().zip(usual).all(|(schedule, usual)| {
+            let is_essential = |slot: &&usize| self.slots[**slot].priority == Priority::Essential;
+            let mut essentials = usual.always.iter().filter(is_essential);
+            schedule.left_out == usual.left_out
+                && essentials.all(|slot| schedule.always.contains(slot))
+        })
+    }
+
     /// Schedules the slots of one core PMU. `fits` says whether some slots can be on it at once.
     pub(crate) fn schedule(
         &self,

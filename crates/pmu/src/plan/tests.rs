@@ -36,7 +36,7 @@ fn describe(plan: &Plan, schedule: &Schedule) -> Vec<String> {
 fn expected(id: &str, watchdog: bool) -> Vec<String> {
     let fixture = Fixture::x86(id).smt_and_watchdog(true, watchdog);
     let plan = plan(&fixture, &[]);
-    describe(&plan, &plan.expected_schedules(&fixture.machine())[0])
+    describe(&plan, &plan.expected_schedules(&fixture.machine(), None)[0])
 }
 
 fn neoverse() -> Fixture {
@@ -349,4 +349,57 @@ fn counters_open_on_the_cpus_that_are_not_excluded() {
         counters.descriptors(online[0]).count(),
         counters.slot_count()
     );
+}
+
+#[test]
+fn cycles_and_instructions_go_first_and_scale_the_events_that_count_the_same_code() {
+    let fixture = Fixture::x86("AuthenticAMD-25-11-1").smt_and_watchdog(true, true);
+    let before = plan(&fixture, &["branch-misses", "branches:k", "cpu-clock"]);
+    let mut plan = before.clone();
+    plan.put_work_first();
+    let events = |plan: &Plan| -> Vec<Vec<_>> {
+        let of = |planned: &Planned| {
+            planned
+                .slots()
+                .map(|slot| plan.slots[slot].event.clone())
+                .collect()
+        };
+        plan.measures().iter().map(of).collect()
+    };
+    assert_eq!(events(&plan), events(&before));
+
+    let measures_in = |mask: u64| -> Vec<_> {
+        let is_in = |planned: &&Planned| planned.slots().any(|slot| mask >> slot & 1 == 1);
+        let names = plan.measures().iter().filter(is_in);
+        names.map(|it| it.measure.to_string()).collect()
+    };
+    assert_eq!([1, 2].map(measures_in), [["cycles"], ["instructions"]]);
+    let [by_cycles, by_instructions] = plan.scaled_by(|_| true);
+    assert_eq!(measures_in(by_instructions), ["l1_access"]);
+    assert_eq!(
+        measures_in(!(by_cycles | by_instructions)),
+        ["cycles", "page_faults", "branches:k", "cpu-clock"]
+    );
+    assert_eq!(
+        plan.scaled_by(|slot| slot == 0),
+        [by_cycles | by_instructions, 0]
+    );
+    assert_eq!(plan.scaled_by(|slot| slot == 1), [0, 0]);
+}
+
+#[test]
+fn room_for_a_profile_is_taken_from_the_turns_and_never_from_the_essentials() {
+    let fixture = Fixture::x86("GenuineIntel-6-55-4").smt_and_watchdog(true, true);
+    let (machine, plan) = (fixture.machine(), plan(&fixture, &[]));
+    let event = event::resolve(&machine, "llc_miss", false)
+        .unwrap()
+        .unwrap();
+    let usual = plan.expected_schedules(&machine, None);
+    let reserved = plan.expected_schedules(&machine, Some(&event));
+    assert!(plan.keeps_essentials(&reserved, &usual));
+    assert!(reserved[0].turns.iter().all(|turn| turn.len() == 1));
+
+    let with_room = |room| [plan.schedule(0, WhenFull::LeaveOutTheRest, |it| it.len() <= room)];
+    assert!(!plan.keeps_essentials(&with_room(3), &with_room(4)));
+    assert!(!plan.keeps_essentials(&with_room(2), &with_room(3)));
 }

@@ -128,6 +128,7 @@ impl ColumnList {
                 is_clock: description.counts_in_kernel_hook,
                 is_out: !has_counted[slot],
                 share: open.share(slot),
+                scaled_by: open.scaled_by(slot),
             });
         }
         let mut shown = Vec::new();

@@ -91,6 +91,20 @@ impl Counters {
         self.hand_over(changed, kernel)
     }
 
+    /// Leaves room on the PMU for one event of someone else's, or with `None` takes it back.
+    pub fn reserve(&mut self, event: Option<&str>, kernel: &mut Kernel) -> Result<(), Error> {
+        if !self.open.reserve(event) {
+            return Ok(());
+        }
+        for cpu in self.open.cpus().collect::<Vec<_>>() {
+            // The moment without counters is then estimated, and not taken for one without events.
+            kernel.stop_reading(cpu)?;
+            self.open.reopen(cpu);
+            self.hand_over(vec![cpu], kernel)?;
+        }
+        Ok(())
+    }
+
     pub fn is_release_over(&self, now: Instant) -> bool {
         self.released_until.is_some_and(|until| now >= until)
     }
@@ -144,5 +158,6 @@ fn flags(masks: SlotMasks) -> CounterFlags {
         foreign: masks.foreign,
         untimed: masks.runs_with_previous,
         off: masks.off,
+        scaled_by: masks.scaled_by,
     }
 }

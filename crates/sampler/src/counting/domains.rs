@@ -76,7 +76,11 @@ mod tests {
         {
             let mut charge = Charge::zeroed();
             charge.usage.cpu_ns = 400;
-            charge.counts[0] = Count { events, counted_ns };
+            charge.counts[0] = Count {
+                events,
+                counted_ns,
+                counted_work: 0,
+            };
             let key = LedgerKey {
                 domain,
                 weight,

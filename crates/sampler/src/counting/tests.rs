@@ -137,6 +137,7 @@ impl World {
         charge.counts[0] = Count {
             events,
             counted_ns: 1000,
+            counted_work: 0,
         };
         self.accounting.post(
             &LedgerKey {
@@ -236,6 +237,21 @@ fn descendants_count_toward_the_nearest_ancestor_that_takes_children() {
     world.spawn(4, 3, "stranger", 100);
     world.spawn(5, 1, "stranger", 1000);
     assert_eq!(targets(&world.after(1)), "a=101 b=10");
+}
+
+#[test]
+fn a_rule_that_spares_descendants_takes_only_their_namesakes() {
+    let others = Rule {
+        spares_descendants: true,
+        children: false,
+        ..rule("others", &["b"])
+    };
+    let mut world = World::new(vec![rule("a", &["a"]), others], LIMITS);
+    world.spawn(2, 1, "a", 1);
+    world.spawn(3, 2, "b", 10);
+    world.spawn(4, 3, "b", 100);
+    world.spawn(5, 1, "b", 1000);
+    assert_eq!(targets(&world.after(1)), "a=111 others=1000");
 }
 
 #[test]

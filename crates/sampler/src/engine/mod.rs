@@ -57,6 +57,12 @@ impl Engine {
             .release(&mut self.kernel, Instant::now() + duration)
     }
 
+    pub fn reserve_counter(&mut self, event: Option<&str>) -> Result<(), Error> {
+        // What has been charged so far was counted in the old turns.
+        self.collect()?;
+        self.counters.reserve(event, &mut self.kernel)
+    }
+
     /// Does what is due, and returns how long the next call can wait.
     pub fn tick(&mut self) -> Result<Duration, Error> {
         let now = Moment::now();

@@ -12,7 +12,7 @@ use super::Engine;
 use super::collect::{Flushed, Scans};
 use crate::counting::counters::Counters;
 use crate::counting::{Accounting, Limits, Moment};
-use crate::kernel::{Kernel, Notice, ProgramConfig};
+use crate::kernel::{Kernel, Notice, ProgramConfig, Sizes};
 use crate::process::{CmdlineReader, NewRules, ProgramId, Tracker};
 use crate::{Error, Health, Settings};
 
@@ -32,7 +32,7 @@ pub struct Reload {
     trim_heap: bool,
     /// Whether the rules may need what earlier reports left out.
     needs_scan: bool,
-    /// The number of counters is fixed when the programs are loaded, so other counters need other programs.
+    /// The number of counters and the maps' sizes are fixed when the programs are loaded.
     replacement: Option<Replacement>,
 }
 
@@ -95,10 +95,11 @@ impl Reloader {
             rules.read_cmdlines(programs, &mut self.cmdlines);
         }
         let config = program_config(&rules, &settings);
-        let has_other_counters = settings.counters != self.settings.counters
-            || settings.exclude_cpus != self.settings.exclude_cpus;
+        let needs_other_programs = settings.counters != self.settings.counters
+            || settings.exclude_cpus != self.settings.exclude_cpus
+            || Sizes::new(settings.max_processes)? != Sizes::new(self.settings.max_processes)?;
         let replacement =
-            has_other_counters.then(|| Replacement::new(&self.machine, &settings, config));
+            needs_other_programs.then(|| Replacement::new(&self.machine, &settings, config));
         apply(Reload {
             rules,
             config,
@@ -213,10 +214,9 @@ fn load(
     config: ProgramConfig,
 ) -> Result<(Kernel, Counters), Error> {
     let counters = Counters::open(machine, settings)?;
-    Ok((
-        Kernel::load(machine, &counters.shape(), &settings.exclude_cpus, config)?,
-        counters,
-    ))
+    let (shape, sizes) = (counters.shape(), Sizes::new(settings.max_processes)?);
+    let kernel = Kernel::load(machine, &shape, sizes, &settings.exclude_cpus, config)?;
+    Ok((kernel, counters))
 }
 
 fn program_config(rules: &NewRules, settings: &Settings) -> ProgramConfig {

@@ -9,7 +9,7 @@ use cpucache_ebpf::{CACHE_SLOTS, Layout, Offsets, OptionalOffsets};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::btf::Types;
-use super::{object, sys};
+use super::{Sizes, object, sys};
 use crate::Error;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -32,28 +32,6 @@ pub struct CounterShape {
     pub clocks: Vec<bool>,
     /// Whether all stand still in idle and in kernel threads.
     pub still_in_idle: bool,
-}
-
-/// How many entries the maps have.
-#[derive(Clone, Copy, Debug)]
-pub struct Sizes {
-    pub cpus: u32,
-    processes: u32,
-    ledger: u32,
-    pub ring_bytes: u32,
-}
-
-impl Sizes {
-    pub fn for_cpus(cpus: u32) -> Self {
-        Self {
-            cpus,
-            processes: (32_768 + 128 * cpus.saturating_sub(16)).min(131_072),
-            ledger: 16_384 + CACHE_SLOTS * cpus.saturating_sub(16),
-            ring_bytes: (cpus * 32 * 1024)
-                .next_power_of_two()
-                .clamp(1 << 20, 8 << 20),
-        }
-    }
 }
 
 /// Each counter takes a descriptor on each CPU, and Linux 5.10 counts maps as locked memory.
@@ -88,11 +66,7 @@ pub fn load(
             .fold(0, |bits, &is_clock| bits << 1 | u32::from(is_clock)),
         still_in_idle: shape.still_in_idle.into(),
         has_excluded_cpus: has_excluded_cpus.into(),
-        // Half of what is left after every cache is written back, so that user space has time to collect.
-        ledger_quota: (sizes.ledger / sizes.cpus)
-            .saturating_sub(CACHE_SLOTS)
-            .max(2)
-            / 2,
+        ledger_quota: sizes.ledger_quota(),
         user_quota: sizes.processes / 4 * 3,
         ring_bytes: sizes.ring_bytes,
         optional: OptionalOffsets::resolve(|path| {
@@ -112,7 +86,7 @@ pub fn load(
         .map_max_entries("CPUS", sizes.cpus)
         .map_max_entries("CACHES", sizes.cpus * CACHE_SLOTS)
         .map_max_entries("PROCESSES", sizes.processes)
-        .map_max_entries("THREADS", sizes.processes)
+        .map_max_entries("THREADS", sizes.threads)
         .map_max_entries("LEDGER_0", sizes.ledger)
         .map_max_entries("LEDGER_1", sizes.ledger)
         .map_max_entries("REPORTS", sizes.ring_bytes)

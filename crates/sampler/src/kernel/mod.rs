@@ -5,6 +5,7 @@ mod ledger;
 mod load;
 mod object;
 mod reports;
+mod sizes;
 mod sys;
 
 use std::io::{self, Read};
@@ -21,9 +22,10 @@ use cpucache_pmu::machine::Machine;
 
 pub use ledger::Ledger;
 pub use load::{CounterShape, raise_limits};
-use load::{Sizes, program, take_map};
+use load::{program, take_map};
 use reports::Assembler;
 pub use reports::{Notice, Texts};
+pub use sizes::Sizes;
 use sys::RawMap;
 pub use sys::trim_heap;
 
@@ -39,6 +41,7 @@ const ALL_OFF: CounterFlags = CounterFlags {
     foreign: 0,
     untimed: 0,
     off: u64::MAX,
+    scaled_by: [0; 2],
 };
 
 /// What the programs are asked for, beyond the counters.
@@ -96,12 +99,10 @@ impl Kernel {
     pub fn load(
         machine: &Machine,
         shape: &CounterShape,
+        sizes: Sizes,
         excluded_cpus: &[u32],
         wanted: ProgramConfig,
     ) -> Result<Self, Error> {
-        let cpus =
-            aya::util::nr_cpus().map_err(|(_, error)| Error::kernel("count the CPUs")(error))?;
-        let sizes = Sizes::for_cpus(cpus as u32);
         let (mut ebpf, hooks) = load::load(shape, sizes, !excluded_cpus.is_empty())?;
         let fixed_bytes = load::fixed_bytes(&ebpf);
         let ring = RingBuf::try_from(Map::RingBuf(take_map(&mut ebpf, "REPORTS")));
@@ -174,12 +175,17 @@ impl Kernel {
         flags: CounterFlags,
     ) -> Result<(), Error> {
         // Reads are off while the descriptors are swapped, or a difference would span two counters.
-        self.set_flags(cpu, ALL_OFF)?;
+        self.stop_reading(cpu)?;
         for slot in 0..self.counters.len() {
             let descriptor = descriptors.iter().find(|(filled, _)| *filled == slot);
             self.set_counter(cpu, slot, descriptor.map(|(_, descriptor)| *descriptor))?;
         }
         self.set_flags(cpu, flags)
+    }
+
+    /// Leaves a CPU's time uncounted until it is given counters or flags again.
+    pub fn stop_reading(&mut self, cpu: u32) -> Result<(), Error> {
+        self.set_flags(cpu, ALL_OFF)
     }
 
     /// Fills or empties one slot, which must be off. The kernel keeps a replaced event for a moment after it is
@@ -428,6 +434,7 @@ mod tests {
         let mut kernel = Kernel::load(
             &Machine::detect(),
             &shape,
+            Sizes::new(0).unwrap(),
             &[0],
             ProgramConfig {
                 exe: false,

@@ -90,6 +90,9 @@ impl Assigner {
         else {
             return undecided();
         };
+        let is_descendant = matches!(origin.inheritance, Inheritance::From(_));
+        let spares = |found: &Match| self.selection.rules()[found.rule].spares_descendants;
+        let found = found.filter(|found| !(is_descendant && spares(found)));
         let for_children = match self.taking_children(found.clone()) {
             Some(own) => ForChildren::Match(own),
             None => ForChildren::Inheritance(self.resolve(&origin.inheritance, now)),

@@ -99,6 +99,8 @@ impl ProcessSource {
             rules: vec![rule],
             counters,
             overhead_budget: None,
+            // Only the target's totals are shown. This also keeps the ledger small, which each row must walk.
+            max_processes: 0,
             ..Settings::default()
         };
         Ok(Self {

@@ -47,13 +47,17 @@ impl Names {
             None => Vec::new(),
         };
         let mut outermost = frames.pop().unwrap_or_default();
-        if outermost.function.is_none() {
-            outermost.function = self.symbol(elf, address).map(|symbol| symbol.name);
-        }
-        self.has_failed
-            .set(self.has_failed.get() || outermost.function.is_none());
+        outermost.function = outermost.function.or_else(|| self.function(elf, address));
         frames.push(outermost);
         frames
+    }
+
+    /// The symbol table's name for some code.
+    pub fn function(&self, elf: &Elf, address: u64) -> Option<String> {
+        let symbol = self.symbol(elf, address);
+        self.has_failed
+            .set(self.has_failed.get() || symbol.is_none());
+        symbol.map(|symbol| symbol.name)
     }
 
     pub fn symbol(&self, elf: &Elf, address: u64) -> Option<Variable> {

@@ -51,8 +51,14 @@ impl SymbolTable {
         let entry = fullest(&object)?
             .symbol_by_index(SymbolIndex(symbol.index as usize))
             .ok()?;
+        // A library's own table has versions in its names: `memcpy@@GLIBC_2.14`.
+        let name = entry
+            .name_bytes()
+            .ok()?
+            .split(|&byte| byte == b'@')
+            .next()?;
         Some(Variable {
-            name: demangle(entry.name_bytes().ok()?),
+            name: demangle(name),
             offset: offset as usize,
         })
     }

@@ -19,6 +19,9 @@ const ACCESSES: usize = 1 << 17;
 /// A chase is four times the size of the cache that it is to miss, so at least three loads in four should.
 const LEAST_WHEN_DUE: f64 = 0.5;
 const MOST_WHEN_NOT_DUE: f64 = 0.25;
+/// A set that should fit in a cache is tried in this many places. One in ten has pages that crowd some of a small
+/// cache's sets, and so misses it.
+const PLACEMENTS: usize = 4;
 /// Where each chase's loads are served from, by depth.
 const SOURCES: [&str; 4] = ["l1", "l2", "llc", "memory"];
 
@@ -105,19 +108,22 @@ fn on_cpu(machine: &Machine, request: &Request, cpu: u32) -> anyhow::Result<Veri
     sched_setaffinity(None, &only).with_context(|| format!("cannot move to CPU {cpu}"))?;
     let mut chases = Vec::new();
     for (depth, bytes) in sizes(&machine.caches_of(cpu)) {
-        let mut set = WorkingSet::new(bytes, machine.line_size());
-        if SOURCES[depth] != "memory" {
+        let new_set = || WorkingSet::new(bytes, machine.line_size());
+        if SOURCES[depth] == "memory" {
+            let mut set = new_set();
+            for access in [Access::Chase, Access::Stores, Access::Stream] {
+                let mut run = Run::new(access, SOURCES[depth], bytes);
+                run.measure(request, &mut set)?;
+                chases.push(run);
+            }
+            continue;
+        }
+        let mut run = Run::new(Access::Chase, SOURCES[depth], bytes);
+        for set in &mut [(); PLACEMENTS].map(|()| new_set()) {
             set.chase(set.lines());
+            run.measure(request, set)?;
         }
-        let accesses: &[_] = match SOURCES[depth] {
-            "memory" => &[Access::Chase, Access::Stores, Access::Stream],
-            _ => &[Access::Chase],
-        };
-        for &access in accesses {
-            let mut run = Run::new(access, SOURCES[depth], bytes);
-            run.measure(request, &mut set)?;
-            chases.push(run);
-        }
+        chases.push(run);
     }
     let measures = counted_together().into_iter().flatten();
     let verdicts = measures
@@ -189,6 +195,7 @@ impl Run {
         }
     }
 
+    /// Of several measurements the least counts, since bad luck and other programs only add misses.
     fn measure(&mut self, request: &Request, set: &mut WorkingSet) -> anyhow::Result<()> {
         for measures in counted_together() {
             // Vendors differ in what these make of stores and prefetches.
@@ -224,8 +231,9 @@ impl Run {
                     .is_none_or(|why| why.reason == Reason::AlwaysZero)
                 {
                     let count = counts.count(counter).map_or(0, |count| count.value);
-                    self.counts_per_load
-                        .insert(counter.name.clone(), count as f64 / accesses as f64);
+                    let least = self.counts_per_load.entry(counter.name.clone());
+                    let least = least.or_insert(f64::MAX);
+                    *least = least.min(count as f64 / accesses as f64);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Counts a scope's events and its waits for a CPU, with no more privilege than the scope takes.
 
+pub mod by_sampler;
 mod scheduler;
 mod threads;
 
@@ -48,6 +49,14 @@ pub struct Run {
 pub struct Summary {
     pub report: Report,
     pub time_split: Option<TimeSplit>,
+}
+
+impl Run {
+    /// The share of the CPU time that was in user space, or all of it if that is unknown.
+    pub fn user_share(&self) -> f64 {
+        let account = self.scheduler.as_ref().ok();
+        account.and_then(Account::user_share).unwrap_or(1.0)
+    }
 }
 
 impl Measurement {

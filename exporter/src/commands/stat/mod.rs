@@ -31,10 +31,8 @@ use super::counter_args::CounterArgs;
 use super::measurement::{self, Measurement, Summary};
 use super::subject::{Subject, SubjectArgs};
 use super::time_split::TimeSplit;
+use super::{GATE_FAILED, GATE_NOT_MEASURED};
 use crate::logging;
-
-const GATE_FAILED: u8 = 3;
-const GATE_NOT_MEASURED: u8 = 4;
 
 /// Print the cache hierarchy of one command, process or cgroup
 ///

@@ -3,19 +3,18 @@
 //! A perf event that threads inherit gives only their sum, so this counts with the eBPF sampler instead.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, bail};
-use cpucache_pmu::metric::{CounterReport, MetricReport, Missing, Report, Spread};
+use anyhow::Context;
+use cpucache_pmu::metric::Report;
 use cpucache_pmu::plan::Request;
-use cpucache_pmu::{Kind, Level, Measure, Reason, Scope, event};
-use cpucache_sampler::{Column, Rule, Sampler, Settings, Snapshot, TargetRow, Template, Totals};
+use cpucache_pmu::{Kind, Level, Measure, Scope};
+use cpucache_sampler::{Column, Rule, Sampler, Settings, Totals};
 use cpucache_text::{Table, decimal, percent, printable, significant, time};
 
 use super::runs::Meter;
 use crate::commands::measurement::TASK_CLOCK;
-use crate::commands::subject::cgroup_root;
+use crate::commands::measurement::by_sampler::{self, counter_name};
 
 pub struct ThreadMeter {
     sampler: Sampler,
@@ -39,23 +38,10 @@ pub struct Thread {
 
 impl ThreadMeter {
     pub fn start(counters: Request, scope: &Scope) -> anyhow::Result<Self> {
-        let mut rule = Rule {
-            per_process: false,
+        let rule = Rule {
             per_thread: true,
-            ..Rule::named(Template::fixed("subject"))
+            ..by_sampler::rule(scope)?
         };
-        match scope {
-            Scope::Command(pid) | Scope::Process(pid) | Scope::ProcessTree(pid) => {
-                rule.pids = vec![*pid]
-            }
-            Scope::Cgroup(folder) => {
-                let path = Path::new("/").join(folder.strip_prefix(cgroup_root()?)?);
-                rule.cgroup = vec![path.display().to_string()];
-                // A child that leaves the cgroup is no longer part of it.
-                rule.children = false;
-            }
-            _ => bail!("threads are counted for a command, a process or a cgroup"),
-        }
         cpucache_sampler::raise_limits();
         let settings = Settings {
             rules: vec![rule],
@@ -85,7 +71,7 @@ impl Meter for ThreadMeter {
             .collect();
         rows.sort_by_key(|row| std::cmp::Reverse(row.totals.cpu_time));
         Ok(ByThread {
-            report: report(&snapshot, target, elapsed),
+            report: by_sampler::report(&snapshot, target, elapsed),
             threads: rows
                 .iter()
                 .map(|row| Thread::new(&row.thread, &row.totals, &snapshot.columns))
@@ -126,68 +112,6 @@ impl Thread {
     fn ratio(&self, part: Measure, whole: Measure) -> Option<f64> {
         Some(self.count(&part.to_string())? / self.count(&whole.to_string())?)
             .filter(|ratio| ratio.is_finite())
-    }
-}
-
-/// The name that `stat` gives it without `--per-thread`.
-fn counter_name(measure: &Measure) -> String {
-    match measure {
-        Measure::PageFaults => "page-faults".into(),
-        other => other.to_string(),
-    }
-}
-
-fn report(snapshot: &Snapshot, target: &TargetRow, elapsed: Duration) -> Report {
-    let once = |value: f64| Spread {
-        mean: value,
-        min: value,
-        max: value,
-        deviation: None,
-    };
-    let cpu_time = target.totals.cpu_time;
-    let mut counters = Vec::new();
-    for (at, column) in snapshot.columns.iter().enumerate() {
-        let name = counter_name(&column.measure);
-        let unit = match column.measure {
-            Measure::RunqueueWait => "nanoseconds",
-            _ => event::describe(&name).map_or("events", |described| described.unit),
-        };
-        let count = target.totals.counts[at]
-            .map(|count| once(count as f64))
-            .ok_or_else(|| missing(column));
-        let mut counter = CounterReport::new(&name, &column.event, unit, count);
-        if let Some(counted) = target.counted[at].filter(|&counted| counted < cpu_time) {
-            counter.counted_share = counter.count.map(|_| counted.div_duration_f64(cpu_time));
-        }
-        counters.push(counter);
-    }
-    counters.push(CounterReport::new(
-        TASK_CLOCK,
-        "sched_switch",
-        "nanoseconds",
-        Ok(once(cpu_time.as_nanos() as f64)),
-    ));
-    let mut report = Report::of_counters(1, Some(once(elapsed.as_secs_f64())), counters);
-    let ipc = report
-        .mean("instructions")
-        .zip(report.mean("cycles").filter(|&cycles| cycles > 0.0));
-    report.metrics.push(MetricReport {
-        name: "instructions_per_cycle".into(),
-        value: ipc.map(|(instructions, cycles)| once(instructions / cycles)),
-    });
-    report
-}
-
-fn missing(column: &Column) -> Missing {
-    match &column.unavailable {
-        Some(why) => Missing {
-            reason: why.reason.as_str(),
-            advice: why.advice.clone(),
-        },
-        None => Missing {
-            reason: Reason::NeverScheduled.as_str(),
-            advice: "The run ended before their turn on the PMU.".into(),
-        },
     }
 }
 

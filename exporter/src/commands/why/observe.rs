@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::Context;
 use cpucache_hotspots::{Precision, Ranking, Session, Settings};
 use cpucache_pmu::Scope;
+use cpucache_pmu::count::Counters;
 use cpucache_pmu::machine::Machine;
 use cpucache_sharing::Verdict;
 use cpucache_sharing::report::Cause;
 
 use super::Observation;
 use super::evidence::{Evidence, Sharing};
-use super::neighbours::NeighbourWatch;
+use super::neighbours;
 use super::processes::Processes;
 use crate::commands::measurement::{self, Measurement, Summary, TASK_CLOCK};
 use crate::commands::sampled::Sampled;
@@ -31,7 +32,10 @@ pub fn observe(
     let mut processes = Processes::of(&scope);
     let session = Session::open(&Settings::default(), &scope)?;
     let has_pmu = session.source().fallback_reason.is_none();
-    let watch = has_pmu.then(|| NeighbourWatch::start(&processes.pids));
+    let watch = has_pmu.then(|| neighbours::watch(&scope));
+    let sampler = watch.as_ref().and_then(|watch| watch.as_ref().ok());
+    let room = sampler.map(|it| it.reserve_counter(Settings::DEFAULT_EVENT));
+    let room = room.transpose()?;
 
     let (opened, is_open) = mpsc::channel();
     let (stop, is_stopped) = mpsc::channel();
@@ -42,16 +46,33 @@ pub fn observe(
     })?;
     _ = is_open.recv();
 
-    let counters = measurement::usual_counters().leave_room_for("llc_miss");
+    // The sampler must see the subject's misses to tell who causes them, and counters of its own would displace it.
+    let counters = match sampler {
+        Some(_) => Counters::builder().events([TASK_CLOCK]),
+        None => measurement::usual_counters().leave_room_for(Settings::DEFAULT_EVENT),
+    };
     let measurement = Measurement::start(counters, &scope)?;
     sampled.release()?;
     let collector = session.record(duration, || {
         processes.read_if_due();
         sampled.is_interrupted()
     })?;
-    let summary = measurement::summarise(&[measurement.finish()?], false);
+    let run = measurement.finish()?;
     drop(stop);
-    let neighbours = watch.map(|watch| watch?.finish(&processes.pids));
+    drop(room);
+    let (summary, neighbours) = match watch {
+        Some(Ok(sampler)) => {
+            let snapshot = sampler.snapshot()?;
+            let report = neighbours::report_of_subject(&snapshot)?;
+            let time_split = measurement::split_time(&report, run.user_share());
+            let neighbours = neighbours::rank(&sampler, &snapshot);
+            (Summary { report, time_split }, Some(neighbours))
+        }
+        watch => {
+            let refusal = watch.and_then(Result::err);
+            (measurement::summarise(&[run], false), refusal.map(Err))
+        }
+    };
     let failure = sampled.end();
     drop(end);
     let sharing = sharing

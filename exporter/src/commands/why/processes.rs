@@ -1,4 +1,4 @@
-//! The subject's processes, and the most memory that they hold together.
+//! The most memory that the subject's processes hold together.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -16,8 +16,6 @@ pub struct Processes {
     /// The threads that lead no process, and so need no second look.
     followers: BTreeSet<u32>,
     last_read: Instant,
-    /// Every process that has been seen.
-    pub pids: BTreeSet<u32>,
     pub peak_resident_bytes: Option<u64>,
 }
 
@@ -27,7 +25,6 @@ impl Processes {
             threads: ThreadList::of(scope),
             followers: BTreeSet::new(),
             last_read: Instant::now(),
-            pids: BTreeSet::new(),
             peak_resident_bytes: None,
         };
         processes.read();
@@ -58,7 +55,6 @@ impl Processes {
             if status.tgid.cast_unsigned() != tid {
                 self.followers.insert(tid);
             } else if let Some(kibibytes) = status.vmrss {
-                self.pids.insert(tid);
                 *resident.get_or_insert(0) += kibibytes << 10;
             }
         }

@@ -160,6 +160,26 @@ fn an_ordinary_user_samples_a_running_process_of_their_own() {
 }
 
 #[test]
+fn a_cgroup_has_only_its_own_processes_and_the_whole_machine_has_all() {
+    let Some(cgroup) = Cgroup::scratch() else {
+        return;
+    };
+    let [inside, outside] = [(); 2].map(|()| Compiled::new("faults"));
+    let running = [&inside, &outside].map(|faults| faults.start("500 1000000"));
+    cgroup.add(running[0].pid());
+    let has_stacks = |subject: &str| {
+        inside.json(&format!("{FAULTS} --json --folded stacks -d 1 {subject}"));
+        let folded = fs::read_to_string(inside.file("stacks")).unwrap();
+        [&inside, &outside].map(|faults| {
+            let mut stacks = folded.lines().filter(|it| it.starts_with(&faults.name));
+            stacks.any(|stack| stack.contains(";main;one_round;many;inlined "))
+        })
+    };
+    assert_eq!(has_stacks(&format!("-c {}", cgroup.path())), [true, false]);
+    assert_eq!(has_stacks("-a"), [true, true]);
+}
+
+#[test]
 fn a_process_in_another_mount_namespace_has_names_and_source() {
     if !privileged() {
         return;

@@ -55,6 +55,20 @@ fn arithmetic_and_sleep_are_not_the_cache() {
 }
 
 #[test]
+fn a_cgroup_is_judged_without_the_processes_beside_it() {
+    let Some(cgroup) = Cgroup::scratch() else {
+        return;
+    };
+    let waits = Compiled::new("waits");
+    let [inside, _outside] = ["arithmetic 1000000", "memory 1000000"].map(|it| waits.start(it));
+    cgroup.add(inside.pid());
+    let answer = waits.json(&format!("why --json -d 3 -c {}", cgroup.path()));
+    assert_eq!(cause_on_cpu(&answer), "not_the_cache", "{answer:#}");
+    let resident = answer["measured"]["resident_bytes"].as_f64().unwrap();
+    assert!(resident < 20e6, "{answer:#}");
+}
+
+#[test]
 fn three_programs_on_one_cpu_have_too_few() {
     let waits = Compiled::new("waits");
     let one = format!("{} arithmetic 300 &", waits.path().display());

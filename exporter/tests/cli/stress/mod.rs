@@ -32,13 +32,7 @@ fn known_faults(workload: &Workload) -> f64 {
 #[track_caller]
 fn assert_all_counted(scrape: &Scrape, known: f64) {
     let counted = scrape.sum("cpucache_target_page_faults_total", &[]) - scrape.faults("bystander");
-    // On a busy machine the exporter may be kept off the CPU until its ring is full. It must then own up to the rest.
-    let owned_up = if losses(scrape) > 0.0 {
-        unattributed(scrape)
-    } else {
-        0.0
-    };
-    scrape.assert_faults(counted, 0.99 * known - owned_up..1.01 * known);
+    scrape.assert_faults(counted, near(known, 0.01));
 }
 
 #[test]
@@ -59,11 +53,7 @@ fn brief_processes_all_count_and_leave_nothing_behind() {
             brief.path()
         ))
     });
-    assert!(
-        scrape.faults("brief") + unattributed(&scrape) > f64::from(count) * 50.0,
-        "{}",
-        scrape.faults("brief")
-    );
+    scrape.assert_faults(scrape.faults("brief"), f64::from(count) * 50.0..);
     assert_all_counted(&scrape, known_faults(&workload));
     drop(workload);
     watched.assert_back_at_baseline();
@@ -95,6 +85,40 @@ fn a_flood_of_brief_threads_with_ever_new_names_stays_bounded_and_adds_up() {
     );
     drop(workload);
     watched.assert_back_at_baseline();
+}
+
+#[test]
+#[ignore = "stress"]
+fn profiles_of_churn_that_are_finished_or_abandoned_cost_no_count_and_leave_nothing_behind() {
+    let program = Program::new();
+    let Some(mut watched) = Watched::start(&format!("{{name: t, exe: {program}}}")) else {
+        return;
+    };
+    // A profile has a descriptor for each CPU, and a few for its worker.
+    watched.connections += 12.0 + 2.0 * (last_cpu() + 1) as f64;
+    let mut workload = program.start();
+    let churn = format!("fork 150 exec {} touch 200", program.path());
+    let scrape = watched.during(|exporter| {
+        let path = "/debug/pprof/profile?seconds=1&event=cpu_clock";
+        for _ in 0..scaled(30) {
+            let mut abandoned = TcpStream::connect(exporter.address()).unwrap();
+            write!(abandoned, "GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").unwrap();
+            workload.run(&churn);
+            drop(abandoned);
+            workload.send(&churn);
+            let status = eventually("the end of the abandoned profile", || {
+                let status = http().get(exporter.url(path)).call().unwrap().status();
+                (status != 429).then_some(status)
+            });
+            assert_eq!(status, 200);
+            workload.wait();
+        }
+    });
+    assert_all_counted(&scrape, known_faults(&workload));
+    drop(workload);
+    watched.assert_back_at_baseline();
+    let workers = cpucache_pmu::descendants(watched.exporter.pid(), &[]).unwrap();
+    assert_eq!(workers, [0_u32; 0]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ impl Watched {
         let program = Program::new();
         let config = exact(&format!(
             "max_processes: {MAX_PROCESSES}\nmax_targets: {MAX_TARGETS}\nkeep_exited: 1s\n\
-             events: [minor-faults]\n\
+             events: [minor-faults]\nprofiling: {{enabled: true}}\n\
              targets: [{{name: bystander, comm: {program}, per_thread: true}}, {entries}]"
         ));
         let bystander = program.start();

@@ -29,17 +29,18 @@ impl Account {
         self.ledger.entry(weight).or_insert_with(Charge::zeroed)
     }
 
-    fn collect(&mut self, share: f64) {
+    /// The total is that of the last slot.
+    fn collect(&mut self, slots: &[SlotState]) {
+        let last = slots.len() - 1;
         for (weight, charge) in std::mem::take(&mut self.ledger) {
-            self.total += charge.counts[0].events;
-            let slot = SlotState {
-                share,
-                ..SlotState::default()
-            };
-            self.estimator.absorb(weight, &charge, &[slot]);
+            self.total += charge.counts[last].events;
+            self.estimator.absorb(weight, &charge, slots);
         }
-        self.estimator
-            .settle(MinSample::Any, |_, events| self.total += events);
+        self.estimator.settle(MinSample::Any, |slot, events| {
+            if slot == last {
+                self.total += events;
+            }
+        });
     }
 
     fn error(&self) -> f64 {
@@ -83,7 +84,7 @@ fn storm(seed: u64, mut run: impl FnMut(&mut Rng, u64, u64) -> Run) -> [f64; 2] 
             Read::No => continue,
             Read::Charge => {
                 let events = counter.end_run(unread_events, end.weight.into(), skipped);
-                charge.counts[0].add_run(events, WHOLE, length_ns);
+                charge.counts[0].add_run(events, WHOLE, length_ns, 0);
             }
             Read::Baseline => counter.end_gap(unread_events, skipped),
         }
@@ -91,13 +92,15 @@ fn storm(seed: u64, mut run: impl FnMut(&mut Rng, u64, u64) -> Run) -> [f64; 2] 
         budget.spend(READ_NS);
         now += READ_NS;
         if now - collected > 250 * MS {
-            accounts.iter_mut().for_each(|account| account.collect(1.0));
+            accounts
+                .iter_mut()
+                .for_each(|account| account.collect(&[SlotState::default()]));
             collected = now;
         }
     }
     assert!(budget.is_skipping());
     accounts.map(|mut account| {
-        account.collect(1.0);
+        account.collect(&[SlotState::default()]);
         account.error()
     })
 }
@@ -157,29 +160,58 @@ fn over_the_budget_long_runs_come_only_in_the_busy_phases() {
     }
 }
 
-/// A counter is on for `share` of a minute, in turns of 50 to 150 ms that are shuffled in each round. `rate` gives
-/// the task's events in each millisecond, or `None` while it sleeps. Returns the error.
-fn turns(seed: u64, turns: usize, collect_ms: u64, rate: impl Fn(u64) -> Option<u64>) -> f64 {
-    let (mut random, mut account) = (Rng::with_seed(seed), Account::default());
-    let (mut round, mut is_on, mut turn_ends) = (Vec::new(), false, 0);
-    for ms in 0..60_000 {
-        if ms == turn_ends {
-            if round.is_empty() {
-                round = (0..turns).collect();
-                random.shuffle(&mut round);
-            }
-            is_on = round.pop() == Some(0);
-            turn_ends += random.u64(50..150);
+/// Turns of 50 to 150 ms, which are shuffled in each round.
+struct Turns {
+    random: Rng,
+    count: usize,
+    round: Vec<usize>,
+    current: usize,
+    ends_ms: u64,
+}
+
+impl Turns {
+    fn new(seed: u64, count: usize) -> Self {
+        Self {
+            random: Rng::with_seed(seed),
+            count,
+            round: Vec::new(),
+            current: 0,
+            ends_ms: 0,
         }
+    }
+
+    /// Whose turn it is. Ask for every millisecond in order.
+    fn at(&mut self, ms: u64) -> usize {
+        if ms == self.ends_ms {
+            if self.round.is_empty() {
+                self.round = (0..self.count).collect();
+                self.random.shuffle(&mut self.round);
+            }
+            self.current = self.round.pop().unwrap();
+            self.ends_ms += self.random.u64(50..150);
+        }
+        self.current
+    }
+}
+
+/// A counter has one of so many turns for a minute. `rate` gives the task's events in each millisecond, or `None`
+/// while it sleeps. Returns the error.
+fn turns(seed: u64, count: usize, collect_ms: u64, rate: impl Fn(u64) -> Option<u64>) -> f64 {
+    let (mut turns, mut account) = (Turns::new(seed, count), Account::default());
+    let slot = SlotState {
+        share: 1.0 / count as f64,
+        ..SlotState::default()
+    };
+    for ms in 0..60_000 {
+        let is_on = u64::from(turns.at(ms) == 0);
         if let Some(events) = rate(ms) {
             account.truth += events;
             let charge = account.charge(1);
             charge.usage.cpu_ns += MS;
-            charge.counts[0].events += events * u64::from(is_on);
-            charge.counts[0].counted_ns += MS * u64::from(is_on);
+            charge.counts[0].add_run(events * is_on, WHOLE * is_on, MS, 0);
         }
         if (ms + 1) % collect_ms == 0 {
-            account.collect(1.0 / turns as f64);
+            account.collect(&[slot]);
         }
     }
     account.error()
@@ -210,4 +242,91 @@ fn counters_that_take_turns_follow_bursts_and_phases() {
         });
     }
     assert_turns_are_within_10_percent(0, |ms| Some(if ms > 50_000 { 1000 } else { 1 }));
+}
+
+/// What a task does in one millisecond.
+struct Work {
+    cpu_ns: u64,
+    cycles: u64,
+    events: u64,
+}
+
+const WAKE_UP: Work = Work {
+    cpu_ns: 100 * US,
+    cycles: 300_000,
+    events: 1500,
+};
+
+/// As [`turns`], with four of them, beside a counter of cycles that is on in the first `turns_of_cycles`. `work` is
+/// given the time and the turn.
+fn beside_cycles(
+    seed: u64,
+    turns_of_cycles: usize,
+    work: impl Fn(u64, usize) -> Option<Work>,
+) -> f64 {
+    let (mut turns, mut account) = (Turns::new(seed, 4), Account::default());
+    let cycles = SlotState {
+        share: turns_of_cycles as f64 / 4.0,
+        ..SlotState::default()
+    };
+    let scaled = SlotState {
+        share: 0.25,
+        scaled_by: Some(0),
+        ..SlotState::default()
+    };
+    for ms in 0..60_000 {
+        let turn = turns.at(ms);
+        if let Some(work) = work(ms, turn) {
+            account.truth += work.events;
+            let charge = account.charge(1);
+            charge.usage.cpu_ns += work.cpu_ns;
+            if turn < turns_of_cycles {
+                charge.counts[0].add_run(work.cycles, WHOLE, work.cpu_ns, work.cycles);
+            }
+            if turn == 0 {
+                charge.counts[1].add_run(work.events, WHOLE, work.cpu_ns, work.cycles);
+            }
+        }
+        if (ms + 1) % 1000 == 0 {
+            account.collect(&[cycles, scaled]);
+        }
+    }
+    account.error()
+}
+
+#[test]
+fn a_start_up_that_is_spent_in_the_kernel_is_not_taken_for_work() {
+    for seed in 0..20 {
+        // It takes a third of the CPU time, and one turn either sees it or misses it.
+        let error = beside_cycles(seed, 4, |ms, _| match ms {
+            ..75 => Some(Work {
+                cpu_ns: MS,
+                cycles: 50_000,
+                events: 0,
+            }),
+            _ => (ms % 40 == 0).then_some(WAKE_UP),
+        });
+        assert!(error.abs() < 0.03, "{error} with seed {seed}");
+    }
+}
+
+#[test]
+fn time_that_another_tool_adds_in_its_turns_is_not_taken_for_work() {
+    for seed in 0..20 {
+        let error = beside_cycles(seed, 4, |ms, turn| {
+            let cpu_ns = WAKE_UP.cpu_ns * if turn < 2 { 1 } else { 2 };
+            (ms % 40 == 0).then_some(Work { cpu_ns, ..WAKE_UP })
+        });
+        assert!(error.abs() < 0.01, "{error} with seed {seed}");
+    }
+}
+
+#[test]
+fn cycles_that_were_not_counted_themselves_still_scale_the_others() {
+    for (seed, period) in [4, 40, 100, 400, 1000].into_iter().enumerate() {
+        let error = beside_cycles(seed as u64, 2, |ms, _| {
+            (ms % period == 0).then_some(WAKE_UP)
+        });
+        assert!(error.abs() < 0.03, "{error} with period {period}");
+    }
 }

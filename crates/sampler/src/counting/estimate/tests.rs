@@ -1,5 +1,5 @@
 use bytemuck::Zeroable;
-use cpucache_ebpf::Count;
+use cpucache_ebpf::{Count, WHOLE};
 
 use super::*;
 
@@ -8,7 +8,11 @@ const MS: u64 = 1_000_000;
 fn charge(cpu_ns: u64, counted_ns: u64, events: u64) -> Charge {
     let mut charge = Charge::zeroed();
     charge.usage.cpu_ns = cpu_ns;
-    charge.counts[0] = Count { events, counted_ns };
+    charge.counts[0] = Count {
+        events,
+        counted_ns,
+        counted_work: 0,
+    };
     charge
 }
 
@@ -98,4 +102,42 @@ fn brief_processes_add_up_although_most_are_never_counted() {
         (total as f64 / truth as f64 - 1.0).abs() < 0.02,
         "{total} for {truth}"
     );
+}
+
+#[test]
+fn a_rate_in_nanoseconds_is_never_applied_to_cycles() {
+    let mut estimator = Estimator::default();
+    let mut gain = |scaled_by, events| {
+        // A second, in which 3 billion cycles pass. The second counter is on for half of it, if it sees any events.
+        let mut charge = charge(1000 * MS, 1000 * MS, 3000 * MS);
+        let share = if events > 0 { WHOLE / 2 } else { 0 };
+        charge.counts[1].add_run(events, share, 1000 * MS, 3000 * MS);
+        let slot = SlotState {
+            scaled_by,
+            ..SlotState::default()
+        };
+        estimator.absorb(1, &charge, &[SlotState::default(), slot]);
+        settled(&mut estimator, MinSample::Any)
+    };
+    let gains = [(None, 500), (Some(0), 0), (Some(0), 500), (None, 500)];
+    assert_eq!(
+        gains.map(|(unit, events)| gain(unit, events)),
+        [500, 0, 1500, 500]
+    );
+}
+
+#[test]
+fn loads_follow_instructions_which_follow_cycles_which_follow_time() {
+    let slots = [None, Some(0), Some(1)].map(|scaled_by| SlotState {
+        scaled_by,
+        ..SlotState::default()
+    });
+    // Each is on for half as long as the one before it.
+    let mut charge = charge(800 * MS, 400 * MS, 1200);
+    charge.counts[1].add_run(300, WHOLE, 200 * MS, 600);
+    charge.counts[2].add_run(50, WHOLE, 100 * MS, 150);
+    let (mut estimator, mut gains) = (Estimator::default(), [0; 3]);
+    estimator.absorb(1, &charge, &slots);
+    estimator.settle(MinSample::Any, |slot, events| gains[slot] = events);
+    assert_eq!(gains, [2400 - 1200, 1200 - 300, 400 - 50]);
 }

@@ -33,7 +33,11 @@ impl World {
         bytemuck::bytes_of_mut(&mut key.thread)[..thread.len()].copy_from_slice(thread.as_bytes());
         charge.usage.cpu_ns = 1000;
         charge.usage.switches = 1;
-        charge.counts[0] = Count { events, counted_ns };
+        charge.counts[0] = Count {
+            events,
+            counted_ns,
+            counted_work: 0,
+        };
         self.sums.add_charge(&charge, &self.columns);
         self.threads
             .post("jvm", &key, &charge, &self.columns, SystemTime::UNIX_EPOCH);

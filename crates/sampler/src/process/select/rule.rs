@@ -48,6 +48,8 @@ pub struct Rule {
     pub except: Vec<Selectors>,
     /// Whether descendants that no rule matches count toward this target.
     pub children: bool,
+    /// Whether it passes over a process that an ancestor's rule would take as a descendant.
+    pub spares_descendants: bool,
     /// Whether each process gets series of its own.
     pub per_process: bool,
     /// Whether the target also gets series by thread name.
@@ -123,6 +125,7 @@ impl Rule {
             kubernetes: None,
             except: Vec::new(),
             children: true,
+            spares_descendants: false,
             per_process: true,
             per_thread: false,
         }
@@ -199,6 +202,7 @@ impl PartialEq for Rule {
             && self.selectors() == other.selectors()
             && self.except == other.except
             && self.children == other.children
+            && self.spares_descendants == other.spares_descendants
             && self.per_process == other.per_process
             && self.per_thread == other.per_thread
     }

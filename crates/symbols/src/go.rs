@@ -225,3 +225,47 @@ fn text_at(bytes: &[u8], offset: u32) -> Option<String> {
     let text = std::ffi::CStr::from_bytes_until_nul(bytes.get(offset as usize..)?).ok()?;
     Some(text.to_string_lossy().into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::elf::owned_section;
+
+    /// Mostly small numbers, so that offsets often lead somewhere.
+    fn noise(random: &mut Rng) -> Section {
+        let mut word = || match random.u8(..16) {
+            0 => random.u32(..),
+            1 => u32::MAX,
+            _ => random.u32(..64),
+        };
+        owned_section((0..256).flat_map(|_| word().to_le_bytes()).collect())
+    }
+
+    #[test]
+    fn a_table_of_noise_never_panics_and_its_inlining_ends() {
+        let (mut random, mut described) = (Rng::with_seed(18), 0);
+        for _ in 0..2000 {
+            let table = GoTable {
+                layout: &LAYOUTS[random.usize(..LAYOUTS.len())],
+                quantum: random.u8(..5).into(),
+                text: [0, u64::MAX - 40][usize::from(random.u8(..8) == 0)],
+                function_count: [random.usize(..8), usize::MAX][usize::from(random.u8(..8) == 0)],
+                names: noise(&mut random),
+                units: noise(&mut random),
+                files: noise(&mut random),
+                values: noise(&mut random),
+                functions: noise(&mut random),
+                function_data: Some(noise(&mut random)),
+            };
+            let address = table.text.wrapping_add(random.u64(..64));
+            table.frame_size(address);
+            if let Some(frames) = table.frames(address) {
+                assert!((1..=MAX_INLINED + 1).contains(&frames.len()));
+                described += 1;
+            }
+        }
+        assert!(described > 200, "{described}");
+    }
+}

@@ -180,6 +180,29 @@ mod tests {
     }
 
     #[test]
+    fn a_function_stays_unless_a_later_one_overlaps_it_whatever_lies_between() {
+        let mut random = fastrand::Rng::with_seed(17);
+        for _ in 0..500 {
+            let (mut text, mut expected) = (Vec::new(), Vec::<(u64, u64, String)>::new());
+            for number in 0..random.u32(..12) {
+                let (start, size) = (random.u64(..100), random.u64(1..30));
+                writeln!(text, "{start:x} {size:x} f{number}").unwrap();
+                expected.retain(|old| old.1 <= start || start + size <= old.0);
+                expected.push((start, start + size, format!("f{number}")));
+                // No digit starts this line.
+                text.extend((0..random.u8(..9)).map(|_| random.u8(b'g'..)));
+                text.push(b'\n');
+            }
+            expected.sort();
+            let found = parse(&text[..]).into_iter();
+            let found: Vec<_> = found
+                .map(|(start, (end, name))| (start, end, name.into()))
+                .collect();
+            assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
     fn a_map_from_before_the_process_started_is_not_its_own() {
         let root = tempfile::tempdir().unwrap();
         std::fs::create_dir(root.path().join("tmp")).unwrap();

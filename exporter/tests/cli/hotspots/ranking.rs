@@ -133,6 +133,48 @@ fn a_recording_gives_the_counts_that_perf_reports() {
 }
 
 #[test]
+fn a_damaged_recording_program_or_baseline_gives_a_profile_or_an_error() {
+    if !installed("perf") {
+        return;
+    }
+    let faults = Compiled::new("faults");
+    let record = "record -N -B -o perf.data -e page-faults:u -c 199 --call-graph dwarf,128";
+    let mut perf = Command::new("perf");
+    perf.current_dir(&faults.folder).args(record.split(' '));
+    stdout_of(perf.arg(faults.path()).arg("1000").run());
+    let baseline = faults.json("hotspots --json -n 0 -i perf.data").to_string();
+    fs::write(faults.file("baseline"), baseline).unwrap();
+
+    let (mut random, mut profiles) = (fastrand::Rng::with_seed(19), 0);
+    let rounds = if is_long() { 1000 } else { 20 };
+    for path in [
+        faults.file("perf.data"),
+        faults.path(),
+        faults.file("baseline"),
+    ] {
+        let whole = fs::read(&path).unwrap();
+        for round in 0..rounds {
+            let mut bytes = whole.clone();
+            for _ in 0..1 + whole.len() / 1000 {
+                let byte = [random.u8(..), 0xff, b'9'][random.usize(..3)];
+                bytes[random.usize(..whole.len())] = byte;
+            }
+            fs::write(&path, bytes).unwrap();
+            let words =
+                "hotspots -i perf.data --baseline baseline --pprof out --flamegraph out.svg";
+            let output = faults.cpucache(words).run();
+            assert!(
+                matches!(output.status.code(), Some(0 | 1)),
+                "{path:?}, round {round}: {output:?}"
+            );
+            profiles += usize::from(output.status.success());
+        }
+        fs::write(&path, whole).unwrap();
+    }
+    assert!(profiles >= rounds, "{profiles}");
+}
+
+#[test]
 fn an_ordinary_user_samples_a_running_process_of_their_own() {
     if !privileged() {
         return;

@@ -8,9 +8,11 @@ use std::path::PathBuf;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Error;
+use crate::event::Encoding;
+use crate::event_group::EventGroup;
 use crate::machine::{Machine, Privilege};
 use crate::processes::{threads_of, threads_of_tree};
-use crate::sys::{Attr, Subject};
+use crate::sys::{Attr, Subject, abi};
 
 /// How often to attach again to a process that made threads meanwhile.
 const ATTEMPTS: usize = 5;
@@ -99,7 +101,14 @@ impl Scope {
                     directory: file.as_fd(),
                     cpu,
                 };
-                open(&online_cpus()?.into_iter().map(on_cpu).collect::<Vec<_>>())
+                let subjects: Vec<_> = online_cpus()?.into_iter().map(on_cpu).collect();
+                if subjects.first().copied().is_some_and(lacks_perf_controller) {
+                    return Err(Error::Invalid(format!(
+                        "the cgroup {path:?} has no perf_event controller\n  \
+                         In cgroup v2 it comes with the first other one: write `+pids` to the root's cgroup.subtree_control."
+                    )));
+                }
+                open(&subjects)
             }
             Self::Process(pid) | Self::ProcessTree(pid) => {
                 let list = || {
@@ -165,6 +174,17 @@ fn distinct(ids: &[u32], what: &str) -> Result<BTreeSet<u32>, Error> {
         return Err(Error::Invalid(format!("the list of {what} is empty")));
     }
     Ok(ids.iter().copied().collect())
+}
+
+/// The kernel would then refuse every event with the error that it gives for one that it does not have.
+fn lacks_perf_controller(cgroup: Subject) -> bool {
+    let dummy = Encoding {
+        kind: abi::PERF_TYPE_SOFTWARE,
+        config: abi::PERF_COUNT_SW_DUMMY.into(),
+        ..Encoding::default()
+    };
+    EventGroup::open([dummy.attr()], cgroup)
+        .is_err_and(|error| error.raw_os_error() == Some(libc::ENOENT))
 }
 
 fn online_cpus() -> Result<Vec<u32>, Error> {

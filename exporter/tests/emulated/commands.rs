@@ -93,3 +93,28 @@ fn top_ranks_a_neighbour_that_only_stores_first_and_names_it_as_the_culprit() {
         0.15,
     );
 }
+
+#[test]
+#[ignore = "needs an emulated PMU"]
+fn a_cgroups_misses_are_counted_once_it_has_the_controller() {
+    if !runs_on(&[ICE_LAKE]) {
+        return;
+    }
+    let cgroup = Cgroup::scratch().unwrap();
+    let mut chases = ["inside", "outside"].map(|name| Chase::start(name, "set 16384"));
+    cgroup.add(chases[0].pid());
+    let stat = || {
+        let mut command = cpucache();
+        command.args(["stat", "--json", "-o", "-", "-d", "2", "-c", cgroup.path()]);
+        command.run()
+    };
+    let refusal = refusal_of(stat());
+    assert!(refusal.contains("no perf_event controller"), "{refusal}");
+
+    enable_cgroup_events();
+    for chase in &mut chases {
+        chase.send(&format!("sleep 1000 load {LOADS}"));
+    }
+    let report: Value = serde_json::from_str(&stdout_of(stat())).unwrap();
+    assert_near(crate::turns::count(&report, "llc_miss"), LOADS, 0.01);
+}

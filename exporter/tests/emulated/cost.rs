@@ -53,6 +53,7 @@ fn an_exact_switch_takes_a_quarter_of_perfs_register_accesses() {
         return;
     }
     let exporter = Exporter::exact(TARGETS).unwrap();
+    enable_cgroup_events();
     let root = Cgroup::scratch().unwrap();
     let cgroups = ["first", "second"].map(|name| root.child(name));
     let mut workload = Program::named("first").start_after("pin 0");
@@ -80,17 +81,12 @@ fn an_exact_switch_takes_a_quarter_of_perfs_register_accesses() {
         .map(|cgroup| &cgroup.path()[1..])
         .join(",");
     let per_cgroup = accesses_under_perf(pids, &["-a", "--for-each-cgroup", &paths]);
-    // perf goes on when the kernel refuses its events, and then touches no register.
-    let per_cgroup = if per_cgroup < 1.0 {
-        "not measured".to_owned()
-    } else {
-        format!("{per_cgroup:.1}")
-    };
     println!(
         "PMU register accesses for an exact switch: cpucache {ours:.1}, `perf stat -p` {per_task:.1}, \
-         `perf stat -a --for-each-cgroup` {per_cgroup}"
+         `perf stat -a --for-each-cgroup` {per_cgroup:.1}"
     );
-    assert!(ours > 1.0 && ours <= per_task / 4.0);
+    // perf goes on when the kernel refuses its events, and then touches no register.
+    assert!(ours > 1.0 && per_cgroup > 1.0 && ours <= per_task / 4.0);
 }
 
 /// Two processes take short naps on one CPU. One has nearly all its misses in rare long runs.

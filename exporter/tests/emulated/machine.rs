@@ -45,6 +45,11 @@ pub fn this_machine() -> String {
         .to_owned()
 }
 
+/// cgroup v2 gives its cgroups the perf_event controller only once some other is enabled, as any init system does.
+pub fn enable_cgroup_events() {
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids").unwrap();
+}
+
 pub fn is_amd() -> bool {
     this_machine().starts_with("zen")
 }

@@ -79,15 +79,21 @@ fn default_settings_give_true_counts_at_every_level() {
         instructions,
         0.001,
     );
-    for (missed_levels, (target, _)) in (1..).zip(WORKING_SETS) {
+    for (missed_levels, (target, kibibytes)) in (1..).zip(WORKING_SETS) {
         for (depth, level) in ["l1", "l2", "llc"].into_iter().enumerate() {
             for (kind, is_due) in [
                 ("access", depth <= missed_levels),
                 ("miss", depth < missed_levels),
             ] {
-                let share = reads(&scrape, target, level, kind) / (runs * LOADS);
+                // The set-up flushes each line, which the emulator takes for an access.
+                let flushes = if (level, kind) == ("l1", "access") {
+                    kibibytes * 16
+                } else {
+                    0
+                };
+                let accesses = runs * (LOADS + f64::from(flushes));
+                let share = reads(&scrape, target, level, kind) / accesses;
                 // Where counters take turns, these are estimates. The exporter also evicts some lines as it runs.
-                // The set-up flushes each line, which is an access too, and adds at most 6%.
                 let expected = if is_due { 0.9..1.1 } else { 0.0..0.1 };
                 assert!(
                     expected.contains(&share),

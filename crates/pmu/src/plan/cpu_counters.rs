@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::one_cpu::{Cpu, SlotMasks};
 use super::{Error, Fit, Plan, Planned, Request, Schedule, Slot, WhenFull, Zero, random_turn};
-use crate::event::{self, Event, explain_failure};
+use crate::event::{self, Class, Event, explain_failure};
 use crate::event_group::EventGroup;
 use crate::machine::{Machine, Privilege};
 use crate::sys::{RawCount, Subject};
@@ -63,7 +63,7 @@ impl LastFit {
         Self {
             at: Instant::now(),
             interval: FIRST_REFIT,
-            was_cramped: schedules != plan.expected_schedules(machine, None),
+            was_cramped: schedules != plan.expected_schedules(machine),
             nmi_watchdog: machine.nmi_watchdog(),
             mediated_pmu: machine.has_mediated_pmu(),
         }
@@ -305,11 +305,19 @@ impl CpuCounters {
     pub fn reserve(&mut self, event: Option<&str>) -> bool {
         let unreserved = self.unreserved_schedules.take();
         let unreserved = unreserved.unwrap_or_else(|| self.schedules.clone());
-        // A trial would displace the counters, so this goes by the catalogue, where that has proved right.
         let reserved = event
-            .filter(|_| !self.last_fit.was_cramped)
+            .filter(|_| self.uses_the_pmu())
             .and_then(|name| event::resolve(&self.machine, name, false).ok()?.ok())
-            .map(|event| self.plan.expected_schedules(&self.machine, Some(&event)))
+            .filter(|event| event.class() == Class::Hardware)
+            .map(|event| {
+                Fit::find(
+                    &self.machine,
+                    &self.plan,
+                    WhenFull::LeaveOutTheRest,
+                    &[event],
+                )
+                .schedules
+            })
             .filter(|schedules| self.plan.keeps_essentials(schedules, &unreserved));
         self.unreserved_schedules = reserved.is_some().then(|| unreserved.clone());
         let schedules = reserved.unwrap_or(unreserved);

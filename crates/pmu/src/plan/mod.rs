@@ -313,12 +313,11 @@ impl Plan {
         (0..self.slots.len()).filter(|&slot| !self.slots[slot].is_hardware)
     }
 
-    /// Each core PMU's schedule, going by the catalogue alone, with room left for the `reserved` event.
-    fn expected_schedules(&self, machine: &Machine, reserved: Option<&Event>) -> Vec<Schedule> {
+    /// Each core PMU's schedule, going by the catalogue alone.
+    fn expected_schedules(&self, machine: &Machine) -> Vec<Schedule> {
         let schedule = |budget: Budget| {
             self.schedule(budget.pmu, WhenFull::LeaveOutTheRest, |slots| {
-                let events = slots.iter().map(|&slot| &self.slots[slot].resolved);
-                budget.fits(events.chain(reserved))
+                budget.fits(slots.iter().map(|&slot| &self.slots[slot].resolved))
             })
         };
         Budget::of_each_pmu(machine)

@@ -36,7 +36,7 @@ fn describe(plan: &Plan, schedule: &Schedule) -> Vec<String> {
 fn expected(id: &str, watchdog: bool) -> Vec<String> {
     let fixture = Fixture::x86(id).smt_and_watchdog(true, watchdog);
     let plan = plan(&fixture, &[]);
-    describe(&plan, &plan.expected_schedules(&fixture.machine(), None)[0])
+    describe(&plan, &plan.expected_schedules(&fixture.machine())[0])
 }
 
 fn neoverse() -> Fixture {
@@ -389,17 +389,9 @@ fn cycles_and_instructions_go_first_and_scale_the_events_that_count_the_same_cod
 
 #[test]
 fn room_for_a_profile_is_taken_from_the_turns_and_never_from_the_essentials() {
-    let fixture = Fixture::x86("GenuineIntel-6-55-4").smt_and_watchdog(true, true);
-    let (machine, plan) = (fixture.machine(), plan(&fixture, &[]));
-    let event = event::resolve(&machine, "llc_miss", false)
-        .unwrap()
-        .unwrap();
-    let usual = plan.expected_schedules(&machine, None);
-    let reserved = plan.expected_schedules(&machine, Some(&event));
-    assert!(plan.keeps_essentials(&reserved, &usual));
-    assert!(reserved[0].turns.iter().all(|turn| turn.len() == 1));
-
+    let plan = plan(&Fixture::x86("AuthenticAMD-25-11-1"), &[]);
     let with_room = |room| [plan.schedule(0, WhenFull::LeaveOutTheRest, |it| it.len() <= room)];
+    assert!(plan.keeps_essentials(&with_room(4), &with_room(5)));
     assert!(!plan.keeps_essentials(&with_room(3), &with_room(4)));
     assert!(!plan.keeps_essentials(&with_room(2), &with_room(3)));
 }

@@ -330,3 +330,27 @@ fn cycles_that_were_not_counted_themselves_still_scale_the_others() {
         assert!(error.abs() < 0.03, "{error} with period {period}");
     }
 }
+
+/// The mean error over many seeds is the bias. Nine wake-ups in ten are brief, and the tenth holds nearly all events.
+#[test]
+fn rare_heavy_wake_ups_of_a_light_process_are_not_underrated() {
+    let errors = (0..40).map(|seed| {
+        beside_cycles(seed, 4, |ms, _| {
+            match (ms % 40, Rng::with_seed(ms ^ seed << 32).u8(..10)) {
+                (0, 0) => Some(Work {
+                    cpu_ns: MS,
+                    cycles: 3_000_000,
+                    events: 15_000,
+                }),
+                (0, _) => Some(Work {
+                    events: 30,
+                    ..WAKE_UP
+                }),
+                _ => None,
+            }
+        })
+    });
+    let errors: Vec<_> = errors.collect();
+    let bias = errors.iter().sum::<f64>() / errors.len() as f64;
+    assert!(bias.abs() < 0.03, "{bias}");
+}

@@ -7,7 +7,7 @@ use aya_ebpf::bindings::BPF_F_CURRENT_CPU;
 use aya_ebpf::helpers::generated::{bpf_perf_event_read, bpf_perf_event_read_value};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::PerfEventArray;
-use cpucache_ebpf::{Count, Cpu, Reading, WHOLE};
+use cpucache_ebpf::{Count, Cpu, MAX_COUNTERS, Reading, WHOLE};
 
 use crate::kernel::opaque;
 use crate::ledger::Counts;
@@ -22,40 +22,12 @@ macro_rules! counters {
     ($($index:literal $name:ident)*) => {
         $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
 
-        /// Reads the counters, and adds the current run's events to `counts`.
-        #[inline(never)]
-        pub fn charge(cpu: &mut Cpu, mut counts: Counts, weight: u64, skipped_runs: u64) {
-            let (mut share, mut work) = (0, Work::default());
-            $(
-                let Some(count) = counts.get($index) else { return };
-                let mut events = read(cpu, &$name, $index, &mut share);
-                let mut counted_share = share;
-                if share == 0 {
-                    events = 0;
-                    counted_share = WHOLE * ((cpu.flags.foreign & !cpu.flags.off) >> $index & 1);
-                } else {
-                    events = cpu.counters[$index].end_run(events, weight, skipped_runs);
-                }
-                work.add_run(cpu, $index, count, events, counted_share);
-            )*
-        }
-
-        /// Reads the counters, and charges nobody. What they gained is that of `skipped_runs`, and then of a counted
-        /// run unless `weight` is zero.
-        #[inline(never)]
-        pub fn take_baselines(cpu: &mut Cpu, weight: u64, skipped_runs: u64) {
-            let mut share = 0;
-            $(
-                if $index >= layout!(counters) {
-                    return;
-                }
-                let events = read(cpu, &$name, $index, &mut share);
-                if share != 0 && weight != 0 {
-                    cpu.counters[$index].end_run(events, weight, skipped_runs);
-                } else if share != 0 && skipped_runs != 0 {
-                    cpu.counters[$index].end_gap(events, skipped_runs);
-                }
-            )*
+        #[inline(always)]
+        fn counter(index: usize) -> Option<&'static PerfEventArray<u32>> {
+            match index {
+                $($index => Some(&$name),)*
+                _ => None,
+            }
         }
     };
 }
@@ -65,6 +37,44 @@ counters! {
     8 COUNTER_8 9 COUNTER_9 10 COUNTER_10 11 COUNTER_11 12 COUNTER_12 13 COUNTER_13 14 COUNTER_14 15 COUNTER_15
     16 COUNTER_16 17 COUNTER_17 18 COUNTER_18 19 COUNTER_19 20 COUNTER_20 21 COUNTER_21 22 COUNTER_22 23 COUNTER_23
     24 COUNTER_24 25 COUNTER_25 26 COUNTER_26 27 COUNTER_27 28 COUNTER_28 29 COUNTER_29 30 COUNTER_30 31 COUNTER_31
+}
+
+/// Reads the counters, and adds the current run's events to `counts`.
+#[inline(never)]
+pub fn charge(cpu: &mut Cpu, mut counts: Counts, weight: u64, skipped_runs: u64) {
+    let (mut share, mut work) = (0, Work::default());
+    for index in 0..MAX_COUNTERS {
+        let Some(count) = counts.get(index) else {
+            return;
+        };
+        let mut events = read(cpu, index, &mut share);
+        let mut counted_share = share;
+        if share == 0 {
+            events = 0;
+            counted_share = WHOLE * ((cpu.flags.foreign & !cpu.flags.off) >> index & 1);
+        } else {
+            events = cpu.counters[index].end_run(events, weight, skipped_runs);
+        }
+        work.add_run(cpu, index, count, events, counted_share);
+    }
+}
+
+/// Reads the counters, and charges nobody. What they gained is that of `skipped_runs`, and then of a counted run unless
+/// `weight` is zero.
+#[inline(never)]
+pub fn take_baselines(cpu: &mut Cpu, weight: u64, skipped_runs: u64) {
+    let mut share = 0;
+    for index in 0..MAX_COUNTERS {
+        if index >= layout!(counters) as usize {
+            return;
+        }
+        let events = read(cpu, index, &mut share);
+        if share != 0 && weight != 0 {
+            cpu.counters[index].end_run(events, weight, skipped_runs);
+        } else if share != 0 && skipped_runs != 0 {
+            cpu.counters[index].end_gap(events, skipped_runs);
+        }
+    }
 }
 
 /// What the first two counters say of a run, for those that are scaled by them.
@@ -100,7 +110,10 @@ impl Work {
 /// Returns the events since the last read. `share` comes in as the part of that time for which the previous counter
 /// ran, and goes out as this one's. It is zero if unknown.
 #[inline(always)]
-fn read(cpu: &mut Cpu, counter: &PerfEventArray<u32>, index: usize, share: &mut u64) -> u64 {
+fn read(cpu: &mut Cpu, index: usize, share: &mut u64) -> u64 {
+    let Some(counter) = counter(index) else {
+        return 0;
+    };
     let counter = ptr::from_ref(counter).cast_mut().cast();
     let last = &mut cpu.counters[index].last;
     let earlier_events = last.events;

@@ -186,10 +186,7 @@ impl Collector {
         self.flush();
         let mut unnamed: Vec<_> = self.tree.stacks().collect();
         unnamed.sort_by_key(|&(_, _, weight)| Reverse(weight));
-        let counts = unnamed
-            .iter()
-            .filter_map(|(_, code, weight)| Some((*code.first()?, weight.count)));
-        let mut namer = Namer::new(&self.programs, counts, has_budget);
+        let mut namer = Namer::new(&self.programs, has_budget);
         let mut stacks = Vec::new();
         for (labels, code, weight) in unnamed {
             stacks.push(Stack {

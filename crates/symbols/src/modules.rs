@@ -68,11 +68,6 @@ impl Module {
         in_go.or_else(|| Some(self.names(elf).frames(elf, address)))
     }
 
-    pub fn function(&self, offset: u64) -> Option<String> {
-        let elf = self.intact_elf()?;
-        self.names(elf).function(elf, elf.address_of(offset)?)
-    }
-
     pub fn variable(&self, address: u64) -> Option<Variable> {
         let elf = self.intact_elf()?;
         self.names(elf).symbol(elf, address)

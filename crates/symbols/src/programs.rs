@@ -348,13 +348,6 @@ impl Programs {
         frames
     }
 
-    /// The function that a file's symbol table gives for the instruction. This reads no debug information, which for a
-    /// compressed library takes far more time and memory than anything else here.
-    pub fn symbol(&self, id: CodeId) -> Option<String> {
-        let code = self.code(id);
-        self.module(code)?.function(code.offset)
-    }
-
     /// Opens one of the instruction's source files, as its process would find it. Only a regular file is opened.
     pub fn open_source(&self, id: CodeId, file: &str) -> Option<File> {
         self.module(self.code(id))?.root.open(file.as_ref())

@@ -133,6 +133,6 @@ fn section(elf: &Elf, id: SectionId, name: Option<&str>) -> Result<Section, Stri
     }
 }
 
-fn damaged(error: gimli::Error) -> String {
+pub(super) fn damaged(error: gimli::Error) -> String {
     format!("its DWARF is damaged: {error}")
 }

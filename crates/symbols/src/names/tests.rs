@@ -193,6 +193,34 @@ fn what_dwz_moved_to_a_common_file_is_followed() {
 }
 
 #[test]
+fn the_c_library_has_the_innermost_line_and_the_outermost_function_of_any_other() {
+    for options in ["-gdwarf-5", "-gdwarf-5 -gz", "-gdwarf-4"] {
+        let program = Program::build(options);
+        let elf = program.elf();
+        let [whole, brief] = ["/lib/libother.so", "/lib/libc.so.6"]
+            .map(|path| Names::new(&elf, path.as_ref(), Root::None));
+        let mut lines = std::collections::BTreeSet::new();
+        for address in (0..20).map(|offset| program.addresses[0] + offset) {
+            let (frames, [frame]) = (
+                whole.frames(&elf, address),
+                &brief.frames(&elf, address)[..],
+            ) else {
+                panic!("{options}")
+            };
+            assert_eq!(frame.function, frames.last().unwrap().function);
+            assert_eq!(frame.line, frames[0].line);
+            let [full, found] = [&frames[0], frame].map(|it| it.file.clone().unwrap_or_default());
+            assert!(
+                full == found || (options == "-gdwarf-4" && found == "source.c"),
+                "{found} for {full}"
+            );
+            lines.extend(frame.line);
+        }
+        assert!(lines.contains(&2) && lines.contains(&3), "{lines:?}");
+    }
+}
+
+#[test]
 fn damage_never_panics() {
     let program = Program::build("");
     let path = program.root.path().join("app/program");
@@ -208,6 +236,8 @@ fn damage_never_panics() {
         fs::write(&path, bytes).unwrap();
         if Elf::new(File::open(&path).unwrap()).is_some() {
             named += usize::from(program.names().0.contains("f:"));
+            let elf = program.elf();
+            Names::new(&elf, C_LIBRARY.as_ref(), Root::None).frames(&elf, program.addresses[0]);
         }
     }
     assert!(named > 50, "{named}");

@@ -53,6 +53,8 @@ pub struct Cpu {
     pub statistics: Statistics,
     /// Decides which runs are counted.
     pub budget: Budget,
+    /// For how much of the time the counter that was read last ran, out of [`WHOLE`](crate::WHOLE).
+    pub last_share: u64,
     /// By slot.
     pub counters: [CounterState; MAX_COUNTERS],
     /// Keeps the next CPU's state off this one's cache lines.

@@ -16,18 +16,44 @@ use crate::maps::layout;
 /// How long runs end at idle after a counter was seen to be multiplexed. Its running time is a share of the wall
 /// clock, which would say little of a run that is mostly idle time.
 const MULTIPLEXED_NS: u64 = 1_000_000_000;
+/// The built-in counters are read with no call. Inlining all would add 2 kB for each to every program, of which the
+/// loader keeps a copy.
+const INLINED: usize = 8;
 
-/// aya cuts a perf event array down to one entry for each CPU, so each counter has its own.
+/// aya cuts a perf event array down to one entry for each CPU, so each counter has its own. A loop over them would
+/// take older verifiers past their limit.
 macro_rules! counters {
     ($($index:literal $name:ident)*) => {
         $(#[map] static $name: PerfEventArray<u32> = PerfEventArray::new(0);)*
 
-        #[inline(always)]
-        fn counter(index: usize) -> Option<&'static PerfEventArray<u32>> {
-            match index {
-                $($index => Some(&$name),)*
-                _ => None,
-            }
+        /// Reads the counters, and adds the current run's events to `counts`.
+        #[inline(never)]
+        pub fn charge(cpu: &mut Cpu, mut counts: Counts, weight: u64, skipped_runs: u64) {
+            let mut run = CountedRun { weight, skipped_runs, work: [0; 2], unusable: 0 };
+            $(
+                let Some(count) = counts.get($index) else { return };
+                if const { $index < INLINED } {
+                    charge_one(cpu, &$name, $index, count, &mut run);
+                } else {
+                    call_charge_one(cpu, &$name, $index, count, &mut run);
+                }
+            )*
+        }
+
+        /// Reads the counters, and charges nobody. What they gained is that of `skipped_runs`, and then of a counted
+        /// run unless `weight` is zero.
+        #[inline(never)]
+        pub fn take_baselines(cpu: &mut Cpu, weight: u64, skipped_runs: u64) {
+            $(
+                if $index >= layout!(counters) {
+                    return;
+                }
+                if const { $index < INLINED } {
+                    take_baseline(cpu, &$name, $index, weight, skipped_runs);
+                } else {
+                    call_take_baseline(cpu, &$name, $index, weight, skipped_runs);
+                }
+            )*
         }
     };
 }
@@ -39,84 +65,90 @@ counters! {
     24 COUNTER_24 25 COUNTER_25 26 COUNTER_26 27 COUNTER_27 28 COUNTER_28 29 COUNTER_29 30 COUNTER_30 31 COUNTER_31
 }
 
-/// Reads the counters, and adds the current run's events to `counts`.
-#[inline(never)]
-pub fn charge(cpu: &mut Cpu, mut counts: Counts, weight: u64, skipped_runs: u64) {
-    let (mut share, mut work) = (0, Work::default());
-    for index in 0..MAX_COUNTERS {
-        let Some(count) = counts.get(index) else {
-            return;
-        };
-        let mut events = read(cpu, index, &mut share);
-        let mut counted_share = share;
-        if share == 0 {
-            events = 0;
-            counted_share = WHOLE * ((cpu.flags.foreign & !cpu.flags.off) >> index & 1);
-        } else {
-            events = cpu.counters[index].end_run(events, weight, skipped_runs);
-        }
-        work.add_run(cpu, index, count, events, counted_share);
-    }
-}
+type Counter = PerfEventArray<u32>;
 
-/// Reads the counters, and charges nobody. What they gained is that of `skipped_runs`, and then of a counted run unless
-/// `weight` is zero.
-#[inline(never)]
-pub fn take_baselines(cpu: &mut Cpu, weight: u64, skipped_runs: u64) {
-    let mut share = 0;
-    for index in 0..MAX_COUNTERS {
-        if index >= layout!(counters) as usize {
-            return;
-        }
-        let events = read(cpu, index, &mut share);
-        if share != 0 && weight != 0 {
-            cpu.counters[index].end_run(events, weight, skipped_runs);
-        } else if share != 0 && skipped_runs != 0 {
-            cpu.counters[index].end_gap(events, skipped_runs);
-        }
-    }
-}
-
-/// What the first two counters say of a run, for those that are scaled by them.
-#[derive(Default)]
-struct Work {
-    /// Its cycles and instructions.
-    amounts: [u64; 2],
+/// The run that is being charged.
+struct CountedRun {
+    weight: u64,
+    skipped_runs: u64,
+    /// Its cycles and instructions, once the first two counters have been read.
+    work: [u64; 2],
     /// A bit for each counter that is scaled by one that saw none of it.
     unusable: u64,
 }
 
-impl Work {
-    /// Adds the `events` that a counter saw in `share` of the current run. Call it for the counters in order.
-    #[inline(always)]
-    fn add_run(&mut self, cpu: &Cpu, index: usize, count: &mut Count, events: u64, share: u64) {
-        // These are products, since each branch would add to what the verifier walks.
-        let bit = |mask: u64| opaque(mask >> index & 1);
-        let is_usable = bit(!self.unusable);
-        let (events, share) = (events * is_usable, share * is_usable);
-        let scaled_by = cpu.flags.scaled_by;
-        let work = self.amounts[0] * bit(scaled_by[0]) + self.amounts[1] * bit(scaled_by[1]);
-        let span_ns = cpu.run.usage.span_ns(layout!(clocks) >> index & 1 != 0);
-        count.add_run(events, share, span_ns, work);
-        if let Some(amount) = self.amounts.get_mut(index) {
-            match events.wrapping_mul(WHOLE).checked_div(share) {
-                Some(in_whole_run) => *amount = in_whole_run,
-                None => self.unusable |= scaled_by[index],
-            }
+#[inline(never)]
+fn call_charge_one(
+    cpu: &mut Cpu,
+    counter: &Counter,
+    index: usize,
+    count: &mut Count,
+    run: &mut CountedRun,
+) {
+    charge_one(cpu, counter, index, count, run);
+}
+
+#[inline(never)]
+fn call_take_baseline(
+    cpu: &mut Cpu,
+    counter: &Counter,
+    index: usize,
+    weight: u64,
+    skipped_runs: u64,
+) {
+    take_baseline(cpu, counter, index, weight, skipped_runs);
+}
+
+#[inline(always)]
+fn charge_one(
+    cpu: &mut Cpu,
+    counter: &Counter,
+    index: usize,
+    count: &mut Count,
+    run: &mut CountedRun,
+) {
+    let index = index % MAX_COUNTERS;
+    let (mut events, mut share) = read(cpu, counter, index);
+    // These bits are multiplied by, since each branch would add to what the verifier walks.
+    let bit = |mask: u64| opaque(mask >> index & 1);
+    if share == 0 {
+        events = 0;
+        share = WHOLE * bit(cpu.flags.foreign & !cpu.flags.off);
+    } else {
+        events = cpu.counters[index].end_run(events, run.weight, run.skipped_runs);
+    }
+    let is_usable = bit(!run.unusable);
+    let (events, share) = (events * is_usable, share * is_usable);
+    let scaled_by = &cpu.flags.scaled_by;
+    let work = run.work[0] * bit(scaled_by[0]) + run.work[1] * bit(scaled_by[1]);
+    let span_ns = cpu.run.usage.span_ns(layout!(clocks) >> index & 1 != 0);
+    count.add_run(events, share, span_ns, work);
+    if let Some(work) = run.work.get_mut(index) {
+        match events.wrapping_mul(WHOLE).checked_div(share) {
+            Some(in_whole_run) => *work = in_whole_run,
+            None => run.unusable |= scaled_by[index],
         }
     }
 }
 
-/// Returns the events since the last read. `share` comes in as the part of that time for which the previous counter
-/// ran, and goes out as this one's. It is zero if unknown.
 #[inline(always)]
-fn read(cpu: &mut Cpu, index: usize, share: &mut u64) -> u64 {
-    let Some(counter) = counter(index) else {
-        return 0;
-    };
+fn take_baseline(cpu: &mut Cpu, counter: &Counter, index: usize, weight: u64, skipped_runs: u64) {
+    let index = index % MAX_COUNTERS;
+    let (events, share) = read(cpu, counter, index);
+    if share != 0 && weight != 0 {
+        cpu.counters[index].end_run(events, weight, skipped_runs);
+    } else if share != 0 && skipped_runs != 0 {
+        cpu.counters[index].end_gap(events, skipped_runs);
+    }
+}
+
+/// Returns the events since the last read, and the part of that time for which the counter ran, or zero if that is
+/// unknown. Call it for the counters in order.
+#[inline(always)]
+fn read(cpu: &mut Cpu, counter: &Counter, index: usize) -> (u64, u64) {
     let counter = ptr::from_ref(counter).cast_mut().cast();
     let last = &mut cpu.counters[index].last;
-    let earlier_events = last.events;
+    let (earlier_events, share) = (last.events, &mut cpu.last_share);
     if cpu.flags.off >> index & 1 != 0 {
         last.enabled = 0;
         *share = 0;
@@ -145,5 +177,7 @@ fn read(cpu: &mut Cpu, index: usize, share: &mut u64) -> u64 {
             }
         }
     }
-    opaque(last.events.wrapping_sub(earlier_events))
+    // SAFETY: it is a reference. The verifier knows nothing of a map's contents, so its paths join here.
+    let share = unsafe { ptr::from_ref(share).read_volatile() };
+    (opaque(last.events.wrapping_sub(earlier_events)), share)
 }

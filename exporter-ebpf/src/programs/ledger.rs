@@ -16,6 +16,7 @@ use crate::ring;
 const SCATTER: u64 = 0x9e37_79b9_7f4a_7c15;
 const ENOMEM: i64 = 12;
 const USAGE_WORDS: usize = size_of::<Usage>() / 8;
+const COUNT_WORDS: usize = size_of::<Count>() / 8;
 
 /// The loader cuts every [`Charge`] in these maps down to the counters in use, so no reference to a whole one is made.
 #[repr(C)]
@@ -74,7 +75,7 @@ pub unsafe fn charge_run(cpu: &mut Cpu, weight: u32, add_counts: impl FnOnce(&mu
     if difference != 0 {
         // SAFETY: likewise.
         unsafe {
-            write_back(cpu, slot, true);
+            write_back(cpu, slot, 1);
             (*slot).key = LedgerKey {
                 owner,
                 weight,
@@ -97,9 +98,9 @@ pub unsafe fn charge_run(cpu: &mut Cpu, weight: u32, add_counts: impl FnOnce(&mu
     add_counts(cpu, Counts(counts.cast(), PhantomData));
 }
 
-/// Returns whether the cache is empty now.
+/// Returns whether the cache is empty now. `is_last_try` is not a `bool`, or the verifier would walk this for each value.
 #[inline(always)]
-pub fn write_all_back(cpu: &mut Cpu, is_last_try: bool) -> bool {
+pub fn write_all_back(cpu: &mut Cpu, is_last_try: u64) -> bool {
     (0..CACHE_SLOTS).all(|index| {
         // SAFETY: it is one of this CPU's slots.
         slot(cpu, index).is_none_or(|slot| unsafe { write_back(cpu, slot, is_last_try) })
@@ -116,7 +117,7 @@ fn slot(cpu: &Cpu, index: u32) -> Option<*mut Slot> {
 /// # Safety
 /// The slot must be one of this CPU's, and not borrowed.
 #[inline(never)]
-unsafe fn write_back(cpu: &mut Cpu, slot: *mut Slot, is_last_try: bool) -> bool {
+unsafe fn write_back(cpu: &mut Cpu, slot: *mut Slot, is_last_try: u64) -> bool {
     // SAFETY: by the caller.
     let (key, charge) = unsafe { (&mut (*slot).key, &raw mut (*slot).charge) };
     if key.owner == Owner::NOBODY {
@@ -136,7 +137,7 @@ unsafe fn write_back(cpu: &mut Cpu, slot: *mut Slot, is_last_try: bool) -> bool 
         };
         if outcome == 0 {
             cpu.ledger_entries += 1;
-        } else if outcome == -ENOMEM && !is_last_try {
+        } else if outcome == -ENOMEM && is_last_try == 0 {
             return false;
         } else {
             // Another CPU was first, or the ledger is full.
@@ -147,17 +148,29 @@ unsafe fn write_back(cpu: &mut Cpu, slot: *mut Slot, is_last_try: bool) -> bool 
         }
     }
     key.owner = Owner::NOBODY;
-    let words = Charge::size((layout!(counters) as usize).min(MAX_COUNTERS)) / 8;
-    for index in 0..words {
-        // SAFETY: both charges have this many words, and the CPUs only ever add to the ledger's. A plain store would
-        // become a `memset` that goes byte by byte.
-        unsafe {
-            let word = charge.cast::<u64>().add(index);
-            if let Some(entry) = entry {
-                atomic_add(entry.cast::<u64>().add(index), word.read());
-            }
-            word.write_volatile(0);
+    // SAFETY: both charges have room for the usage and for the counters in use.
+    unsafe {
+        if let Some(entry) = entry {
+            for_each_word(|word| {
+                atomic_add(
+                    entry.cast::<u64>().add(word),
+                    charge.cast::<u64>().add(word).read(),
+                )
+            });
         }
+        // A plain store would become a `memset` that goes byte by byte.
+        for_each_word(|word| charge.cast::<u64>().add(word).write_volatile(0));
     }
     true
+}
+
+/// Visits the index of each word of a charge. The verifier walks this for every slot of a cache, so it takes a whole
+/// count at each step.
+#[inline(always)]
+fn for_each_word(mut visit: impl FnMut(usize)) {
+    (0..USAGE_WORDS).for_each(&mut visit);
+    for counter in 0..(layout!(counters) as usize).min(MAX_COUNTERS) {
+        let first = USAGE_WORDS + counter * COUNT_WORDS;
+        (first..first + COUNT_WORDS).for_each(&mut visit);
+    }
 }

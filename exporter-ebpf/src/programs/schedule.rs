@@ -96,7 +96,7 @@ pub fn flush(mut order: Flush) -> u32 {
     }
     cpu.flags.foreign = new.foreign;
     if cpu.side != order.side as u32 {
-        if !ledger::write_all_back(cpu, order.is_last_try != 0) {
+        if !ledger::write_all_back(cpu, order.is_last_try) {
             return Flush::AGAIN;
         }
         cpu.side = order.side as u32;
@@ -236,7 +236,7 @@ fn catch_up(cpu: &mut Cpu, running: impl Scheduled, is_leaving: bool) {
 }
 
 /// Makes up for a switch to `owner` that took place `slice_ns` ago.
-#[inline(never)]
+#[inline(always)]
 fn adopt(cpu: &mut Cpu, owner: Owner, slice_ns: u64) {
     let now = kernel::now();
     let arrival = now.saturating_sub(slice_ns).max(cpu.since);

@@ -9,7 +9,7 @@ use serde_saphyr::Spanned;
 use super::coverage::Coverage;
 use super::pattern::Compiler;
 use super::selectors::{self, Pods, names};
-use crate::yaml::{Block, Entries, Fault, Key, List, Text};
+use crate::yaml::{Block, Entries, Fault, Key, List, Listed, Text};
 
 const MAX_ENTRIES: usize = 1000;
 const MAX_NAME_BYTES: usize = 200;
@@ -31,6 +31,10 @@ pub struct Entry {
     children: Key<Text>,
     per_process: Key<Text>,
     per_thread: Key<Text>,
+}
+
+impl Listed for Entry {
+    const KEY: &str = "targets";
 }
 
 pub fn read(Entries(list): &Entries<Entry>) -> Result<Vec<Rule>, Fault> {

@@ -12,10 +12,8 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 pub use fault::{Fault, unknown_key};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Deserializer};
-use serde_path_to_error::Segment;
 use serde_saphyr::{NonFiniteFloatPolicy, Options, Spanned};
-pub use values::{Block, Entries, Flag, Key, List, Literal, Text, optional};
+pub use values::{Block, Entries, Flag, Key, List, Listed, Literal, Text, optional};
 
 const MAX_BYTES: usize = 256 << 10;
 const MAX_DEPTH: usize = 16;
@@ -64,14 +62,11 @@ pub fn parse<T: DeserializeOwned, U>(
 
 fn deserialize<T: DeserializeOwned>(text: &str) -> Result<Option<T>, Fault> {
     SOURCE.set(text.to_owned());
-    let document = only_document::<Traced<T>>(text);
+    let document = only_document::<T>(text);
     SOURCE.take();
     let entry = FAILED_ENTRY.take();
-    match document {
-        Ok(document) => Ok(document.map(|Traced(file)| file)),
-        // Malformed YAML often shows first as a value of the wrong kind, so the syntax error is preferred.
-        Err(fault) => only_document::<IgnoredAny>(text).and(Err(fault.within(entry))),
-    }
+    // Malformed YAML often shows first as a value of the wrong kind, so the syntax error is preferred.
+    document.or_else(|fault| only_document::<IgnoredAny>(text).and(Err(fault.within(entry))))
 }
 
 fn plain_text(bytes: &[u8]) -> Result<&str, Fault> {
@@ -122,26 +117,5 @@ fn options() -> Options {
         null_as_string: true,
         // A quoted line may hold a secret.
         with_snippet: false,
-    }
-}
-
-/// Sets [`FAILED_ENTRY`]. The rest of the path is left out, since a key may be a misplaced secret.
-struct Traced<T>(T);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Traced<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let note_entry = |error: serde_path_to_error::Error<D::Error>| {
-            let mut path = error.path().iter();
-            let list = path.next();
-            let index = path.find(|segment| matches!(segment, Segment::Seq { .. }));
-            FAILED_ENTRY.set(
-                list.zip(index)
-                    .map(|(list, index)| format!("{list}{index}")),
-            );
-            error.into_inner()
-        };
-        serde_path_to_error::deserialize(deserializer)
-            .map(Self)
-            .map_err(note_entry)
     }
 }

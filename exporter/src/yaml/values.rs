@@ -12,7 +12,7 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
-use super::{Fault, SOURCE};
+use super::{FAILED_ENTRY, Fault, SOURCE};
 use crate::duration;
 
 pub(super) const PAIRS: &str = "`key: value` pairs, with a space after each colon";
@@ -260,20 +260,51 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Block<T> {
 #[derive(Debug)]
 pub struct Entries<T>(pub Spanned<Vec<Spanned<T>>>);
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+/// What [`Entries`] can hold.
+pub trait Listed {
+    /// The key of the outermost list, by which an error names the entry.
+    const KEY: &str;
+}
+
+impl<'de, T: Deserialize<'de> + Listed> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Spanned {
             value,
             referenced,
             defined,
-        } = Spanned::<Shape<Vec<Spanned<T>>, T>>::deserialize(deserializer)?;
+        } = Spanned::<Shape<Numbered<T>, T>>::deserialize(deserializer)?;
         let entries = match value {
-            Shape::List(entries) => entries,
+            Shape::List(Numbered(entries)) => entries,
             Shape::Map(entry) => vec![Spanned::new(entry, referenced, defined)],
             Shape::Null => Vec::new(),
             _ => return Err(de::Error::custom(format_args!("expected {PAIRS}"))),
         };
         Ok(Self(Spanned::new(entries, referenced, defined)))
+    }
+}
+
+/// A list that sets [`FAILED_ENTRY`]. An outer one does so last.
+struct Numbered<T>(Vec<Spanned<T>>);
+
+impl<'de, T: Deserialize<'de> + Listed> Deserialize<'de> for Numbered<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Listed> Visitor<'de> for Numbered<T> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        let note = |index| FAILED_ENTRY.set(Some(format!("{}[{index}]", T::KEY)));
+        while let Some(entry) = list.next_element().inspect_err(|_| note(self.0.len()))? {
+            self.0.push(entry);
+        }
+        Ok(self)
     }
 }
 

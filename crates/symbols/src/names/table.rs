@@ -6,6 +6,9 @@ use super::demangle::demangle;
 use crate::elf::Elf;
 use crate::frame::Variable;
 
+/// A linker that folds identical functions can give one address thousands of names.
+const MAX_ALIASES: usize = 16;
+
 /// Names stay in the file until they are asked for.
 struct Symbol {
     address: u64,
@@ -35,7 +38,7 @@ impl SymbolTable {
                 });
             }
         }
-        // Of several names for one address the last is found, and a table has its global names last.
+        // Of several like names for one address the last is taken, and a table has its global names last.
         symbols.sort_unstable_by_key(|symbol| (symbol.address, symbol.index));
         Self(symbols)
     }
@@ -48,20 +51,27 @@ impl SymbolTable {
             return None;
         }
         let object = elf.object()?;
-        let entry = fullest(&object)?
-            .symbol_by_index(SymbolIndex(symbol.index as usize))
-            .ok()?;
-        // A library's own table has versions in its names: `memcpy@@GLIBC_2.14`.
-        let name = entry
-            .name_bytes()
-            .ok()?
-            .split(|&byte| byte == b'@')
-            .next()?;
+        let table = fullest(&object)?;
+        let aliases = self.0[..after].iter().rev();
+        let names = aliases
+            .take_while(|it| it.address == symbol.address && offset < it.size.into())
+            .take(MAX_ALIASES)
+            .filter_map(|it| table.symbol_by_index(SymbolIndex(it.index as usize)).ok())
+            .filter_map(|entry| entry.name_bytes().ok());
+        let name = names.min_by_key(|name| obscurity(name))?;
         Some(Variable {
-            name: demangle(name),
+            // A library's own table has versions in its names: `memcpy@@GLIBC_2.14`.
+            name: demangle(name.split(|&byte| byte == b'@').next()?),
             offset: offset as usize,
         })
     }
+}
+
+/// Puts `free` before `__libc_free`, and both before the obsolete `cfree@GLIBC_2.2.5`.
+fn obscurity(name: &[u8]) -> (bool, usize) {
+    let is_old_version = name.iter().filter(|&&byte| byte == b'@').count() == 1;
+    let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
+    (is_old_version, underscores)
 }
 
 /// A stripped file still has the names that it exports.

@@ -193,6 +193,19 @@ fn what_dwz_moved_to_a_common_file_is_followed() {
 }
 
 #[test]
+fn of_several_names_the_plainest_is_taken_without_its_version() {
+    let program = Program::build("");
+    program.run(
+        r#"echo 'void __f(void) __attribute__((alias("f"))), old(void) __attribute__((alias("f")));' >>source.c
+        cc -O1 -o program source.c
+        objcopy --redefine-sym f=f@@NEW --redefine-sym old=old@OLD program"#,
+    );
+    let elf = program.elf();
+    let names = Names::new(&elf, "/app/program".as_ref(), Root::None);
+    assert_eq!(names.symbol(&elf, program.addresses[0]).unwrap().name, "f");
+}
+
+#[test]
 fn the_c_library_has_the_innermost_line_and_the_outermost_function_of_any_other() {
     for options in ["-gdwarf-5", "-gdwarf-5 -gz", "-gdwarf-4"] {
         let program = Program::build(options);

@@ -18,7 +18,7 @@ use target::{Entry, Target};
 
 use crate::config::{self, Compiler, Coverage};
 use crate::logging;
-use crate::yaml::{self, Entries, Fault, Key};
+use crate::yaml::{self, Entries, Fault, Key, Listed};
 
 const ARGV0_NOTE: &str = "\
 # argv[0] is taken to end at the first space of the command line. A process that has a space in its own, such as
@@ -51,6 +51,10 @@ pub struct Args {
 #[serde(default)]
 struct File {
     process_names: Key<Entries<Entry>>,
+}
+
+impl Listed for Entry {
+    const KEY: &str = "process_names";
 }
 
 /// The new file, and what it could not carry over.

@@ -37,7 +37,7 @@ impl Settings {
     /// What is sampled if no event is named.
     pub const DEFAULT_EVENT: &str = "llc_miss";
     /// Samples in a second of CPU time. It is prime, so as not to keep step with the program or the scheduler.
-    pub const FREQUENCY: u64 = 499;
+    pub const FREQUENCY: u64 = 349;
     /// The default of [`Settings::stack_bytes`].
     pub const STACK_BYTES: u16 = 8192;
 

@@ -10,6 +10,13 @@ pub const MAX_COUNTERS: usize = 32;
 /// The part of an interval for which a counter was on the PMU is a fraction of this.
 pub const WHOLE: u64 = 1 << 16;
 
+/// Beside a task's pinned events, a counter runs only during the switches, where user space does no work. So a part of
+/// an interval counts only if it is longer than those.
+const MIN_PART_NS: u64 = 100_000;
+/// No part of a shorter interval counts, or leaving out its first moments would lose the misses that follow a wake-up.
+/// The kernel rotates counters no faster than this, so some such intervals are whole.
+const MIN_DIVIDED_NS: u64 = 1_000_000;
+
 /// Events per run have this many bits after the point.
 const FRACTION_BITS: u32 = 16;
 /// A surplus of one event raises the events per skipped run by `1 / 2^GAIN_BITS`.
@@ -57,8 +64,10 @@ impl Reading {
         let running = self.running.wrapping_sub(before.running);
         if running >= enabled {
             WHOLE
+        } else if running < MIN_PART_NS || enabled < MIN_DIVIDED_NS {
+            0
         } else {
-            // Rounded up, so that the events of a moment on the PMU are kept.
+            // Rounded up, so that the events of a small part are kept.
             (running * WHOLE + enabled - 1) / (enabled | 1)
         }
     }
@@ -132,4 +141,26 @@ impl Count {
 #[inline(always)]
 fn part(amount: u64, share: u64) -> u64 {
     amount.wrapping_mul(share) / WHOLE
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_displaced_counter_needs_more_than_the_time_of_a_switch() {
+        let share = |running: u64, enabled: u64| {
+            let reading = |running, enabled| Reading {
+                events: 0,
+                enabled,
+                running,
+            };
+            reading(7 + running, 9 + enabled).running_share(&reading(7, 9))
+        };
+        assert_eq!(share(3000, 3000), WHOLE);
+        assert_eq!(share(3000, 60_000), 0);
+        assert_eq!(share(600_000, 800_000), 0);
+        assert_eq!(share(3000, 4_000_000), 0);
+        assert_eq!(share(1_000_000, 4_000_000), WHOLE / 4);
+    }
 }

@@ -83,6 +83,7 @@ offsets! {
     task_wait = "task_struct.sched_info.run_delay",
     // Before Linux 6.2.
     perf_waiting = "perf_event_context.rotate_necessary",
+    perf_events = "perf_event_context.nr_events",
     // Since then, a task has a context for each PMU.
     perf_pmus = "perf_event_context.pmu_ctx_list",
     perf_pmu_entry = "perf_event_pmu_context.pmu_ctx_entry",

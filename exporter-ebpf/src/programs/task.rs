@@ -213,7 +213,9 @@ fn upid(pid: Address, level: u64) -> Address {
 #[inline(never)]
 fn has_waiting_events(context: Address) -> bool {
     if optional_offset!(perf_waiting) != 0 {
-        return context.read::<u32>(optional_offset!(perf_waiting)) != 0;
+        // These kernels leave it set if the events are closed while the task sleeps.
+        return context.read::<u32>(optional_offset!(perf_waiting)) != 0
+            && context.read::<u32>(optional_offset!(perf_events)) != 0;
     }
     if optional_offset!(perf_pmu_waiting) == 0 {
         return false;

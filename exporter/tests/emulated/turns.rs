@@ -60,10 +60,10 @@ fn vendors_llc_miss() -> &'static str {
     if is_amd() { "r4843:u" } else { "r20d1:u" }
 }
 
-/// Plain `perf stat -p`, itself on the first CPU.
-fn perf_stat_llc_misses(work: &Chase, seconds: u32) -> f64 {
-    let (event, pid) = (vendors_llc_miss(), work.pid());
-    let arguments = format!("-c 0 perf stat -x; -e {event} -p {pid} -- sleep {seconds}");
+/// Plain `perf stat`, itself on the first CPU. `scope` is `-a`, or `-p` and a pid.
+fn perf_stat_llc_misses(scope: &str, seconds: u32) -> f64 {
+    let event = vendors_llc_miss();
+    let arguments = format!("-c 0 perf stat -x; -e {event} {scope} -- sleep {seconds}");
     let output = Command::new("taskset").args(arguments.split(' ')).run();
     let report = String::from_utf8(output.stderr).unwrap();
     let count = report.split(';').next().unwrap().trim().parse();
@@ -161,9 +161,11 @@ fn other_tools_count_beside_serve() {
     }
     let mut work = Chase::start("work", MEMORY);
     let exporter = serve();
+    a_perf_that_got_no_counter_is_forgotten(&exporter, &mut work);
     plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
     stat_counts_a_brief_command_and_a_periodic_process(&mut work);
     plain_perf_record_gets_samples();
+    tools_that_count_on_each_cpu_count(&exporter);
     if this_machine() == ZEN4 || is_long() {
         doctor_verifies_every_event();
     }
@@ -189,19 +191,34 @@ fn plain_perf_record_gets_samples() {
     assert!(samples >= 50, "{samples} samples in 2 s: {record:?}");
 }
 
+/// Before Linux 6.2, the task keeps the kernel's mark of waiting events after they have been closed.
+fn a_perf_that_got_no_counter_is_forgotten(exporter: &Exporter, work: &mut Chase) {
+    work.send("sleep 3000 load 2000");
+    let (event, pid) = (vendors_llc_miss(), work.pid());
+    // A group of three finds no room in any turn.
+    let arguments = format!("stat -e {{{event},{event},{event}}} -p {pid} -- sleep 4");
+    stdout_of(Command::new("perf").args(arguments.split(' ')).run());
+    work.wait();
+    assert_has_the_whole_pmu_again(exporter, work);
+}
+
+fn assert_has_the_whole_pmu_again(exporter: &Exporter, work: &mut Chase) {
+    thread::sleep(Duration::from_secs(8));
+    let afterwards = Gain::during(exporter, || work.run("every 10 200 [ load 2000 ]"));
+    assert_near(afterwards.counted_share(), 1.0, 0.01);
+}
+
 fn plain_perf_gets_counters_and_gives_them_back(exporter: &Exporter, work: &mut Chase) {
     let beside_perf = Gain::during(exporter, || {
         work.send("sleep 1000 every 10 600 [ load 2000 ]");
-        assert_near(perf_stat_llc_misses(work, 8), 1.2e6, 0.1);
+        let scope = format!("-p {}", work.pid());
+        assert_near(perf_stat_llc_misses(&scope, 8), 1.2e6, 0.1);
         work.wait();
     });
     let share = beside_perf.counted_share();
     assert!(share >= 1.0 / 3.0, "{share}");
     assert_near(beside_perf.reads("llc_miss"), 1.2e6, 0.1);
-
-    thread::sleep(Duration::from_secs(8));
-    let afterwards = Gain::during(exporter, || work.run("every 10 100 [ load 2000 ]"));
-    assert_near(afterwards.counted_share(), 1.0, 0.01);
+    assert_has_the_whole_pmu_again(exporter, work);
 }
 
 fn stat_counts_a_brief_command_and_a_periodic_process(work: &mut Chase) {
@@ -220,6 +237,39 @@ fn stat_counts_a_brief_command_and_a_periodic_process(work: &mut Chase) {
     for counter in READS {
         assert_near(count(&process, counter), 2e6, 0.1);
     }
+}
+
+fn tools_that_count_on_each_cpu_count(exporter: &Exporter) {
+    const WORK: &str = "sleep 3000 every 10 1000 [ load 2000 burn 100000 ]";
+    const MISSES: f64 = 2e6;
+    enable_cgroup_events();
+    let cgroup = Cgroup::scratch().unwrap();
+    let mut work = Chase::start("work", MEMORY);
+    cgroup.add(work.pid());
+
+    let beside_perf = Gain::during(exporter, || {
+        work.send(WORK);
+        assert_near(perf_stat_llc_misses("-a", 14), MISSES, 0.1);
+        work.wait();
+    });
+    println!("beside perf -a: {}", beside_perf.reads("llc_miss"));
+    assert_near(beside_perf.reads("llc_miss"), MISSES, 0.1);
+
+    // `stat` pins its counters, which leaves the exporter only the switches, and its earlier rates to go by.
+    let beside_stat = Gain::during(exporter, || {
+        work.send(WORK);
+        let arguments = format!("stat --json -o - -d 14s -c {}", cgroup.path());
+        let output = stdout_of(cpucache().args(arguments.split(' ')).run());
+        let report: Value = serde_json::from_str(&output).unwrap();
+        work.wait();
+        println!("stat -c: {:?}", READS.map(|name| count(&report, name)));
+        assert_near(count(&report, "llc_miss"), MISSES, 0.002);
+        for counter in READS {
+            assert_near(count(&report, counter), MISSES, 0.1);
+        }
+    });
+    println!("beside stat -c: {}", beside_stat.reads("llc_miss"));
+    assert_near(beside_stat.reads("llc_miss"), MISSES, 0.1);
 }
 
 fn doctor_verifies_every_event() {
@@ -277,6 +327,6 @@ fn plain_perf_gets_counters_for_a_task_that_never_leaves_its_cpu() {
         .unwrap();
     let mut spinner = Chase::start("work", "pin 1 set 16384");
     spinner.send("load 1000000000");
-    let misses = perf_stat_llc_misses(&spinner, 2);
+    let misses = perf_stat_llc_misses(&format!("-p {}", spinner.pid()), 2);
     assert!(misses > 100_000.0, "{misses}");
 }

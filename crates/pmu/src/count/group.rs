@@ -23,7 +23,7 @@ pub enum Span {
     Enabled,
     /// None, since that time is given by its slot's counter for another type of core, or by the stopwatch of the turns.
     Nothing,
-    /// Only the time that it ran: it is pinned, and meant for one type of core.
+    /// Only the time that it ran: it is pinned, and meant for one type of core or for a cgroup.
     Running,
 }
 

@@ -191,9 +191,12 @@ impl<'a> Opener<'a> {
                 .members()
                 .last()
                 .filter(|_| self.may_read_directly(slot));
+            // Before Linux 6.2, a cgroup's time also passes while the kernel switches its software events.
+            let is_pinned_to_cgroup =
+                wanted.pmu.is_some() && matches!(self.scope, Scope::Cgroup(_));
             let stands_for = match std::mem::replace(&mut place.is_timed[slot], true) {
                 true => Span::Nothing,
-                false if is_partial => Span::Running,
+                false if is_partial || is_pinned_to_cgroup => Span::Running,
                 false => Span::Enabled,
             };
             members.push(Member {
@@ -293,9 +296,10 @@ impl<'a> Opener<'a> {
         } else {
             EventFd::GROUP_FORMAT
         };
-        // The kernel gives per-CPU events, such as an exporter's, the PMU ahead of a thread's unless those are pinned.
-        let follows_threads = !matches!(self.scope, Scope::Cpus(_) | Scope::Cgroup(_));
-        attr.set_pinned((follows_threads && wanted.pmu.is_some()).into());
+        // Unless they are pinned, a thread's events get the PMU only after per-CPU ones, such as an exporter's, and a
+        // cgroup's only if it is running at a tick. Pinned on whole CPUs, they would leave the exporter nothing.
+        let is_whole_cpus = matches!(self.scope, Scope::Cpus(_));
+        attr.set_pinned((!is_whole_cpus && wanted.pmu.is_some()).into());
         if cfg!(target_arch = "aarch64")
             && self.may_read_directly(slot)
             && attr.config1 & ARM_LONG == 0

@@ -309,15 +309,7 @@ impl CpuCounters {
             .filter(|_| self.uses_the_pmu())
             .and_then(|name| event::resolve(&self.machine, name, false).ok()?.ok())
             .filter(|event| event.class() == Class::Hardware)
-            .map(|event| {
-                Fit::find(
-                    &self.machine,
-                    &self.plan,
-                    WhenFull::LeaveOutTheRest,
-                    &[event],
-                )
-                .schedules
-            })
+            .map(|event| self.try_fit(&[event]).schedules)
             .filter(|schedules| self.plan.keeps_essentials(schedules, &unreserved));
         self.unreserved_schedules = reserved.is_some().then(|| unreserved.clone());
         let schedules = reserved.unwrap_or(unreserved);
@@ -347,6 +339,15 @@ impl CpuCounters {
         self.cpus.values().any(|cpu| cpu.shared_until.is_some())
     }
 
+    /// Finds what fits beside these events.
+    fn try_fit(&mut self, beside: &[Event]) -> Fit {
+        // The trial displaces the open counters. Two trials in a row must not look like another tool.
+        for cpu in self.cpus.values_mut() {
+            cpu.last_displaced = None;
+        }
+        Fit::find(&self.machine, &self.plan, WhenFull::LeaveOutTheRest, beside)
+    }
+
     /// Measures the room on the PMU again if it may have changed. Returns whether the counters must be reopened.
     fn refit(&mut self) -> bool {
         let last = &self.last_fit;
@@ -363,7 +364,7 @@ impl CpuCounters {
             return false;
         }
         let longer_interval = (2 * last.interval).min(RAREST_REFIT);
-        let fit = Fit::find(&self.machine, &self.plan, WhenFull::LeaveOutTheRest, &[]);
+        let fit = self.try_fit(&[]);
         for (zero, tested) in self
             .zeros
             .iter_mut()

@@ -69,6 +69,13 @@ impl Counters {
         if self.open.uses_the_pmu() && now - self.asked_about_contention >= CONTENTION_INTERVAL {
             self.asked_about_contention = now;
             let contention = kernel.pmu_contention()?;
+            if !contention.waiting.is_empty() || !contention.displaced.is_empty() {
+                tracing::debug!(
+                    "other events waited for the PMU on the CPUs {:?}, and displaced ours on {:?}",
+                    contention.waiting,
+                    contention.displaced
+                );
+            }
             self.open
                 .share_with_others(&contention.waiting, &contention.displaced, now);
         }

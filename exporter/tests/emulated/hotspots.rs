@@ -14,9 +14,10 @@ use crate::chase::Chase;
 use crate::machine::*;
 use crate::support::*;
 
-/// Most of the time is in `burn`. `load` always misses, since the set is 16 times the LLC.
-const WORK: &str = "set 65536 repeat 20 [ burn 3000000 load 150000 random 60000 ]";
-const LOAD_MISSES: f64 = 20.0 * 150_000.0;
+/// Most of the time is in `burn`. `load` always misses, since the set is 16 times the LLC. A sample is about 100,000
+/// misses, so the one at the edge of a phase moves the count by much less than the tests allow.
+const WORK: &str = "set 65536 repeat 10 [ burn 30000000 load 1500000 random 600000 ]";
+const LOAD_MISSES: f64 = 10.0 * 1_500_000.0;
 
 fn json(words: &str, command: &[String]) -> Value {
     let output = cpucache().args(words.split(' ')).args(command).run();
@@ -184,9 +185,9 @@ fn profiles_and_the_exporters_counts_are_true_at_the_same_time() {
     let beside = json("hotspots --json -n 100 --", &Chase::command("beside", WORK));
     assert_near(count(&beside, "load"), LOAD_MISSES, 0.05);
 
-    let mut served = Chase::start("served", "set 16384");
     // `hotspots` has displaced the exporter's counters, which then share the PMU for some seconds.
     thread::sleep(Duration::from_secs(8));
+    let mut served = Chase::start("served", "set 16384");
     let before = exporter.scrape();
     let url = exporter.url("/debug/pprof/profile?seconds=12&target=served");
     let request = thread::spawn(move || {

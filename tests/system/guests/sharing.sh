@@ -5,4 +5,5 @@ export SIDE_BY_SIDE_MS=500
 cpucache sharing -F -d 60 -- ./atomic_counters | tee /tmp/findings
 head -n 1 /tmp/findings | grep -q '^FS|1|.*|count_hits@atomic_counters|.*|count_misses@atomic_counters|.*|adjacent;+0x0/+0x8;8B/8B$'
 cpucache sharing -F -d 60 -- ./padded >/tmp/findings
+cat /tmp/findings
 [ ! -s /tmp/findings ]

@@ -4,6 +4,12 @@ set -ex
 export SIDE_BY_SIDE_MS=500
 cpucache sharing -F -d 60 -- ./atomic_counters | tee /tmp/findings
 head -n 1 /tmp/findings | grep -q '^FS|1|.*|count_hits@atomic_counters|.*|count_misses@atomic_counters|.*|adjacent;+0x0/+0x8;8B/8B$'
-cpucache sharing -F -d 60 -- ./padded >/tmp/findings
+# The emulated CPUs may fall behind and drop samples. The run is then inconclusive, with the status 4.
+for _ in 1 2 3 4 5 6; do
+    status=0
+    cpucache sharing -F --fail-on-false-sharing -d 60 -- ./padded >/tmp/findings || status=$?
+    [ "$status" = 4 ] || break
+done
 cat /tmp/findings
+[ "$status" = 0 ]
 [ ! -s /tmp/findings ]

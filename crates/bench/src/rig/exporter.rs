@@ -94,6 +94,13 @@ impl Exporter {
         Ok(response.body_mut().with_config().read_to_vec()?)
     }
 
+    /// Fetches a path, and discards the body.
+    pub fn get(&self, path: &str) -> anyhow::Result<()> {
+        let request = self.client.get(format!("http://{}{path}", self.address));
+        request.call()?.body_mut().read_to_vec()?;
+        Ok(())
+    }
+
     pub fn page(&self) -> anyhow::Result<String> {
         Ok(String::from_utf8(self.scrape("identity")?)?)
     }

@@ -44,6 +44,12 @@ pub fn cpu_seconds(pid: u32) -> io::Result<f64> {
     }
 }
 
+/// The CPU time of the children that a process has waited for, in whole ticks.
+pub fn children_cpu_seconds(pid: u32) -> anyhow::Result<f64> {
+    let stat = Process::new(pid as i32)?.stat()?;
+    Ok((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64)
+}
+
 /// Wall-clock time.
 pub fn seconds_to(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {
     let start = Instant::now();

@@ -1,9 +1,11 @@
 //! The benchmarks, one file for each group of rows.
 
+mod commands;
 mod fault;
 mod fork;
 mod idle;
 mod otlp;
+mod pprof;
 mod redis;
 mod scrape;
 mod start;
@@ -25,9 +27,11 @@ pub enum Group {
     Scrape,
     Idle,
     Otlp,
+    Pprof,
     Start,
     Watch,
     Stat,
+    Commands,
 }
 
 impl Group {
@@ -41,9 +45,11 @@ impl Group {
             Self::Scrape => at_each_size(rig, scrape::measure),
             Self::Idle => idle::measure(rig),
             Self::Otlp => at_each_size(rig, otlp::measure),
+            Self::Pprof => at_each_size(rig, pprof::measure),
             Self::Start => start::measure(rig),
             Self::Watch => watch::measure(rig),
             Self::Stat => stat::measure(rig),
+            Self::Commands => commands::measure(rig),
         }
     }
 }

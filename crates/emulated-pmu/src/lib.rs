@@ -7,6 +7,9 @@
 //! instructions, loads and stores -> cache -> Activity -> events -> registers -> rdmsr, rdpmc, NMI
 //! ```
 
+// The guests run the host's own binaries.
+#![cfg(target_arch = "x86_64")]
+
 mod activity;
 mod cache;
 mod clflush;

@@ -60,9 +60,9 @@ unsafe extern "C" {
     pub safe fn qemu_plugin_insn_vaddr(instruction: Instruction) -> u64;
     pub safe fn qemu_plugin_translate_vaddr(address: u64, physical: &mut u64) -> bool;
     pub safe fn qemu_plugin_mem_is_store(access: Access) -> bool;
-    /// Leaves the callback by `longjmp`, so no frame in between may have a destructor.
-    pub fn qemu_plugin_set_pc(address: u64) -> !;
 
+    fn qemu_plugin_set_pc(address: u64) -> !;
+    fn cpu_restore_state(cpu: Handle, return_address: usize) -> bool;
     fn qemu_plugin_insn_data(instruction: Instruction, bytes: *mut u8, size: usize) -> usize;
     safe fn qemu_plugin_get_hwaddr(access: Access, address: u64) -> Handle;
     fn qemu_plugin_hwaddr_phys_addr(address: Handle) -> u64;
@@ -74,6 +74,47 @@ unsafe extern "C" {
     fn g_byte_array_set_size(array: *mut Array<u8>, size: c_uint) -> *mut Array<u8>;
     fn dlsym(library: Handle, name: *const c_char) -> Handle;
 }
+
+/// An instruction that a callback may carry out in QEMU's place.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Emulated {
+    /// The guest's address after it.
+    next: usize,
+    /// Where the callback was called from, in QEMU's translation of the block.
+    return_address: usize,
+}
+
+impl Emulated {
+    /// Goes on with the next instruction.
+    ///
+    /// # Safety
+    ///
+    /// `cpu` must be running it. This leaves by `longjmp`, so no frame up to the callback's may have a destructor.
+    pub unsafe fn skip(self, cpu: Handle) -> ! {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // Within a block, QEMU has not stored how to work out the flags. Leaving without that can set any of
+            // them, such as the one that allows interrupts.
+            assert!(cpu_restore_state(cpu, self.return_address));
+            qemu_plugin_set_pc(self.next as u64)
+        }
+    }
+}
+
+/// Makes a [`Callback`], whose data is the next instruction's address, of an `extern "C" fn(c_uint, Emulated)`.
+macro_rules! emulating {
+    ($function:ident) => {{
+        const _: extern "C" fn(c_uint, Emulated) = $function;
+        #[unsafe(naked)]
+        extern "C" fn callback(_: c_uint, _next: usize) {
+            // An `Emulated` is passed in rsi and rdx.
+            std::arch::naked_asm!("mov rdx, [rsp]", "jmp {}", sym $function)
+        }
+        callback as Callback
+    }};
+}
+pub(crate) use emulating;
 
 /// A block of guest code under translation.
 #[derive(Clone, Copy)]

@@ -143,8 +143,8 @@ fn a_step_of_the_wall_clock_changes_no_count_and_expires_nothing() {
 #[ignore = "needs a guest"]
 fn pids_that_wrap_around_inherit_nothing() {
     // After a wrap, pids start again from 300.
-    let _few_pids = Setting::kernel("pid_max", 340);
     let _next_pid = Setting::kernel("ns_last_pid", 300);
+    let _few_pids = Setting::kernel("pid_max", 340);
     let (program, other) = (Program::new(), Program::new());
     let first_holder = other.start();
     let targets = format!(

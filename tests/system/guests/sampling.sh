@@ -1,5 +1,5 @@
 # shellcheck shell=dash
-# In an arm64 guest whose two CPUs run at once: `sharing` decodes Arm's instructions from timer samples.
+# In an arm64 guest whose two CPUs run at once: Arm's instructions are decoded, and its stacks unwound, from timer samples.
 set -ex
 export SIDE_BY_SIDE_MS=500
 cpucache sharing -F -d 60 -- ./atomic_counters | tee /tmp/findings
@@ -13,3 +13,13 @@ done
 cat /tmp/findings
 [ "$status" = 0 ]
 [ ! -s /tmp/findings ]
+
+cpucache hotspots -e cpu-clock:u --folded /tmp/stacks -- ./waits chase
+grep ';_start;.*;main;chase ' /tmp/stacks
+
+echo 'profiling: {enabled: true}' >/tmp/config.yaml
+cpucache serve --config /tmp/config.yaml &
+until wget -q -O- http://127.0.0.1:10164/readyz; do sleep 1; done
+./waits chase 100000 &
+wget -O /tmp/profile.gz 'http://127.0.0.1:10164/debug/pprof/profile?seconds=3&event=cpu_clock'
+zcat /tmp/profile.gz | grep -q arithmetic

@@ -280,7 +280,8 @@ fn doctor_verifies_every_event() {
 
 fn a_second_serve_counts(first: &Exporter, work: &mut Chase) {
     let second = serve();
-    let in_first = Gain::during(first, || work.run("every 40 1500 [ load 3000 ]"));
+    // The kernel rotates every 4 ms, which takes as long here as a wake-up does. In step with it, the error is up to 12%.
+    let in_first = Gain::during(first, || work.run("every 41 1500 [ load 3000 ]"));
     let in_second = second.scrape();
     for counter in &READS[1..] {
         println!(
@@ -294,12 +295,12 @@ fn a_second_serve_counts(first: &Exporter, work: &mut Chase) {
 }
 
 fn profile_and_top_count(work: &mut Chase) {
-    const LOADS_A_SECOND: f64 = 25_000.0;
+    const LOADS_A_SECOND: f64 = 1000.0 / 0.041;
     let last_line = |arguments: String| -> Value {
         let output = stdout_of(cpucache().args(arguments.split(' ')).run());
         serde_json::from_str(output.lines().last().unwrap()).unwrap()
     };
-    work.send("every 40 10000 [ load 1000 ]");
+    work.send("every 41 10000 [ load 1000 ]");
     let profile = last_line(format!("profile --json -p {} -i 10s -d 10s", work.pid()));
     let number = |key: &str| profile[key].as_f64().unwrap_or_else(|| panic!("{profile}"));
     assert_near(

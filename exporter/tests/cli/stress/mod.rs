@@ -288,7 +288,8 @@ fn two_hundred_scrapers_are_served_beside_clients_that_stall() {
     };
     let mut workload = program.start();
     workload.send("crowd 300 sleep 600000");
-    watched.connections = 400.0;
+    // With profiling on, each of the 260 clients takes two descriptors. Some are still closing.
+    watched.connections = 2.0 * 300.0;
     watched.during(|exporter| {
         let requests = [
             "",

@@ -10,12 +10,12 @@ pub const MAX_COUNTERS: usize = 32;
 /// The part of an interval for which a counter was on the PMU is a fraction of this.
 pub const WHOLE: u64 = 1 << 16;
 
-/// Beside a task's pinned events, a counter runs only during the switches, where user space does no work. So a part of
-/// an interval counts only if it is longer than those.
-const MIN_PART_NS: u64 = 100_000;
-/// No part of a shorter interval counts, or leaving out its first moments would lose the misses that follow a wake-up.
-/// The kernel rotates counters no faster than this, so some such intervals are whole.
-const MIN_DIVIDED_NS: u64 = 1_000_000;
+/// A counter that was displaced for part of an interval is believed only if it ran for this long. Beside a task's pinned
+/// events it runs only during context switches, and would report that the task has no events.
+const MIN_PARTIAL_RUNNING_NS: u64 = 100_000;
+/// The interval must be this long too. In shorter ones, the limit above would mostly drop the start, and with it the misses
+/// that follow a wake-up. The kernel rotates counters no faster than this, so some short intervals are counted whole.
+const MIN_PARTIAL_ENABLED_NS: u64 = 1_000_000;
 
 /// Events per run have this many bits after the point.
 const FRACTION_BITS: u32 = 16;
@@ -64,7 +64,7 @@ impl Reading {
         let running = self.running.wrapping_sub(before.running);
         if running >= enabled {
             WHOLE
-        } else if running < MIN_PART_NS || enabled < MIN_DIVIDED_NS {
+        } else if running < MIN_PARTIAL_RUNNING_NS || enabled < MIN_PARTIAL_ENABLED_NS {
             0
         } else {
             // Rounded up, so that the events of a small part are kept.

@@ -7,7 +7,7 @@
 //! instructions, loads and stores -> cache -> Activity -> events -> registers -> rdmsr, rdpmc, NMI
 //! ```
 
-// The guests run the host's own binaries.
+// The plugin has x86-64 assembly, and its guests need an x86-64 host anyway.
 #![cfg(target_arch = "x86_64")]
 
 mod activity;

@@ -170,10 +170,10 @@ extern "C" fn translate(block: Block, _: usize) {
         }
         let emulation: Option<Callback> = match bytes {
             // Linux pads `wrmsr` with a prefix, to make room for `wrmsrns`.
-            [0x0f, 0x30] | [0x3e, 0x0f, 0x30] if is_kernel => Some(emulating!(wrmsr)),
-            [0x0f, 0x32] if is_kernel => Some(emulating!(rdmsr)),
-            [0x0f, 0x33] if is_kernel => Some(emulating!(rdpmc)),
-            [0x0f, 0x33] => Some(emulating!(user_rdpmc)),
+            [0x0f, 0x30] | [0x3e, 0x0f, 0x30] if is_kernel => Some(emulation_callback!(wrmsr)),
+            [0x0f, 0x32] if is_kernel => Some(emulation_callback!(rdmsr)),
+            [0x0f, 0x33] if is_kernel => Some(emulation_callback!(rdpmc)),
+            [0x0f, 0x33] => Some(emulation_callback!(user_rdpmc)),
             [0x0f, 0xa2] => {
                 machine.after_cpuid.insert(next);
                 before(start_cpuid, Registers::Read, next as usize);
@@ -231,7 +231,7 @@ impl Cpu {
     }
 
     /// Finishes a read in place of QEMU, unless there is no value.
-    fn answer(&mut self, value: Option<u64>, instruction: Emulated) {
+    fn answer(&mut self, value: Option<u64>, instruction: EmulatedInstruction) {
         if let Some(value) = value {
             self.vcpu.set(Eax, value as u32);
             self.vcpu.set(Edx, (value >> 32) as u32);
@@ -285,13 +285,13 @@ extern "C" fn clflush(_: c_uint, index: usize) {
     }
 }
 
-extern "C" fn rdmsr(_: c_uint, instruction: Emulated) {
+extern "C" fn rdmsr(_: c_uint, instruction: EmulatedInstruction) {
     let cpu = running_cpu();
     let value = cpu.pmu.read_msr(cpu.vcpu.get(Ecx));
     cpu.answer(value, instruction);
 }
 
-extern "C" fn wrmsr(_: c_uint, instruction: Emulated) {
+extern "C" fn wrmsr(_: c_uint, instruction: EmulatedInstruction) {
     let cpu = running_cpu();
     let value = u64::from(cpu.vcpu.get(Edx)) << 32 | u64::from(cpu.vcpu.get(Eax));
     if cpu.pmu.write_msr(cpu.vcpu.get(Ecx), value) {
@@ -300,14 +300,14 @@ extern "C" fn wrmsr(_: c_uint, instruction: Emulated) {
     }
 }
 
-extern "C" fn rdpmc(_: c_uint, instruction: Emulated) {
+extern "C" fn rdpmc(_: c_uint, instruction: EmulatedInstruction) {
     let cpu = running_cpu();
     let value = cpu.pmu.rdpmc(cpu.vcpu.get(Ecx));
     cpu.answer(value, instruction);
 }
 
 /// Unless the kernel has allowed it, QEMU runs the instruction, which faults.
-extern "C" fn user_rdpmc(index: c_uint, instruction: Emulated) {
+extern "C" fn user_rdpmc(index: c_uint, instruction: EmulatedInstruction) {
     const RDPMC_ALLOWED: u32 = 1 << 8;
     if running_cpu().vcpu.get(Cr4) & RDPMC_ALLOWED != 0 {
         rdpmc(index, instruction);

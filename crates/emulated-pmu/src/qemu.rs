@@ -78,14 +78,14 @@ unsafe extern "C" {
 /// An instruction that a callback may carry out in QEMU's place.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Emulated {
+pub struct EmulatedInstruction {
     /// The guest's address after it.
     next: usize,
     /// Where the callback was called from, in QEMU's translation of the block.
     return_address: usize,
 }
 
-impl Emulated {
+impl EmulatedInstruction {
     /// Goes on with the next instruction.
     ///
     /// # Safety
@@ -102,19 +102,20 @@ impl Emulated {
     }
 }
 
-/// Makes a [`Callback`], whose data is the next instruction's address, of an `extern "C" fn(c_uint, Emulated)`.
-macro_rules! emulating {
+/// Wraps a function that takes an [`EmulatedInstruction`] as a [`Callback`], whose data must be the next instruction's
+/// address. It takes assembly to get at the callback's return address.
+macro_rules! emulation_callback {
     ($function:ident) => {{
-        const _: extern "C" fn(c_uint, Emulated) = $function;
+        const _: extern "C" fn(c_uint, EmulatedInstruction) = $function;
         #[unsafe(naked)]
         extern "C" fn callback(_: c_uint, _next: usize) {
-            // An `Emulated` is passed in rsi and rdx.
+            // An `EmulatedInstruction` is passed in rsi and rdx.
             std::arch::naked_asm!("mov rdx, [rsp]", "jmp {}", sym $function)
         }
         callback as Callback
     }};
 }
-pub(crate) use emulating;
+pub(crate) use emulation_callback;
 
 /// A block of guest code under translation.
 #[derive(Clone, Copy)]

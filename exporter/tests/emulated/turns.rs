@@ -83,6 +83,13 @@ pub fn stat(arguments: &[&str], steps: &str) -> Value {
     .unwrap()
 }
 
+/// `cpucache stat --json` of what is already running. `scope` is `-p` and a pid, or `-c` and a cgroup.
+fn stat_of_running(scope: &str, seconds: u32) -> Value {
+    let arguments = format!("stat --json -o - -d {seconds}s {scope}");
+    let output = stdout_of(cpucache().args(arguments.split(' ')).run());
+    serde_json::from_str(&output).unwrap()
+}
+
 #[track_caller]
 pub fn count(stat: &Value, name: &str) -> f64 {
     let counter = stat["counters"]
@@ -165,7 +172,7 @@ fn other_tools_count_beside_serve() {
     plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
     stat_counts_a_brief_command_and_a_periodic_process(&mut work);
     plain_perf_record_gets_samples();
-    tools_that_count_on_each_cpu_count(&exporter);
+    system_wide_perf_and_stat_of_a_cgroup_count(&exporter);
     if this_machine() == ZEN4 || is_long() {
         doctor_verifies_every_event();
     }
@@ -229,9 +236,7 @@ fn stat_counts_a_brief_command_and_a_periodic_process(work: &mut Chase) {
     }
 
     work.send("sleep 3000 every 40 200 [ load 10000 ]");
-    let arguments = format!("stat --json -o - -d 13s -p {}", work.pid());
-    let output = stdout_of(cpucache().args(arguments.split(' ')).run());
-    let process: Value = serde_json::from_str(&output).unwrap();
+    let process = stat_of_running(&format!("-p {}", work.pid()), 13);
     work.wait();
     assert_near(count(&process, "llc_miss"), 2e6, 0.002);
     for counter in READS {
@@ -239,7 +244,7 @@ fn stat_counts_a_brief_command_and_a_periodic_process(work: &mut Chase) {
     }
 }
 
-fn tools_that_count_on_each_cpu_count(exporter: &Exporter) {
+fn system_wide_perf_and_stat_of_a_cgroup_count(exporter: &Exporter) {
     const WORK: &str = "sleep 3000 every 10 1000 [ load 2000 burn 100000 ]";
     const MISSES: f64 = 2e6;
     enable_cgroup_events();
@@ -255,12 +260,10 @@ fn tools_that_count_on_each_cpu_count(exporter: &Exporter) {
     println!("beside perf -a: {}", beside_perf.reads("llc_miss"));
     assert_near(beside_perf.reads("llc_miss"), MISSES, 0.1);
 
-    // `stat` pins its counters, which leaves the exporter only the switches, and its earlier rates to go by.
+    // `stat` pins its counters, so the exporter must estimate this work from the process's earlier rates.
     let beside_stat = Gain::during(exporter, || {
         work.send(WORK);
-        let arguments = format!("stat --json -o - -d 14s -c {}", cgroup.path());
-        let output = stdout_of(cpucache().args(arguments.split(' ')).run());
-        let report: Value = serde_json::from_str(&output).unwrap();
+        let report = stat_of_running(&format!("-c {}", cgroup.path()), 14);
         work.wait();
         println!("stat -c: {:?}", READS.map(|name| count(&report, name)));
         assert_near(count(&report, "llc_miss"), MISSES, 0.002);
@@ -280,7 +283,7 @@ fn doctor_verifies_every_event() {
 
 fn a_second_serve_counts(first: &Exporter, work: &mut Chase) {
     let second = serve();
-    // The kernel rotates every 4 ms, which takes as long here as a wake-up does. In step with it, the error is up to 12%.
+    // The kernel rotates counters every 4 ms. With a period that is a multiple of that, some runs are 12% too high.
     let in_first = Gain::during(first, || work.run("every 41 1500 [ load 3000 ]"));
     let in_second = second.scrape();
     for counter in &READS[1..] {

@@ -183,7 +183,12 @@ fn a_starved_counter_says_so_and_returns_when_there_is_room() {
     run("long");
     let scrape = exporter.scrape();
     assert_near(scrape.target("instructions_total", "t"), LONG, 0.03);
-    // The exporter's own trials of the room are no reason to lend the PMU.
+    let cycles_seconds = scrape.value(
+        "cpucache_target_counted_seconds_total",
+        &[("counter", "cycles")],
+    );
+    assert_near(cycles_seconds, counted_seconds(&scrape), 0.01);
+    // Trying how many counters fit displaces the exporter's own, which must not make it share the PMU.
     assert_near(counted_share(&scrape), 1.0, 0.01);
 }
 

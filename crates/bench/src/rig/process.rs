@@ -57,6 +57,11 @@ pub fn seconds_to(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f
     Ok(start.elapsed().as_secs_f64())
 }
 
+/// The wall-clock time that a command takes to end successfully.
+pub fn seconds_to_run(command: &mut Command) -> anyhow::Result<f64> {
+    seconds_to(|| output(command).map(drop))
+}
+
 /// Runs a command to its successful end.
 pub fn output(command: &mut Command) -> anyhow::Result<String> {
     let output = command

@@ -1,23 +1,21 @@
 //! The commands that answer at once and end: `events`, `doctor` and `convert`.
 
-use std::ffi::OsStr;
 use std::process::Command;
 
 use cpucache_text::grouped;
 
 use crate::compare::medians;
 use crate::rig::Rig;
-use crate::rig::process::{output, seconds_to};
+use crate::rig::process::seconds_to_run;
 use crate::table::{Row, Unit};
 
 pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     let cpucache = || Command::new(&rig.options.cpucache);
-    let time = |command: &mut Command| seconds_to(|| output(command).map(drop));
     let [events, perf_list, doctor] = medians(rig.rounds(10), || {
         Ok([
-            time(cpucache().arg("events"))?,
-            time(Command::new("perf").arg("list"))?,
-            time(cpucache().arg("doctor"))?,
+            seconds_to_run(cpucache().arg("events"))?,
+            seconds_to_run(Command::new("perf").arg("list"))?,
+            seconds_to_run(cpucache().arg("doctor"))?,
         ])
     })?;
     let mut rows = vec![
@@ -26,8 +24,9 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
     ];
     for entries in [10, 1000] {
         let file = rig.file("process-exporter.yaml", &process_exporter_config(entries))?;
-        let arguments = [OsStr::new("convert"), file.as_os_str()];
-        let [seconds] = medians(rig.rounds(5), || Ok([time(cpucache().args(arguments))?]))?;
+        let [seconds] = medians(rig.rounds(5), || {
+            Ok([seconds_to_run(cpucache().arg("convert").arg(&file))?])
+        })?;
         let work = format!("`cpucache convert` of {} entries", grouped(entries));
         rows.push(Row::new(work, Unit::Seconds, seconds));
     }

@@ -8,7 +8,7 @@ use crate::compare::medians;
 use crate::rig::Rig;
 use crate::rig::crowd::Crowd;
 use crate::rig::exporter::Exporter;
-use crate::rig::process::{output, seconds_to};
+use crate::rig::process::{seconds_to, seconds_to_run};
 use crate::table::{Row, Unit};
 
 use super::scrape::PEER;
@@ -52,8 +52,7 @@ pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
             })
         })?;
         let mut check = Command::new(&rig.options.cpucache);
-        let checking =
-            seconds_to(|| output(check.args(["check", "--config"]).arg(config)).map(drop))?;
+        let checking = seconds_to_run(check.args(["check", "--config"]).arg(config))?;
         Ok([ours, peer, exporter.seconds_to_ready, reloading, checking])
     })?;
     Ok(vec![

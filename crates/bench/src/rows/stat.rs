@@ -4,12 +4,11 @@ use std::process::Command;
 
 use crate::compare::medians;
 use crate::rig::Rig;
-use crate::rig::process::{output, seconds_to};
+use crate::rig::process::seconds_to_run;
 use crate::table::{Row, Unit};
 
 pub fn measure(rig: &Rig) -> anyhow::Result<Vec<Row>> {
-    let run =
-        |command: &mut Command| seconds_to(|| output(command.args(["--", "/bin/true"])).map(drop));
+    let run = |command: &mut Command| seconds_to_run(command.args(["--", "/bin/true"]));
     let events: Vec<_> = rig
         .events
         .iter()

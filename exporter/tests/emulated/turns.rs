@@ -167,12 +167,14 @@ fn other_tools_count_beside_serve() {
         return;
     }
     let mut work = Chase::start("work", MEMORY);
+    // Both are set up before `serve` starts, or that would be among the rates that it estimates their work from.
+    let mut mixed_work = Chase::start("work", MEMORY);
     let exporter = serve();
     a_perf_that_got_no_counter_is_forgotten(&exporter, &mut work);
     plain_perf_gets_counters_and_gives_them_back(&exporter, &mut work);
     stat_counts_a_brief_command_and_a_periodic_process(&mut work);
     plain_perf_record_gets_samples();
-    system_wide_perf_and_stat_of_a_cgroup_count(&exporter);
+    system_wide_perf_and_stat_of_a_cgroup_count(&exporter, &mut mixed_work);
     if this_machine() == ZEN4 || is_long() {
         doctor_verifies_every_event();
     }
@@ -244,12 +246,11 @@ fn stat_counts_a_brief_command_and_a_periodic_process(work: &mut Chase) {
     }
 }
 
-fn system_wide_perf_and_stat_of_a_cgroup_count(exporter: &Exporter) {
+fn system_wide_perf_and_stat_of_a_cgroup_count(exporter: &Exporter, work: &mut Chase) {
     const WORK: &str = "sleep 3000 every 10 1000 [ load 2000 burn 100000 ]";
     const MISSES: f64 = 2e6;
     enable_cgroup_events();
     let cgroup = Cgroup::scratch().unwrap();
-    let mut work = Chase::start("work", MEMORY);
     cgroup.add(work.pid());
 
     let beside_perf = Gain::during(exporter, || {
